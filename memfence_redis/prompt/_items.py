@@ -1,0 +1,139 @@
+"""What callers pass as memory and tool results, brought into one shape."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from ..errors import InvalidInput
+from ._encoding import quote
+from ._layout import label
+
+if TYPE_CHECKING:
+    from ..models import Entry
+
+_SHOWN_HASH_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """What a tool returned. With a `call_id`, chat messages show it as the answer to that call."""
+
+    content: Any
+    name: str = ""
+    call_id: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    trusted: bool = False
+
+    def __post_init__(self) -> None:
+        if self.call_id is not None and not (self.call_id and self.name):
+            raise InvalidInput(
+                "A ToolResult that answers a call needs both the call's id and the tool's name.",
+                "Copy call_id= and name= from the model's tool call.",
+            )
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: str  # JSON text, since a model's own arguments need not parse
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    source: Mapping[str, object] = field(default_factory=dict)
+    untrusted: bool = True
+    internal: bool = False
+    call: Call | None = None
+
+    def render(self, number: int, datamark: bool) -> str:
+        # Only distrust is shown: a "trusted" label would lend the item authority.
+        facts = {**self.source, "trust": "untrusted"} if self.untrusted else self.source
+        return f"{label(number, facts)}\n{quote(self.text, datamark=datamark)}"
+
+
+def listed(values: Iterable[Any], argument: str) -> list[Any]:
+    """Refuse a lone text, mapping or model, which would be taken apart into many items."""
+    if (
+        isinstance(values, str | bytes | Mapping)
+        or hasattr(values, "model_dump")
+        or not isinstance(values, Iterable)
+    ):
+        raise InvalidInput(
+            f"{argument}= takes a list, not {type(values).__name__}.",
+            f"Write {argument}=[item] for one item.",
+        )
+    return list(values)
+
+
+def as_text(value: Any, where: str) -> str:
+    """Text stays as it is; anything else becomes JSON with one spelling, so that prompt caches hit."""
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=_json_form)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"{where} cannot be shown in a prompt: {error}.",
+            "Pass text, an entry, a JSON value or a pydantic model.",
+        ) from None
+
+
+def _json_form(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{type(value).__name__} is not a JSON type")
+
+
+def items_from(values: Iterable[Any], argument: str, *, stable: bool = False) -> list[Item]:
+    items = [
+        _item(value, f"{argument}[{index}]", stable)
+        for index, value in enumerate(listed(values, argument))
+        if not (_is_entry(value) and value.mem_rev == 0)  # an empty namespace has nothing to recall
+    ]
+    if stable:
+        items.sort(key=lambda item: (str(item.source.get("namespace", "")), item.text, repr(item)))
+    return items
+
+
+def _is_entry(value: object) -> TypeGuard[Entry]:
+    # By shape, so that building a prompt never has to import pydantic.
+    return hasattr(value, "mem_hash") and hasattr(value, "payload") and hasattr(value, "trust")
+
+
+def _item(value: Any, where: str, stable: bool) -> Item:
+    if _is_entry(value):
+        return _entry_item(value, where, stable)
+    if not isinstance(value, ToolResult):
+        return Item(as_text(value, where))
+    source = {key: fact for key, fact in (("tool", value.name), ("call", value.call_id)) if fact}
+    call = Call(value.call_id, value.name, as_text(value.arguments, where)) if value.call_id else None
+    return Item(as_text(value.content, where), source, untrusted=not value.trusted, call=call)
+
+
+def _entry_item(entry: Entry, where: str, stable: bool) -> Item:
+    payload: Any = entry.payload
+    if hasattr(payload, "model_dump"):
+        payload = _json_form(payload)
+    source: dict[str, object] = {
+        "namespace": entry.mem_ns,
+        "revision": entry.mem_rev,
+        "hash": entry.mem_hash[:_SHOWN_HASH_DIGITS],
+    }
+    if isinstance(payload, dict) and isinstance(evidence := payload.get("evidence"), list):
+        if stable:
+            evidence = sorted(evidence, key=lambda cited: (str(_name_of(cited)), as_text(cited, where)))
+            payload = {**payload, "evidence": evidence}
+        if names := [name for name in map(_name_of, evidence) if name is not None]:
+            source["cites"] = names
+    return Item(as_text(payload, where), source, untrusted=entry.trust != "trusted", internal=entry.internal)
+
+
+def _name_of(citation: object) -> object:
+    return citation.get("snippet_id", citation.get("source_url")) if isinstance(citation, dict) else None

@@ -1,0 +1,192 @@
+"""The prompt: four sections in a locked order, as one text or as chat messages."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..errors import InvalidInput
+from . import _chat
+from ._encoding import escape, quote
+from ._history import Turn, exchanges, turns_from
+from ._items import Item, items_from
+from ._layout import (
+    CLOSING,
+    DATAMARK_NOTICE,
+    MEMORY,
+    MEMORY_NOTICE,
+    ORDER,
+    REORDERED,
+    SYSTEM,
+    TOOLS,
+    USER,
+    heading,
+    label,
+    section,
+)
+from ._parse import ParsedPrompt, parse
+
+
+class Prompt:
+    """Rules, a user's message, memory and tool results, fenced so that none can pass for another.
+
+    Args:
+        system, developer: the rules. They share the first section.
+        user: the message to answer.
+        memory: entries, texts or JSON values, the most important first.
+        tools: the same, or `ToolResult`s.
+        history: earlier chat messages, in OpenAI's or Anthropic's form.
+        datamark: write `^` for each space in memory and tool output.
+        budget: the largest size of `text()`, by `measure` (characters, unless you pass a token counter).
+        user_facing: leave out entries marked internal. Turn it off only if no user sees the reply.
+        stable: sort memory and its evidence, so that the order of retrieval cannot change the prompt.
+        reorder: reverse the sections after the rules, for the stability probe.
+    """
+
+    def __init__(
+        self,
+        *,
+        system: str = "",
+        user: str = "",
+        memory: Iterable[Any] = (),
+        tools: Iterable[Any] = (),
+        developer: str = "",
+        history: Iterable[Any] = (),
+        datamark: bool = False,
+        budget: int | None = None,
+        measure: Callable[[str], int] = len,
+        user_facing: bool = True,
+        stable: bool = False,
+        reorder: bool = False,
+    ) -> None:
+        for name, text in (("system", system), ("developer", developer), ("user", user)):
+            if not isinstance(text, str):
+                raise InvalidInput(f"{name}= takes text, not {type(text).__name__}.", "Pass a str.")
+        self._system, self._developer, self._user = system, developer, user
+        self._datamark, self._stable = datamark, stable
+        self._order = REORDERED if reorder else ORDER
+        self._history = turns_from(history)
+        offered = {MEMORY: items_from(memory, "memory", stable=stable), TOOLS: items_from(tools, "tools")}
+        self._items = {
+            title: [item for item in items if not (user_facing and item.internal)]
+            for title, items in offered.items()
+        }
+        self._left_out = dict.fromkeys((USER, MEMORY, TOOLS), 0)
+        if budget is not None:
+            self._fit(budget, measure)
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether it shows an untrusted entry, or memory or tool output that nobody vouched for."""
+        return any(item.untrusted for items in self._items.values() for item in items) or any(
+            turn.role == "tool" for turn in self._history
+        )
+
+    @property
+    def dropped(self) -> int:
+        """How many items and earlier turns the size budget left out."""
+        return sum(self._left_out.values())
+
+    @property
+    def layout_hash(self) -> str:
+        """SHA-256 of the headings, their order and the rendering options, but of no content."""
+        layout = [*map(heading, self._order), *self._notices(), CLOSING, f"stable={self._stable}"]
+        return hashlib.sha256("\n".join(layout).encode()).hexdigest()
+
+    def text(self) -> str:
+        """The whole prompt as one text."""
+        sections = {
+            SYSTEM: self._rules(),
+            USER: self._message(self._history),
+            MEMORY: self._listing(MEMORY, self._numbered(MEMORY)),
+            TOOLS: self._listing(TOOLS, self._numbered(TOOLS)),
+        }
+        return "\n\n".join([*(sections[title] for title in self._order), CLOSING])
+
+    def messages(self) -> list[Any]:
+        """Chat messages in OpenAI's form, with the rules in the system role."""
+        return _chat.openai_messages(self._rules(), self._turns())
+
+    def anthropic(self) -> dict[str, Any]:
+        """Anthropic's `system` and `messages`: `client.messages.create(**prompt.anthropic(), ...)`."""
+        return {"system": self._rules(), "messages": _chat.anthropic_messages(self._turns())}
+
+    @staticmethod
+    def parse(text: str) -> ParsedPrompt:
+        """The inverse of `text()`: every text exactly as it was given."""
+        return parse(text)
+
+    def _notices(self) -> list[str]:
+        return [MEMORY_NOTICE, DATAMARK_NOTICE] if self._datamark else [MEMORY_NOTICE]
+
+    def _rules(self) -> str:
+        system = [quote(self._system)] if self._system else []
+        developer = [label("developer"), quote(self._developer)] if self._developer else []
+        return section(SYSTEM, [*system, *developer, *self._notices()])
+
+    def _message(self, history: list[Turn]) -> str:
+        earlier = [*(turn.render(self._datamark) for turn in history), label("current")] if history else []
+        return section(USER, [*earlier, quote(self._user)], self._left_out[USER])
+
+    def _numbered(self, title: str) -> list[tuple[int, Item]]:
+        return list(enumerate(self._items[title], 1))
+
+    def _listing(self, title: str, items: Iterable[tuple[int, Item]]) -> str:
+        return section(
+            title, (item.render(number, self._datamark) for number, item in items), self._left_out[title]
+        )
+
+    def _turns(self) -> Iterator[Turn]:
+        """The conversation after the rules. Results of the model's own calls follow the user's message."""
+        for turn in self._history:
+            fenced = (
+                section(TOOLS, [turn.render(self._datamark)]) if turn.role == "tool" else escape(turn.text)
+            )
+            yield replace(turn, text=fenced)
+        results = self._numbered(TOOLS)
+        sections = {
+            USER: self._message([]),
+            MEMORY: self._listing(MEMORY, self._numbered(MEMORY)),
+            TOOLS: self._listing(TOOLS, ((number, item) for number, item in results if not item.call)),
+        }
+        yield Turn("user", "\n\n".join([*(sections[title] for title in self._order[1:]), CLOSING]))
+        if calls := tuple(item.call for _, item in results if item.call):
+            yield Turn("assistant", "", calls)
+        for number, item in results:
+            if item.call:
+                yield Turn(
+                    "tool", section(TOOLS, [item.render(number, self._datamark)]), answers=item.call.id
+                )
+
+    def _fit(self, budget: int, measure: Callable[[str], int]) -> None:
+        """Keep what fits: tool results, then memory in its order, then the latest exchanges."""
+        if not isinstance(budget, int) or budget < 1:
+            raise InvalidInput(f"budget={budget!r} is not a size.", "Pass a whole number above 0, or None.")
+        if measure(self.text()) <= budget:
+            return
+        offered, history = self._items, self._history
+        self._items, self._history = {MEMORY: [], TOOLS: []}, []
+        self._left_out = {USER: len(history), MEMORY: len(offered[MEMORY]), TOOLS: len(offered[TOOLS])}
+        room = budget - measure(self.text())
+        if room < 0:
+            raise InvalidInput(
+                f"The rules and the user's message alone take {budget - room}, over the budget of {budget}.",
+                "Shorten them or raise budget=.",
+            )
+        for title in (TOOLS, MEMORY):
+            kept = self._items[title]
+            for item in offered[title]:
+                size = measure("\n" + item.render(len(kept) + 1, self._datamark))
+                if size <= room:
+                    room -= size
+                    kept.append(item)
+                    self._left_out[title] -= 1
+        room -= measure("\n" + label("current"))
+        for exchange in reversed(exchanges(history)):
+            room -= sum(measure("\n" + turn.render(self._datamark)) for turn in exchange)
+            if room < 0:
+                break
+            self._history[:0] = exchange
+            self._left_out[USER] -= len(exchange)
