@@ -128,7 +128,9 @@ class SentinelGroup(Closing):
 
     def _sees_everyone(self, sentinel: _Sentinel, primary: Server) -> bool:
         others = sentinel.describe("REPLICAS") + sentinel.describe("SENTINELS")
-        healthy = {int(o["port"]) for o in others if o["flags"] in ("slave", "sentinel") and o["runid"]}
+        # "master_down" is no fault of the sentinel that has it, and can outlast the failover.
+        fine = ("slave", "sentinel", "sentinel,master_down")
+        healthy = {int(other["port"]) for other in others if other["flags"] in fine and other["runid"]}
         expected = {server.port for server in (*self.nodes, *self.sentinels) if server.running}
         return sentinel.primary_port() == primary.port and healthy >= expected - {primary.port, sentinel.port}
 
