@@ -1,0 +1,79 @@
+import codecs
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from structlog.testing import capture_logs
+
+from memfence_redis.errors import InvalidInput
+from memfence_redis.workers.documents import LONGEST_PASSAGE, decode, list_files, read_passages, split
+
+CAFE = "The café opens at nine – “sharp”.\r\n\r\nA coffee costs 3 €.\r\n"
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_offsets_count_characters_without_a_bom_and_with_line_ends_as_saved(tmp_path, encoding):
+    path = tmp_path / "opening hours.txt"
+    path.write_bytes(CAFE.encode(encoding))
+    assert [(p.start, p.end, p.text) for p in read_passages(path)] == [
+        (0, 33, "The café opens at nine – “sharp”."),
+        (37, 56, "A coffee costs 3 €."),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["Москва стоит на реке", "भारत की राजधानी", "서울은 한국의 수도", "word"])
+def test_utf_16_needs_no_bom_in_any_script(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_a_big_endian_bom_is_dropped():
+    assert decode(codecs.BOM_UTF16_BE + CAFE.encode("utf-16-be")) == CAFE
+
+
+def test_a_stray_nul_is_not_taken_for_utf_16():
+    assert decode(b"The shop opens at nine.\0\n") == "The shop opens at nine.\0\n"
+
+
+def test_one_broken_byte_spoils_one_character():
+    assert decode("Größe über Maß".encode() + b"\xff") == "Größe über Maß\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("photo.txt", bytes(range(256)) * 4), ("zeros", bytes(64)), ("a.pdf", b"%PDF-1.4")]
+)
+def test_a_binary_is_skipped_with_a_note(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    with capture_logs() as notes:
+        assert read_passages(tmp_path / name) == []
+    assert [note["file"] for note in notes] == [str(tmp_path / name)]
+
+
+def test_subfolders_are_listed_and_hidden_files_are_not(tmp_path):
+    for name in ("a.md", "deep/b.txt", ".git/config", ".secret.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list_files(tmp_path) == [tmp_path / "a.md", tmp_path / "deep/b.txt"]
+    assert read_passages(tmp_path / "a.md") == []
+    with pytest.raises(InvalidInput, match="not a folder"):
+        list_files(tmp_path / "missing")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_headings_describe_paragraphs_and_a_wrapped_line_splits_none(end):
+    text = f"# Tea{end}Steep it{end}briefly.{end}{end}## Milk{end}{end}Warm it."
+    assert [(p.heading, p.text) for p in split(Path(), text)] == [
+        ("Tea", f"Steep it{end}briefly."),
+        ("Milk", "Warm it."),
+    ]
+
+
+@given(st.lists(st.sampled_from(["word", "É", " ", ". ", "\n", "\r\n", "- ", "x" * 700, "Long one. " * 90])))
+def test_passages_are_short_exact_and_lose_nothing(pieces):
+    text = "".join(pieces)
+    passages = list(split(Path(), text))
+    assert all(p.text == text[p.start : p.end] and 0 < len(p.text) <= LONGEST_PASSAGE for p in passages)
+    assert "".join("".join(p.text for p in passages).split()) == "".join(text.split())

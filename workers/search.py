@@ -1,0 +1,138 @@
+"""Plans queries, searches a folder with BM25, merges what was found, and quotes an answer from it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .documents import Passage, list_files, read_passages, sentences
+from .words import language_of, terms
+
+Citation = dict[str, Any]
+"""snippet_id, source_url, offsets, text, score, and the heading and language of the text."""
+
+NO_ANSWER = "The documents hold no answer to this question."
+MOST_QUERIES = 6
+MOST_QUOTES = 3
+
+_CLAUSE_END = re.compile(r"[?;؟]|,? and (?=(?:who|what|when|where|which|why|how)\b)")
+_NAME = re.compile(r"""["“«`]([^"”»`]+)["”»`]|(?<=\w )([A-ZÀ-ÞΑ-ΩА-Я][\w-]+(?: [A-ZÀ-ÞΑ-ΩА-Я][\w-]+)*)""")
+_indexing = threading.Lock()
+
+
+def plan_queries(question: str) -> list[str]:
+    """The question itself, each part if it asks several things, and the names and quotations in it."""
+    parts = [part.strip() for part in _CLAUSE_END.split(question) if len(part.split()) > 1]
+    names = " ".join(quoted or name for quoted, name in _NAME.findall(question))
+    queries = [question.strip(), *(parts if len(parts) > 1 else []), names]
+    return list(dict.fromkeys(filter(None, queries)))[:MOST_QUERIES]
+
+
+def search(folder: str | Path, query: str, limit: int = 10) -> list[Citation]:
+    """The passages that share a meaningful word with the query, best first."""
+    files = list_files(Path(folder).resolve())
+    with _indexing:  # retrievers that start together build the index once
+        index = _index(tuple((path, _version(path)) for path in files))
+    return index.search(query, limit)
+
+
+def merge(result_lists: Iterable[Sequence[Citation]], limit: int = 10) -> list[Citation]:
+    """Each passage once, best first. Its best score counts in full, and each further one adds a little."""
+    finds: dict[str, list[Citation]] = {}
+    for results in result_lists:
+        for citation in results:
+            finds.setdefault(citation["snippet_id"], []).append(citation)
+    merged = []
+    for same in finds.values():
+        best, *others = sorted((citation["score"] for citation in same), reverse=True)
+        merged.append({**same[0], "score": round(best + sum(others) / 10, 4)})
+    return sorted(merged, key=lambda citation: (-citation["score"], citation["snippet_id"]))[:limit]
+
+
+def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
+    """The sentences that best cover the question, each citing its place in `evidence`, as in "[1]"."""
+    quotes: list[tuple[str, set[str], float]] = []
+    for number, citation in enumerate(evidence, start=1):
+        text, language = citation["text"], citation["language"]
+        asked, heading = set(terms(question, language)), set(terms(citation["heading"], language))
+        shared = asked & {*terms(text, language), *heading}
+        if not shared or (len(shared) == 1 and len(asked) > 2) or len(shared) <= len(asked) / 3:
+            continue  # a word or two in common is chance
+        for start, end in sentences(text, 0, len(text)):
+            covered = asked & {*terms(text[start:end], language), *heading}
+            quotes.append((f"{' '.join(text[start:end].split())} [{number}]", covered, citation["score"]))
+
+    # A word that is in every sentence says little about which of them is the answer.
+    spread = Counter(term for _, covered, _ in quotes for term in covered)
+    answer: list[str] = []
+    while quotes and len(answer) < MOST_QUOTES:
+        quote, used, _ = max(quotes, key=lambda q: q[2] * sum(spread[term] ** -0.5 for term in q[1]))
+        answer.append(quote)
+        quotes = [(text, rest, score) for text, covered, score in quotes if len(rest := covered - used) > 1]
+    return " ".join(answer) or NO_ANSWER
+
+
+class _Index:
+    def __init__(self, files: Iterable[Path]) -> None:
+        import bm25s  # loads numpy, which a worker that never searches can do without
+
+        self._passages: list[tuple[Passage, str]] = []
+        corpus = []
+        for path in files:
+            passages = read_passages(path)
+            language = language_of(" ".join(passage.text for passage in passages))
+            for passage in passages:
+                if found := _tagged(f"{path.stem} {passage.heading} {passage.text}", language):
+                    self._passages.append((passage, language))
+                    corpus.append(found)
+        self._languages = sorted({language for _, language in self._passages})
+        # Lucene's IDF stays above zero, even for a word that is in every passage of a tiny folder.
+        self._bm25 = bm25s.BM25(method="lucene", k1=1.2)
+        if corpus:
+            self._bm25.index(corpus, show_progress=False)
+
+    def search(self, query: str, limit: int) -> list[Citation]:
+        asked = sorted({term for language in self._languages for term in _tagged(query, language)})
+        if not asked:
+            return []
+        scores = self._bm25.get_scores(asked)
+        best = (-scores).argsort(kind="stable")[: max(limit, 0)]
+        found = [(self._passages[place], float(scores[place])) for place in best]
+        return [_cite(passage, language, score) for (passage, language), score in found if score > 0]
+
+
+@functools.lru_cache(maxsize=4)
+def _index(versions: tuple[tuple[Path, object], ...]) -> _Index:
+    return _Index(path for path, _ in versions)
+
+
+def _version(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:  # removed since it was listed
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
+def _tagged(text: str, language: str) -> list[str]:
+    """Terms that match only in their own language, as one language's stop word is another's noun."""
+    return [f"{language}:{term}" for term in terms(text, language)]
+
+
+def _cite(passage: Passage, language: str, score: float) -> Citation:
+    url = passage.path.as_uri()
+    return {
+        "snippet_id": hashlib.sha256(f"{url} {passage.start} {passage.text}".encode()).hexdigest()[:12],
+        "source_url": url,
+        "offsets": [passage.start, passage.end],
+        "text": passage.text,
+        "score": score,
+        "heading": passage.heading,
+        "language": language,
+    }
