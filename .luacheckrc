@@ -1,0 +1,9 @@
+-- For the assembled scripts: python -m memfence_redis._scripts DIR && luacheck DIR
+std = "lua51"
+read_globals = { "redis", "KEYS", "ARGV" }
+-- These exist in Lua 5.1, but not inside Redis.
+not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", "print", "require" }
+max_line_length = 120
+
+-- A script includes whole files from lua/lib/, and need not call every function in them.
+ignore = { "211" }
