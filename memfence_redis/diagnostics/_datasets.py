@@ -51,7 +51,7 @@ _Text = Annotated[str, AfterValidator(_not_blank)]
 
 
 class _Row(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
