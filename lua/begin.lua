@@ -1,0 +1,65 @@
+-- Begins a step that was taken: claims it under a lease, with the lock on the namespace it writes.
+-- keys: receipt memory data work records due runs counts
+-- args: step, message, roles (its role), claim, lease, attempts, worker, writes?, alone?
+-- outcomes: begun | gone | locked | suspect
+--#include transition
+--#include lifecycle
+
+-- A step that was running when two workers died may be the cause. It runs apart from other suspects, so that
+-- further crashes are counted against the right step.
+local SUSPECT_AFTER, SUSPECT_WAIT = 2, 500
+local role = A.roles[1]
+
+local function wait_for_lock(step, name, ns)
+  step.wants = name
+  move(step, 'paused', ns.lock.till)
+  ns.waiters = ns.waiters or {}
+  for _, id in ipairs(ns.waiters) do
+    if id == step.id then return end
+  end
+  table.insert(ns.waiters, step.id)
+  save_namespace(name, ns)
+end
+
+return transition(function()
+  local step = find_task() and find_step(A.step)
+  if not (step and step.state == 'queued' and step.message == A.message) then
+    if not (step and step.message == A.message) then
+      later('XACK', QUEUE[role], GROUP, A.message)
+    end
+    if not (step and step.role == role and step.state == 'queued') then
+      set_timer(timer_name('step', A.step, role), step and step.role == role and step.till)
+    end
+    return { outcome = 'gone' }
+  elseif is_over(find_run(step.run)) then
+    return { outcome = 'gone' } -- the run's timer removes it
+  elseif step.crashes >= SUSPECT_AFTER and not A.alone then
+    set_timer(step_timer(step), now() + SUSPECT_WAIT)
+    return { outcome = 'suspect' }
+  end
+
+  local name = not step.outbox and A.writes and A.writes .. (step.branch and '/#' .. step.branch or '') or nil
+  local ns, till = name and namespace(name), now() + A.lease
+  if ns and live(ns.lock) then
+    wait_for_lock(step, name, ns)
+    return { outcome = 'locked' }
+  elseif ns then
+    take_lock(name, A.claim, role, till)
+  end
+  step.claim, step.ns, step.wants, step.worker, step.attempts = A.claim, name, nil, A.worker, A.attempts
+  step.alone, step.start_hash = A.alone, step.start_hash or (ns and ns.hash) or ''
+  move(step, 'running', till)
+  return { outcome = 'begun' }
+end, function(reply)
+  if reply.outcome ~= 'begun' then
+    return
+  end
+  local task = find_task()
+  local step = task and find_step(A.step)
+  if not (step and step.claim == A.claim and live(step)) then
+    return { '{"outcome":"gone"}' }
+  end
+  reply.step, reply.incarnation, reply.drift = step, task.incarnation, task.drift and task.drift[role]
+  local entry = step.ns and describe_head(reply, step.ns) or false
+  return { cjson.encode(reply), entry, redis.call('HGET', K.data, 'input:' .. step.id) }
+end)

@@ -1,0 +1,51 @@
+-- A person's or a reconciler's word on an effect. `args` is the start of the hash of the arguments they saw, and
+-- `owner` the run a reconciler asked about, so that no verdict falls on something else.
+-- keys: receipt data records open
+-- args: key, args, verdict (approved | denied | applied | not_applied), by, reason?, owner?, replace?
+-- blob: the result
+-- outcomes: decided | already | replaced | wrong_state | missing
+--#include transition
+--#include effect
+
+local function decide(effect, state)
+  effect.by, effect.reason, effect.till = A.by, A.reason, nil
+  return set_state(effect, state, 'decided')
+end
+
+local function resolve(effect)
+  if A.verdict == 'not_applied' then
+    if effect.state ~= 'unknown' then
+      return { outcome = effect.state == 'failed' and 'already' or 'wrong_state' }
+    end
+    effect.overruled, effect.conflict = effect.overruled or {}, nil
+    effect.overruled[effect.owner] = true
+    return decide(effect, 'failed')
+  end
+  local troubled = effect.duplicate or effect.conflict or effect.error
+  if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
+    return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
+  end
+  if A.replace or effect.state == 'unknown' then
+    put(K.data, RESULT, blob(1))
+  end
+  -- A step that came back with other arguments is told to take this result.
+  effect.also = effect.conflict or effect.also
+  effect.duplicate, effect.conflict, effect.error = nil, nil, nil
+  return decide(effect, 'done')
+end
+
+return transition(function()
+  local effect = find_effect()
+  if not effect then
+    return { outcome = 'missing' }
+  elseif effect.args:sub(1, #A.args) ~= A.args or (A.owner and effect.owner ~= A.owner) then
+    return { outcome = 'replaced' }
+  elseif A.verdict == 'applied' or A.verdict == 'not_applied' then
+    return resolve(effect)
+  elseif effect.state == A.verdict or (A.verdict == 'approved' and effect.by and effect.owner) then
+    return { outcome = 'already' }
+  elseif effect.state == 'pending' or effect.state == 'approved' or effect.state == 'denied' then
+    return decide(effect, A.verdict)
+  end
+  return { outcome = 'wrong_state' }
+end, answer_with_effect)

@@ -1,0 +1,46 @@
+-- Records how a tool's run ended. A late success settles its own unknown; after "not applied" it is a duplicate.
+-- keys: receipt data records open
+-- args: key, effect (as claimed), state (done | failed | unknown), error?, standalone?, waiter?; blob: the result
+-- outcomes: recorded | superseded | duplicate
+--#include transition
+--#include effect
+
+local mine = A.effect
+
+local function record(effect, outcome)
+  effect.error, effect.till = A.error, nil
+  add_waiter(effect)
+  if A.state == 'done' then
+    put(K.data, RESULT, blob(1))
+    if not effect.by and not effect.duplicate then
+      put(K.data, ARGUMENTS, false) -- kept only where a person had, or will have, a say
+    end
+  end
+  return set_state(effect, A.state, outcome)
+end
+
+return transition(function()
+  local effect = find_effect()
+  if not effect then
+    -- A failover lost the claim, or the task was deleted. Under a business key, what happened still matters.
+    return A.standalone and A.state ~= 'failed' and record(mine, 'recorded') or { outcome = 'superseded' }
+  end
+  local unfinished = effect.state == 'running' or effect.state == 'unknown'
+  if effect.owner == mine.owner and unfinished then
+    return record(effect, 'recorded')
+  elseif A.state ~= 'done' then
+    return { outcome = 'superseded' }
+  elseif effect.overruled and effect.overruled[mine.owner] and not mine.idempotent then
+    effect.duplicate = true
+    if effect.args == mine.args and not unfinished and effect.state ~= 'done' then
+      return record(effect, 'duplicate') -- it has not run again yet, and now never will
+    end
+    save_effect(effect)
+    return { outcome = 'duplicate' }
+  elseif effect.args == mine.args and effect.state ~= 'done' and mine.idempotent then
+    return record(effect, 'recorded')
+  end
+  return { outcome = 'superseded' }
+end, function(reply)
+  return reply.outcome ~= 'recorded' and answer_with_effect(reply)
+end)

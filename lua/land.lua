@@ -1,0 +1,92 @@
+-- Lands a step: its write, its result, its follow-ups, its arrival at a join and its acknowledgement.
+-- keys: receipt memory data work records due runs counts
+-- args: step, claim, roles, reads?, write?, result?, sends?, fans?, carry?, untrusted?, drift?, retention?
+-- blobs: the entry and the result if there are any, each send's input, then each join's input and its branches'
+-- outcomes: landed | lost | moved | over_budget | stale | busy | not_owner | faded | desync
+--#include transition
+--#include claim
+--#include write
+--#include join
+
+-- Without a budget of its own, a run has room for wide fan-outs but not for an endless loop.
+local function budget_exceeded(run)
+  local steps, branches = run.steps + #(A.sends or {}), run.branches
+  for _, fan in ipairs(A.fans or {}) do
+    steps, branches = steps + fan.count + (fan.join and 1 or 0), branches + fan.count
+  end
+  local budget = run.budget or math.min(1000 + 10 * branches, 250000)
+  return steps > budget and budget
+end
+
+local function follow_up(step, at)
+  for _, send in ipairs(A.sends or {}) do
+    at = at + 1
+    open_part(step.part)
+    create_step({ role = send.role, run = step.run, branch = step.branch, part = step.part,
+      tolerant = step.tolerant, carry = A.carry, outbox = send.outbox }, blob(at), send.delay)
+  end
+  for _, fan in ipairs(A.fans or {}) do
+    fan_out(step, fan, at + 1)
+    at = at + 1 + fan.count
+  end
+  for index = 2, #A.roles do
+    put(K.counts, A.roles[index], '1')
+  end
+end
+
+return transition(function()
+  local step = claimed_step()
+  if not step then
+    note_incident('lost', A.roles[1], A.write and A.write.ns, A.step)
+    return { outcome = 'lost' }
+  end
+  local moved = first_moved(A.reads)
+  if moved then
+    return { outcome = 'moved', ns = moved }
+  elseif A.write then
+    local refusal, name = refusal_of(A.write, A.claim)
+    if refusal then
+      note_incident(refusal, step.role, name, step.id)
+      return { outcome = refusal, ns = name }
+    end
+  end
+  local task, run = find_task(), change_run(step.run)
+  local budget = budget_exceeded(run)
+  if budget then
+    stop_run(step.run, 'failed', 'it used up its budget of ' .. budget .. ' steps')
+    return { outcome = 'over_budget' }
+  end
+
+  local at, branch = 0, step.branch and get(K.work, 'branch:' .. step.branch)
+  if A.write then
+    at = at + 1
+    append(A.write, blob(at))
+  end
+  if branch then
+    branch.untrusted = A.untrusted or branch.untrusted
+    if A.write then
+      branch.entry = entry_field(A.write.ns, A.write.rev + 1)
+    end
+    put(K.work, 'branch:' .. step.branch, branch)
+  end
+  if A.result then
+    at = at + 1
+    put(K.data, 'result:' .. step.run, blob(at))
+  end
+  if A.drift then
+    task.drift = task.drift or {}
+    task.drift[step.role] = A.drift
+    save_task(task)
+  end
+  run.landed = run.landed + 1
+  touch(task)
+  remove_step(step)
+  follow_up(step, at)
+  if step.span then
+    remove_branches(step.span)
+  end
+  close_part(step.part)
+  return { outcome = 'landed' }
+end, function(reply)
+  return reply.ns and answer_with_head(reply, reply.ns)
+end)

@@ -1,0 +1,82 @@
+-- Scripts read and change records here, in memory; `flush` writes them all at the end. Redis does not
+-- undo a script that fails halfway, so nothing is written while a check can still fail.
+--#include call
+
+local loaded, changed, timers, commands, finishers = {}, {}, {}, {}, {}
+
+local function fields_of(store, key)
+  local fields = store[key]
+  if not fields then
+    fields = {}
+    store[key] = fields
+  end
+  return fields
+end
+
+local function get(key, field)
+  local fields = fields_of(loaded, key)
+  local record = fields[field]
+  if record == nil then
+    local raw = redis.call('HGET', key, field)
+    record = raw and decode_record(raw, field)
+    fields[field] = record
+  end
+  return record
+end
+
+-- A table is stored as JSON and a string as it is; false removes the field.
+local function put(key, field, value)
+  fields_of(loaded, key)[field] = value
+  fields_of(changed, key)[field] = value
+end
+
+local function later(...)
+  commands[#commands + 1] = { ... }
+end
+
+-- A timer's name says what to wake, and is also a step's message on its queue. No time removes it.
+local function timer_name(kind, id, role)
+  return kind .. ':' .. id .. ':' .. role .. ':' .. A.task
+end
+
+local function set_timer(name, at)
+  timers[name] = at or false
+end
+
+local function write_fields(key, fields)
+  local set, sets, remove, removes = {}, 0, {}, 0
+  for field, value in pairs(fields) do
+    if value then
+      set[sets + 1], set[sets + 2] = field, type(value) == 'table' and cjson.encode(value) or value
+      sets = sets + 2
+    else
+      removes = removes + 1
+      remove[removes] = field
+    end
+  end
+  for from = 1, sets, 1000 do
+    redis.call('HSET', key, unpack(set, from, math.min(from + 999, sets)))
+  end
+  for from = 1, removes, 1000 do
+    redis.call('HDEL', key, unpack(remove, from, math.min(from + 999, removes)))
+  end
+end
+
+local function flush(reply)
+  for index = 1, #finishers do
+    finishers[index](reply)
+  end
+  for key, fields in pairs(changed) do
+    write_fields(key, fields)
+  end
+  for name, at in pairs(timers) do
+    if at then
+      redis.call('ZADD', K.due, at, name)
+    else
+      redis.call('ZREM', K.due, name)
+    end
+  end
+  for index = 1, #commands do
+    redis.call(unpack(commands[index]))
+  end
+end

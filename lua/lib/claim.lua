@@ -1,0 +1,28 @@
+-- The fence around a running step: A.step and A.claim name the attempt that is speaking.
+--#include namespace
+
+local function claimed_step()
+  local step = find_task() and get(K.work, 'step:' .. A.step)
+  if step and step.claim == A.claim and live(step) then
+    local run = get(K.records, 'run:' .. step.run)
+    return not (run.stopped or (run.deadline and run.deadline <= now())) and step
+  end
+end
+
+-- From its first effect or memo on, a step keeps the revisions it has read. Returns a refusal, or nothing.
+local function pin_reads()
+  local step = claimed_step()
+  if not step then
+    return { outcome = 'lost' }
+  end
+  local moved = first_moved(A.reads)
+  if moved then
+    return { outcome = 'moved', ns = moved }
+  end
+  for _, read in ipairs(A.reads or {}) do
+    step.pins = step.pins or {}
+    step.pins[read.ns] = read.rev
+  end
+  step.untrusted = A.untrusted or step.untrusted
+  put(K.work, 'step:' .. step.id, step)
+end

@@ -1,0 +1,54 @@
+-- An effect's record. In a step it is a field of the task; under a business key, the keys `records` and `data`
+-- are one hash of its own.
+--
+--   pending -> approved or denied;  (none), approved, failed -> running -> done, failed or unknown
+--   unknown -> done or failed when settled, or running again if the tool is idempotent
+--#include changes
+
+local EFFECT, ARGUMENTS, RESULT = 'effect:' .. A.key, 'arguments:' .. A.key, 'result:' .. A.key
+local CLOSED = { done = true, failed = true, denied = true }
+
+local function find_effect()
+  local effect = get(K.records, EFFECT)
+  if effect and effect.state == 'running' and effect.till <= now() then
+    effect.state, effect.changed, effect.error = 'unknown', effect.till, 'its caller stopped renewing the lease'
+  end
+  return effect
+end
+
+-- Open effects are listed for operators. Only closed ones expire.
+local function save_effect(effect)
+  put(K.records, EFFECT, effect)
+  if CLOSED[effect.state] and not effect.duplicate and not effect.conflict then
+    later('ZREM', K.open, effect.address)
+    if effect.keep then later('PEXPIRE', K.records, effect.keep) end
+  else
+    later('ZADD', K.open, 'NX', now(), effect.address)
+    if effect.keep then later('PERSIST', K.records) end
+  end
+end
+
+-- A step that is about to block on this effect, named by its timer.
+local function add_waiter(effect)
+  if A.waiter then
+    effect.waiters = effect.waiters or {}
+    effect.waiters[A.waiter] = true
+  end
+end
+
+-- Returns a reply that names the blocked steps, for the caller to wake.
+local function set_state(effect, state, outcome)
+  local reply = { outcome = outcome or state }
+  effect.state, effect.changed = state, now()
+  if state ~= 'unknown' and state ~= 'pending' then
+    reply.waiters, effect.waiters = effect.waiters, nil
+  end
+  save_effect(effect)
+  return reply
+end
+
+local function answer_with_effect(reply)
+  local effect = find_effect()
+  reply.effect, reply.now = effect or nil, now()
+  return { cjson.encode(reply), effect and effect.state == 'done' and redis.call('HGET', K.data, RESULT) }
+end

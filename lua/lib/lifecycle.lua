@@ -1,0 +1,59 @@
+-- How steps come to be, give up their lock, and go.
+--#include step
+
+local function next_id()
+  local task = find_task()
+  task.steps = task.steps + 1
+  save_task(task)
+  return task.steps
+end
+
+-- `step` brings its role, run and the like; its input is stored apart, so that records stay small.
+local function create_step(step, input, delay)
+  local run = change_run(step.run)
+  step.id, step.failures, step.crashes, step.created = step.id or next_id(), 0, 0, now()
+  run.steps = run.steps + 1
+  put(K.data, 'input:' .. step.id, input)
+  if delay then
+    move(step, 'delayed', now() + delay)
+  else
+    enter_lane(step)
+  end
+end
+
+local function release_lock(name, holder)
+  local ns = name and namespace(name)
+  if not (ns and ns.lock and ns.lock.holder == holder) then
+    return
+  end
+  for _, id in ipairs(ns.waiters or {}) do
+    local waiter = find_step(id)
+    if waiter and waiter.state == 'paused' and waiter.wants == name then
+      enqueue(waiter)
+    end
+  end
+  ns.lock, ns.waiters = nil, nil
+  -- A branch that wrote nothing leaves no namespace behind.
+  save_namespace(name, (ns.rev > 0 or not name:find('#', 1, true)) and ns)
+end
+
+local function forget_memos(step)
+  for name in pairs(step.memos or {}) do
+    put(K.data, 'memo:' .. step.id .. ':' .. name, false)
+  end
+  step.memos, step.pins = nil, nil
+end
+
+local function remove_step(step)
+  release_lock(step.ns, step.claim)
+  leave_lane(step)
+  forget_memos(step)
+  if step.error then
+    put(K.data, 'traceback:' .. step.id, false)
+  end
+  -- A branch's first input is kept for its join.
+  if not (step.branch == step.id and get(K.work, 'branch:' .. step.id)) then
+    put(K.data, 'input:' .. step.id, false)
+  end
+  move(step, nil)
+end

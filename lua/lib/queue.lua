@@ -1,0 +1,41 @@
+-- The queues: one stream for each role, read through one consumer group, and a count of the steps that are
+-- not on them. The streams of the roles in A.roles are the last keys.
+--#include changes
+
+local GROUP = 'workers'
+local QUEUE = {}
+for index, role in ipairs(A.roles or {}) do
+  QUEUE[role] = KEYS[#KEYS - #A.roles + index]
+end
+
+local ON_QUEUE = { queued = true, running = true }
+local tallies = {}
+
+local function tally(step, change)
+  if step.state and not ON_QUEUE[step.state] then
+    local field = step.role .. ':' .. step.state
+    tallies[field] = (tallies[field] or 0) + change
+  end
+end
+
+local function step_timer(step)
+  return timer_name('step', step.id, step.role)
+end
+
+local function acknowledge(step)
+  if step.message then
+    later('XACK', QUEUE[step.role], GROUP, step.message)
+    if step.state == 'queued' then
+      later('XDEL', QUEUE[step.role], step.message)
+    end
+    step.message = nil
+  end
+end
+
+finishers[#finishers + 1] = function()
+  for field, change in pairs(tallies) do
+    if change ~= 0 and redis.call('HINCRBY', K.counts, field, change) == 0 then
+      redis.call('HDEL', K.counts, field)
+    end
+  end
+end

@@ -1,0 +1,122 @@
+-- A step's states, and the lanes that keep steps in order. A lane is a linked list; only its first step is
+-- queued, running, paused or blocked.
+--
+--   delayed -> waiting (held, behind a blocked step) -> queued -> running -> landed, and removed
+--   running -> paused (a retry, a lock) or blocked (a person) -> queued
+--   running -> dead, which leaves the lane
+--#include namespace
+--#include run
+--#include queue
+
+local COUNTS_AS = {
+  delayed = 'live', waiting = 'live', queued = 'live', running = 'live', paused = 'live',
+  blocked = 'blocked', held = 'blocked', dead = 'dead',
+}
+local enqueued = {}
+
+local function find_step(id)
+  return id and get(K.work, 'step:' .. id)
+end
+
+local function save_step(step)
+  put(K.work, 'step:' .. step.id, step)
+end
+
+local function counts_as(step)
+  return not (step.state == 'dead' and step.tolerated) and COUNTS_AS[step.state]
+end
+
+-- Moves a step to a state, or out of existence, with a timer if `till` is given.
+local function move(step, state, till)
+  local before, had_timer = counts_as(step), step.till or step.message
+  if state ~= 'running' then
+    acknowledge(step)
+    step.claim = nil
+  end
+  tally(step, -1)
+  step.state, step.till = state, till
+  tally(step, 1)
+  if till or had_timer then
+    set_timer(step_timer(step), till)
+  end
+  local after = counts_as(step)
+  if before ~= after then
+    local run = change_run(step.run)
+    if before then run[before] = run[before] - 1 end
+    if after then run[after] = run[after] + 1 end
+  end
+  put(K.work, 'step:' .. step.id, state and step or false)
+end
+
+local function enqueue(step)
+  move(step, 'queued')
+  enqueued[#enqueued + 1] = step
+end
+
+local function lane_field(step)
+  return 'lane:' .. step.role .. ':' .. (step.outbox and '>' .. step.outbox.task or step.branch or '')
+end
+
+local function enter_lane(step)
+  local lane = get(K.work, lane_field(step))
+  local last = lane and find_step(lane.last)
+  put(K.work, lane_field(step), { last = step.id })
+  if last then
+    last.next, step.previous = step.id, last.id
+    save_step(last)
+    move(step, COUNTS_AS[last.state] == 'blocked' and 'held' or 'waiting')
+  else
+    enqueue(step)
+  end
+end
+
+-- The steps behind a blocked one cannot go on either, and their runs should say so.
+local function set_followers(step, state)
+  local follower = find_step(step.next)
+  while follower and follower.state ~= state do
+    move(follower, state)
+    follower = find_step(follower.next)
+  end
+end
+
+local function unblock(step)
+  set_followers(step, 'waiting')
+  step.effect, step.rerun = nil, nil
+  enqueue(step)
+end
+
+local function leave_lane(step)
+  if step.state == 'delayed' or step.state == 'dead' then
+    return
+  elseif step.state == 'blocked' then
+    set_followers(step, 'waiting')
+  end
+  local previous, follower = find_step(step.previous), find_step(step.next)
+  if previous then
+    previous.next = step.next
+    save_step(previous)
+  end
+  if not follower then
+    put(K.work, lane_field(step), previous and { last = previous.id } or false)
+  else
+    follower.previous = step.previous
+    if previous then save_step(follower) else enqueue(follower) end
+  end
+  step.previous, step.next = nil, nil
+end
+
+-- A script may touch only the queues it declared. A step for any other gets a timer that is due at once, and
+-- is named in the reply so that the caller can wake it without waiting for a sweep.
+table.insert(finishers, 1, function(reply)
+  for _, step in ipairs(enqueued) do
+    if step.state == 'queued' and not step.message then
+      if QUEUE[step.role] then
+        step.message = redis.call('XADD', QUEUE[step.role], '*', 'step', step_timer(step))
+      else
+        move(step, 'paused', now())
+        reply.wake = reply.wake or {}
+        table.insert(reply.wake, step_timer(step))
+      end
+    end
+  end
+end)

@@ -1,0 +1,26 @@
+-- Makes a script safe to re-send. Each call in flight has a receipt key to itself, and a sequence number
+-- that rises each time the client reuses that key, so receipts are bounded by concurrency, not by traffic.
+--#include changes
+
+local RESEND_WINDOW = 300000
+
+-- `decide` runs once and returns the outcome. `present` runs on every delivery, and may answer with what is
+-- too large to keep or has to be checked afresh.
+local function transition(decide, present)
+  local receipt = redis.call('GET', K.receipt)
+  local gap = receipt and receipt:find(' ', 1, true)
+  local ahead = gap and receipt:sub(1, gap - 1) - ARGV[2] or -1
+  local reply, text
+  if ahead > 0 then
+    return { '{"outcome":"abandoned"}' } -- a straggler: its caller has long moved on
+  elseif ahead == 0 then
+    text = receipt:sub(gap + 1)
+    reply = cjson.decode(text)
+  else
+    reply = decide()
+    flush(reply)
+    text = cjson.encode(reply)
+    redis.call('SET', K.receipt, ARGV[2] .. ' ' .. text, 'PX', RESEND_WINDOW)
+  end
+  return present and present(reply) or { text }
+end

@@ -1,0 +1,33 @@
+-- Checks a step's lease and its reads, and pins them. With `memo`, also looks that value up, or stores the blob
+-- unless one is there. With `layout`, pins that prompt layout for the task unless one is there.
+-- keys: receipt memory data work records
+-- args: step, claim, reads?, untrusted?, memo?, layout?; blob: the memo's value?
+-- outcomes: pinned | moved | lost
+--#include transition
+--#include claim
+
+local field = A.memo and 'memo:' .. A.step .. ':' .. A.memo
+
+return transition(function()
+  local refusal = pin_reads()
+  if refusal then
+    return refusal
+  end
+  local step, task = claimed_step(), find_task()
+  if blob(1) and not (step.memos and step.memos[A.memo]) then
+    step.memos = step.memos or {}
+    step.memos[A.memo] = true
+    put(K.data, field, blob(1))
+  end
+  if A.layout then
+    task.layouts = task.layouts or {}
+    task.layouts[step.role] = task.layouts[step.role] or A.layout
+    save_task(task)
+  end
+  return { outcome = 'pinned', layout = A.layout and task.layouts[step.role] }
+end, function(reply)
+  if reply.outcome == 'pinned' and not claimed_step() then
+    return { '{"outcome":"lost"}' }
+  end
+  return { cjson.encode(reply), field and redis.call('HGET', K.data, field) or false }
+end)

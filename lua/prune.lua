@@ -1,0 +1,18 @@
+-- Removes revisions `from` up to `first`, which becomes the oldest, and stores the sealed note that says so.
+-- keys: receipt memory data
+-- args: ns, incarnation, from, first, floor (the note that is there now); blob: the new note
+-- outcomes: pruned | changed
+--#include transition
+--#include namespace
+
+return transition(function()
+  local task, floor = find_task(), redis.call('HGET', K.data, 'floor:' .. A.ns) or ''
+  if not task or task.incarnation ~= A.incarnation or floor ~= A.floor or A.first > namespace(A.ns).rev then
+    return { outcome = 'changed' }
+  end
+  for rev = A.from, A.first - 1 do
+    put(K.data, entry_field(A.ns, rev), false)
+  end
+  put(K.data, 'floor:' .. A.ns, blob(1))
+  return { outcome = 'pruned' }
+end)

@@ -1,0 +1,24 @@
+-- Sends a dead, blocked or paused step round again. A dead letter joins the end of its lane with all its attempts.
+-- keys: receipt memory data work records due runs counts
+-- args: step, roles (its role), fresh? (forget its memos and pinned reads)
+-- outcomes: redriven | unchanged
+--#include transition
+--#include lifecycle
+
+return transition(function()
+  local step = find_task() and find_step(A.step)
+  if not step or step.role ~= A.roles[1] or is_over(find_run(step.run)) then
+    return { outcome = 'unchanged' }
+  elseif step.state == 'dead' then
+    step.failures, step.crashes = 0, 0
+    enter_lane(step)
+  elseif step.state == 'blocked' or step.state == 'paused' then
+    unblock(step)
+  else
+    return { outcome = 'unchanged' }
+  end
+  if A.fresh then
+    forget_memos(step)
+  end
+  return { outcome = 'redriven' }
+end)

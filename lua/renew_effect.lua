@@ -1,0 +1,13 @@
+-- Extends a running effect's lease. Running it twice does no harm.
+-- keys: records
+-- args: key, owner, lease
+-- outcomes: renewed | lost
+--#include effect
+
+local effect = find_effect()
+if not (effect and effect.state == 'running' and effect.owner == A.owner) then
+  return { '{"outcome":"lost"}' }
+end
+effect.till = now() + A.lease
+redis.call('HSET', K.records, EFFECT, cjson.encode(effect))
+return { '{"outcome":"renewed"}' }

@@ -1,0 +1,11 @@
+-- Extends a permit that is still live. Running it twice does no harm.
+-- keys: permits
+-- args: holder, lease
+-- outcomes: renewed | lost
+--#include call
+
+if tonumber(redis.call('ZSCORE', K.permits, A.holder) or 0) <= now() then
+  return { '{"outcome":"lost"}' }
+end
+redis.call('ZADD', K.permits, now() + A.lease, A.holder)
+return { '{"outcome":"renewed"}' }

@@ -1,0 +1,37 @@
+-- Ends an attempt that did not land. The step runs again after `delay`, is blocked, or becomes a dead letter.
+-- A blocked step is looked at again after `delay`: run again if `rerun`, else only if its effect was settled.
+-- keys: receipt memory data work records due runs counts
+-- args: step, claim, roles (its role), state (paused | blocked | dead), delay?, failed?, error?, effect?, rerun?
+-- blob: the traceback, if it failed
+-- outcomes: suspended | lost
+--#include transition
+--#include claim
+--#include join
+
+return transition(function()
+  local step = claimed_step()
+  if not step then
+    return { outcome = 'lost' }
+  end
+  step.error, step.suspensions = A.error or step.error, (step.suspensions or 0) + 1
+  if A.failed then
+    step.failures = step.failures + 1
+    put(K.data, 'traceback:' .. step.id, blob(1))
+  end
+  if A.state == 'dead' then
+    bury(step, A.error)
+    return { outcome = 'suspended' }
+  end
+
+  release_lock(step.ns, step.claim)
+  if A.state == 'blocked' then
+    step.effect, step.rerun, change_run(step.run).waiting = A.effect, A.rerun, A.error
+    move(step, 'blocked', A.delay and now() + A.delay)
+    set_followers(step, 'held')
+  elseif A.delay then
+    move(step, 'paused', now() + A.delay)
+  else
+    enqueue(step)
+  end
+  return { outcome = 'suspended' }
+end)

@@ -1,0 +1,51 @@
+-- Acts on a step's timer: promotes it when due, takes it over when its lease has lapsed. With `settled`, frees
+-- a step that is blocked on that effect.
+-- keys: receipt memory data work records due runs counts
+-- args: step, roles (its role), settled?
+-- outcomes: woken | taken_over | blocked (ask about `effect`) | early | gone
+--#include transition
+--#include join
+
+local BLOCKED_RECHECK = 30000
+
+local function take_over(step)
+  step.crashes = step.crashes + 1
+  note_incident('takeover', step.role, step.ns, step.id)
+  if step.alone and step.crashes >= step.attempts then
+    bury(step, 'its worker died or stalled ' .. step.crashes .. ' times while running it')
+  else
+    release_lock(step.ns, step.claim)
+    enqueue(step)
+  end
+  return { outcome = 'taken_over' }
+end
+
+return transition(function()
+  local timer, step = timer_name('step', A.step, A.roles[1]), find_task() and find_step(A.step)
+  if not step or step.role ~= A.roles[1] or find_run(step.run).stopped then
+    set_timer(timer, nil)
+    return { outcome = 'gone' }
+  elseif A.settled and step.state == 'blocked' and step.effect == A.settled then
+    unblock(step)
+    return { outcome = 'woken' }
+  end
+
+  -- A queued step has a timer only between being taken and being begun.
+  local due = step.state == 'queued' and tonumber(redis.call('ZSCORE', K.due, timer) or '') or step.till
+  if not due or due > now() then
+    set_timer(timer, due)
+    return { outcome = 'early' }
+  elseif step.state == 'running' then
+    return take_over(step)
+  elseif step.state == 'delayed' then
+    enter_lane(step)
+  elseif step.state ~= 'blocked' then
+    enqueue(step)
+  elseif step.rerun then
+    unblock(step)
+  else
+    move(step, 'blocked', now() + BLOCKED_RECHECK)
+    return { outcome = 'blocked', effect = step.effect }
+  end
+  return { outcome = 'woken' }
+end)
