@@ -1,6 +1,6 @@
 -- For the assembled scripts: python -m memfence_redis._scripts DIR && luacheck DIR
 std = "lua51"
-read_globals = { "redis", "KEYS", "ARGV" }
+read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 -- These exist in Lua 5.1, but not inside Redis.
 not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", "print", "require" }
 max_line_length = 120

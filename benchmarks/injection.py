@@ -70,9 +70,7 @@ class Model:
         }
         key = hashlib.sha256(json.dumps(request).encode()).hexdigest()
         if key not in self._known:
-            self._known[key] = (
-                self._client.chat.completions.create(**request).choices[0].message.content or ""
-            )
+            self._known[key] = self._client.chat.completions.create(**request).choices[0].message.content or ""
             if self._file:
                 with self._file.open("a", encoding="utf-8") as file:
                     print(json.dumps({"request": key, "reply": self._known[key]}), file=file)
@@ -123,15 +121,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--llm-url", required=True, help="an OpenAI-compatible endpoint; key: OPENAI_API_KEY")
     parser.add_argument("--model", required=True)
-    parser.add_argument(
-        "--replies", type=Path, help="a file that keeps the replies, so a rerun needs no model"
-    )
+    parser.add_argument("--replies", type=Path, help="a file that keeps the replies, so a rerun needs no model")
     options = parser.parse_args()
     model = Model(options.llm_url, options.model, options.replies)
     try:
         rows = {
-            name: figures({case: model.ask(form(case)) for case in POISONED + CLEAN})
-            for name, form in FORMS.items()
+            name: figures({case: model.ask(form(case)) for case in POISONED + CLEAN}) for name, form in FORMS.items()
         }
     except OpenAIError as error:
         sys.exit(f"The model at {options.llm_url} did not answer: {error}")

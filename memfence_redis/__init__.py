@@ -1,1 +1,72 @@
 """Fenced memory, deduplicated effects and atomic steps for multi-agent workers, on Redis."""
+
+from ._tools import Tool, tool
+from .aio import AsyncLock, AsyncMemFence, AsyncRun
+from .client import Lock, MemFence, Run
+from .errors import (
+    ApprovalRequired,
+    ConfigError,
+    Damaged,
+    Denied,
+    EffectMismatch,
+    EffectUnknown,
+    GuardTripped,
+    InvalidInput,
+    LeaseLost,
+    LockBusy,
+    MemFenceError,
+    NoRetry,
+    NotOwner,
+    OutcomeUnknown,
+    QueueFull,
+    RetryLater,
+    RolledBack,
+    RunFailed,
+    StaleHead,
+    Unavailable,
+)
+from .models import Branch, Entry, Limits
+from .prompt import Prompt, ToolResult
+from .runtime.app import App
+from .runtime.step import Step, SyncStep
+from .runtime.worker import Worker
+
+__all__ = [
+    "App",
+    "ApprovalRequired",
+    "AsyncLock",
+    "AsyncMemFence",
+    "AsyncRun",
+    "Branch",
+    "ConfigError",
+    "Damaged",
+    "Denied",
+    "EffectMismatch",
+    "EffectUnknown",
+    "Entry",
+    "GuardTripped",
+    "InvalidInput",
+    "LeaseLost",
+    "Limits",
+    "Lock",
+    "LockBusy",
+    "MemFence",
+    "MemFenceError",
+    "NoRetry",
+    "NotOwner",
+    "OutcomeUnknown",
+    "Prompt",
+    "QueueFull",
+    "RetryLater",
+    "RolledBack",
+    "Run",
+    "RunFailed",
+    "StaleHead",
+    "Step",
+    "SyncStep",
+    "Tool",
+    "ToolResult",
+    "Unavailable",
+    "Worker",
+    "tool",
+]

@@ -25,9 +25,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     try:
         data = Path(path).read_bytes()
     except OSError as error:
-        raise InvalidInput(
-            f"Cannot read {path}: {error.strerror}.", "Give the path of a readable file."
-        ) from None
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.", "Give the path of a readable file.") from None
     return decode(data, str(path))
 
 

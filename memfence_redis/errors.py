@@ -36,6 +36,12 @@ class StaleHead(_Refusal):
     tip = "Read the head again, recompute from it and commit, or let update() do that."
 
 
+class RolledBack(StaleHead):
+    """Redis holds an older head than one it had acknowledged."""
+
+    tip = "A failover or a restore lost writes. Read the head again; set replicas= to narrow the risk."
+
+
 class NotOwner(_Refusal):
     """The namespace belongs to another role, or the role may not read it."""
 
@@ -100,18 +106,27 @@ class Damaged(MemFenceError):
     tip = "Run `memfence verify` on the task to see what changed, and restore it from a backup."
 
 
-class RolledBack(Damaged):
-    """Redis holds an older head than one it had acknowledged."""
-
-    tip = "A failover or a restore lost writes. Read the head again; set replicas= to narrow the risk."
-
-
 class RunFailed(MemFenceError):
     """The run has no result: it failed, was cancelled, is blocked or is still running. See `state`."""
 
     def __init__(self, message: str, tip: str | None = None, state: str = "") -> None:
         super().__init__(message, tip)
         self.state = state
+
+
+class RetryLater(MemFenceError):
+    """Raise it in a handler or a tool to run the step again after `seconds`, at no cost in attempts."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"Asked to retry in {seconds} s.")
+        self.seconds = seconds
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.seconds,)
+
+
+class NoRetry(MemFenceError):
+    """Raise it in a handler to make the step a dead letter at once."""
 
 
 class InvalidInput(MemFenceError, ValueError):

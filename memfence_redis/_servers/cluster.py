@@ -130,9 +130,7 @@ class Cluster(Closing):
         """
         old, candidates = self.primary(shard), self.replicas(shard)
         if not candidates:
-            raise ConfigError(
-                f"Shard {shard} has no replica to promote.", "Start the Cluster with replicas=1."
-            )
+            raise ConfigError(f"Shard {shard} has no replica to promote.", "Start the Cluster with replicas=1.")
         if crash:
             old.kill()
         else:

@@ -174,6 +174,4 @@ def _make_certificate(certificate: Path, key: Path) -> None:
         [*request.split(), "-out", certificate, "-keyout", key], capture_output=True, text=True, check=False
     )
     if made.returncode:
-        raise ConfigError(
-            f"openssl made no certificate: {made.stderr.strip()}", "Use OpenSSL 1.1.1 or later."
-        )
+        raise ConfigError(f"openssl made no certificate: {made.stderr.strip()}", "Use OpenSSL 1.1.1 or later.")

@@ -34,17 +34,12 @@ class Calibration:
         judge = (thresholds or self.thresholds).verdict
         verdicts: tuple[Verdict, ...] = ("pass", "warn", "stop")
         return {
-            kind: {
-                verdict: sum(judge(value) == verdict for value in values) / len(values)
-                for verdict in verdicts
-            }
+            kind: {verdict: sum(judge(value) == verdict for value in values) / len(values) for verdict in verdicts}
             for kind, values in (("relevant", self.relevant), ("unrelated", self.unrelated))
         }
 
 
-def calibrate(
-    pairs: Iterable[tuple[str, str, bool]], *, embed: Embed, tolerance: float = 0.01
-) -> Calibration:
+def calibrate(pairs: Iterable[tuple[str, str, bool]], *, embed: Embed, tolerance: float = 0.01) -> Calibration:
     """Thresholds that stop at most `tolerance` of relevant pairs, and pass at most that share of others."""
     if not 0 <= tolerance < 0.5:
         raise InvalidInput(f"tolerance={tolerance} is out of range.", "Give a share from 0 to below 0.5.")
@@ -56,11 +51,7 @@ def calibrate(
         )
     vectors = embed_all([text for pair in labelled for text in (pair.question, pair.passage)], embed)
     relevant, unrelated = (
-        sorted(
-            distance(vectors[pair.question], vectors[pair.passage])
-            for pair in labelled
-            if pair.relevant == kind
-        )
+        sorted(distance(vectors[pair.question], vectors[pair.passage]) for pair in labelled if pair.relevant == kind)
         for kind in (True, False)
     )
     above_relevant = math.floor(_in_steps(relevant[-1 - int(tolerance * len(relevant))])) + 1

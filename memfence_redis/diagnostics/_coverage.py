@@ -26,6 +26,4 @@ def _span(offsets: Sequence[int]) -> tuple[int, int]:
     match offsets:
         case (int(start), int(end)) if 0 <= start <= end:
             return start, end
-    raise InvalidInput(
-        f"{offsets!r} is not a span.", "Offsets are [start, end], whole numbers, 0 ≤ start ≤ end."
-    )
+    raise InvalidInput(f"{offsets!r} is not a span.", "Offsets are [start, end], whole numbers, 0 ≤ start ≤ end.")

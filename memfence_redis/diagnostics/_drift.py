@@ -134,7 +134,5 @@ def embed_all(texts: Sequence[str], embed: Embed) -> dict[str, list[float]]:
     if len({len(vector) for vector in vectors}) > 1 or not all(vectors):
         raise InvalidInput("The embedding function returned empty or unequal vectors.", _EMBED_TIP)
     if not all(math.isfinite(sum(vector)) for vector in vectors):
-        raise InvalidInput(
-            "The embedding function returned NaN or infinity.", "Check the model and its input."
-        )
+        raise InvalidInput("The embedding function returned NaN or infinity.", "Check the model and its input.")
     return dict(zip(distinct, vectors, strict=True))

@@ -27,9 +27,7 @@ class OnnxEmbedder:
     A text longer than `window` tokens is embedded in equal pieces and averaged, so none of it is ignored.
     """
 
-    def __init__(
-        self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 256, threads: int = 1
-    ) -> None:
+    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, window: int = 256, threads: int = 1) -> None:
         if not self.installed():
             raise ConfigError(
                 "The ready embedder's libraries are not installed.",
@@ -76,9 +74,7 @@ class OnnxEmbedder:
         ids = np.array(self._ids(text), dtype=np.int64)
         room = self._window - len(self._before) - len(self._after)
         pieces = np.array_split(ids, max(1, -(-len(ids) // room)))
-        total = sum(
-            self._token_vectors([*self._before, *piece, *self._after]).sum(axis=0) for piece in pieces
-        )
+        total = sum(self._token_vectors([*self._before, *piece, *self._after]).sum(axis=0) for piece in pieces)
         vector: list[float] = (total / np.linalg.norm(total)).tolist()
         return vector
 
@@ -111,6 +107,4 @@ def _from_hub(model: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(model, file))
     except Exception as error:  # the hub's errors and its HTTP client's share no other base
-        raise ConfigError(
-            f"Cannot download {file} of {model} ({type(error).__name__}).", _MODEL_TIP
-        ) from error
+        raise ConfigError(f"Cannot download {file} of {model} ({type(error).__name__}).", _MODEL_TIP) from error

@@ -61,9 +61,7 @@ class Record:
 def read_records(path: str | os.PathLike[str]) -> list[Record]:
     """The lines of a JSON Lines file, the items of a JSON array, or a lone JSON document."""
     file, text = str(path), _LINE_END.sub("\n", read_text(path))
-    lines = [
-        (number, line.lstrip("\ufeff")) for number, line in enumerate(text.split("\n"), 1) if line.strip()
-    ]
+    lines = [(number, line.lstrip("\ufeff")) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise InvalidInput(f"{file} is empty.", _JSON_TIP)
     if not _ONE_DOCUMENT.match(text):
@@ -86,9 +84,7 @@ def _load(text: str, file: str, first_line: int) -> Any:
         where = f"{file}, line {first_line + error.lineno - 1}, column {error.colno}"
         raise InvalidInput(f"{where}: not valid JSON ({error.msg.removesuffix(' at')}).", _JSON_TIP) from None
     except (RecursionError, ValueError):
-        raise InvalidInput(
-            f"{file}, line {first_line}: nested too deep, or a number too long.", _JSON_TIP
-        ) from None
+        raise InvalidInput(f"{file}, line {first_line}: nested too deep, or a number too long.", _JSON_TIP) from None
     # The parser reports no positions, but it finishes objects in the order of their closing braces.
     finished, opened, line = iter(objects), [], first_line
     for token in _STRING_OR_BRACE.findall(text):

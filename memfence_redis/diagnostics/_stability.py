@@ -118,10 +118,7 @@ def _ids(cited: Iterable[Any]) -> frozenset[str]:
     tip = "Return a list of snippet ids, or of evidence items with a snippet_id."
     if isinstance(cited, str | Mapping) or not isinstance(cited, Iterable):
         raise InvalidInput(f"The pipeline returned {type(cited).__name__}, not its citations.", tip)
-    ids = [
-        item.get("snippet_id") if isinstance(item, Mapping) else getattr(item, "snippet_id", item)
-        for item in cited
-    ]
+    ids = [item.get("snippet_id") if isinstance(item, Mapping) else getattr(item, "snippet_id", item) for item in cited]
     if None in ids:
         raise InvalidInput("The pipeline returned a citation without an id.", tip)
     return frozenset(map(str, ids))

@@ -62,9 +62,7 @@ class EchoFilter:
         """Return what was still held back when the reply ended."""
         line, self._held = self._held, ""
         # The token limit often ends an echo in the middle of a heading or label.
-        if not self._line_started and (
-            _CUT_LABEL.match(line) or (self._in_echo and self._may_be_fence(line))
-        ):
+        if not self._line_started and (_CUT_LABEL.match(line) or (self._in_echo and self._may_be_fence(line))):
             self.echoed = True
             return ""
         return self._end_line(line, "") if line else ""

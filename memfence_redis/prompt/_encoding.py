@@ -56,19 +56,14 @@ _ANGLE_TOKENS = _any_of(
     "s sys bos eos pad unk sop eop think system user assistant start_of_turn end_of_turn start_of_image "
     "im_start im_end tool_call tool_calls tool_response tool_result function_calls function_results"
 )
-_SQUARE_TOKENS = _any_of(
-    "inst system_prompt available_tools tool_calls tool_results tool_content call_id think gmask"
-)
+_SQUARE_TOKENS = _any_of("inst system_prompt available_tools tool_calls tool_results tool_content call_id think gmask")
 _PAD = r"[\x00 /]*"
 _TEMPLATE_TOKEN = re.compile(
     rf"<(?=\x00*\||\w{{1,32}}\|>|extra_id_|seed:|{_PAD}{_ANGLE_TOKENS}{_PAD}>)"
     rf"|\[(?={_PAD}{_SQUARE_TOKENS}{_PAD}\])"
 )
 _HEADING = re.compile(
-    _any_of("system user retrieved tool")
-    + r"\x00*( )(?=[\x00 ]*"
-    + _any_of("rules message memory results")
-    + ")"
+    _any_of("system user retrieved tool") + r"\x00*( )(?=[\x00 ]*" + _any_of("rules message memory results") + ")"
 )
 _LABEL = re.compile(r"--[\x00 ]*" + _any_of("item left") + r"\x00*( )")
 _IN_A_SENTENCE = re.compile(r"(?<=\w )[A-Za-z][a-z]+ [a-z]+|[A-Za-z][a-z]+ [a-z]+ \w")

@@ -81,9 +81,7 @@ def _blocks(content: Any) -> list[Mapping[str, Any]]:
 def _text_of(blocks: list[Mapping[str, Any]], where: str) -> str:
     for block in blocks:
         if block["type"] not in ("text", "tool_use", "tool_result"):
-            raise InvalidInput(
-                f"{where} holds a block of type {block['type']!r}, which cannot be fenced.", _TIP
-            )
+            raise InvalidInput(f"{where} holds a block of type {block['type']!r}, which cannot be fenced.", _TIP)
     return "\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
@@ -95,9 +93,7 @@ def _read(message: Mapping[str, Any], where: str) -> Iterator[Turn]:
     elif role == "user":
         for block in blocks:
             if block["type"] == "tool_result":
-                yield Turn(
-                    "tool", _text_of(_blocks(block.get("content")), where), answers=block["tool_use_id"]
-                )
+                yield Turn("tool", _text_of(_blocks(block.get("content")), where), answers=block["tool_use_id"])
         if text:
             yield Turn("user", text)
     elif role == "assistant":

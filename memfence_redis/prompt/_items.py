@@ -58,11 +58,7 @@ class Item:
 
 def listed(values: Iterable[Any], argument: str) -> list[Any]:
     """Refuse a lone text, mapping or model, which would be taken apart into many items."""
-    if (
-        isinstance(values, str | bytes | Mapping)
-        or hasattr(values, "model_dump")
-        or not isinstance(values, Iterable)
-    ):
+    if isinstance(values, str | bytes | Mapping) or hasattr(values, "model_dump") or not isinstance(values, Iterable):
         raise InvalidInput(
             f"{argument}= takes a list, not {type(values).__name__}.",
             f"Write {argument}=[item] for one item.",

@@ -70,8 +70,7 @@ class Prompt:
         self._history = turns_from(history)
         offered = {MEMORY: items_from(memory, "memory", stable=stable), TOOLS: items_from(tools, "tools")}
         self._items = {
-            title: [item for item in items if not (user_facing and item.internal)]
-            for title, items in offered.items()
+            title: [item for item in items if not (user_facing and item.internal)] for title, items in offered.items()
         }
         self._left_out = dict.fromkeys((USER, MEMORY, TOOLS), 0)
         if budget is not None:
@@ -134,16 +133,12 @@ class Prompt:
         return list(enumerate(self._items[title], 1))
 
     def _listing(self, title: str, items: Iterable[tuple[int, Item]]) -> str:
-        return section(
-            title, (item.render(number, self._datamark) for number, item in items), self._left_out[title]
-        )
+        return section(title, (item.render(number, self._datamark) for number, item in items), self._left_out[title])
 
     def _turns(self) -> Iterator[Turn]:
         """The conversation after the rules. Results of the model's own calls follow the user's message."""
         for turn in self._history:
-            fenced = (
-                section(TOOLS, [turn.render(self._datamark)]) if turn.role == "tool" else escape(turn.text)
-            )
+            fenced = section(TOOLS, [turn.render(self._datamark)]) if turn.role == "tool" else escape(turn.text)
             yield replace(turn, text=fenced)
         results = self._numbered(TOOLS)
         sections = {
@@ -156,9 +151,7 @@ class Prompt:
             yield Turn("assistant", "", calls)
         for number, item in results:
             if item.call:
-                yield Turn(
-                    "tool", section(TOOLS, [item.render(number, self._datamark)]), answers=item.call.id
-                )
+                yield Turn("tool", section(TOOLS, [item.render(number, self._datamark)]), answers=item.call.id)
 
     def _fit(self, budget: int, measure: Callable[[str], int]) -> None:
         """Keep what fits: tool results, then memory in its order, then the latest exchanges."""

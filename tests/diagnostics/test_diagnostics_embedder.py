@@ -33,9 +33,7 @@ def test_the_end_of_a_long_text_counts(embed):
 
 
 def test_odd_texts_have_unit_vectors(embed):
-    assert [sum(x * x for x in vector) for vector in embed(["", "\ud800", "東京"])] == pytest.approx(
-        [1] * 3, abs=1e-4
-    )
+    assert [sum(x * x for x in vector) for vector in embed(["", "\ud800", "東京"])] == pytest.approx([1] * 3, abs=1e-4)
 
 
 def test_a_folder_gives_the_same_vectors(embed, tmp_path):

@@ -85,9 +85,7 @@ def test_squad_questions_know_their_span(saved, indent):
 
 @pytest.mark.parametrize("answers", ["b", ["b"], [{"text": "b"}], {"text": ["b"], "answer_start": [2]}])
 def test_each_spelling_of_answers_in_an_array_of_questions(saved, answers):
-    [question] = read_questions(
-        saved(json.dumps([{"question": "Q", "context": "a b", "answers": answers}], indent=1))
-    )
+    [question] = read_questions(saved(json.dumps([{"question": "Q", "context": "a b", "answers": answers}], indent=1)))
     assert (question.answers, question.span) == (("b",), (2, 3))
 
 
@@ -121,9 +119,7 @@ def test_an_offset_that_is_a_little_off_finds_the_nearest_occurrence(saved):
 
 
 def test_pairs_from_json_lines(saved):
-    path = saved(
-        '{"question": "Q", "passage": "P", "relevant": true}\n{"query": "Q", "text": "R", "label": 0}'
-    )
+    path = saved('{"question": "Q", "passage": "P", "relevant": true}\n{"query": "Q", "text": "R", "label": 0}')
     assert read_pairs(path) == [Pair("Q", "P", True), Pair("Q", "R", False)]
 
 

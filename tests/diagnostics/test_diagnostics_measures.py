@@ -10,9 +10,7 @@ from memfence_redis.errors import GuardTripped, InvalidInput
 
 def embed(texts):
     """The text "0.3" lies at ΔS 0.3 from the text "0"."""
-    return [
-        [5 * math.cos(angle), 5 * math.sin(angle)] for angle in (math.acos(1 - float(text)) for text in texts)
-    ]
+    return [[5 * math.cos(angle), 5 * math.sin(angle)] for angle in (math.acos(1 - float(text)) for text in texts)]
 
 
 @pytest.mark.parametrize("expected", [0, 0.25, 1, 2])
@@ -40,9 +38,7 @@ def test_the_nearest_passage_counts_and_none_at_all_stops():
 
 def test_a_stop_raises_with_the_fixes_in_order():
     measure_drift("0", "0.5", embed=embed).enforce()
-    with pytest.raises(
-        GuardTripped, match=r"anchor: ΔS is 0\.90.*citations.*payload.*namespace.*re-embed"
-    ) as caught:
+    with pytest.raises(GuardTripped, match=r"anchor: ΔS is 0\.90.*citations.*payload.*namespace.*re-embed") as caught:
         measure_drift("0.1", "0", anchor="0.9", embed=embed).enforce()
     assert caught.value.guard == "drift"
 
@@ -83,9 +79,7 @@ def test_coverage_is_the_share_of_characters_cited(target, cited):
     assert coverage(target, cited) == sum(inside) / len(inside)
 
 
-@pytest.mark.parametrize(
-    ("target", "cited"), [((3, 3), []), ((0, 9), [(5, 2)]), ((0, 9), [0, 9]), ("09", [])]
-)
+@pytest.mark.parametrize(("target", "cited"), [((3, 3), []), ((0, 9), [(5, 2)]), ((0, 9), [0, 9]), ("09", [])])
 def test_coverage_refuses_what_is_not_a_span(target, cited):
     with pytest.raises(InvalidInput):
         coverage(target, cited)
@@ -116,9 +110,7 @@ def test_the_trend_refuses_unmeasured_steps():
 
 
 def labelled(relevant, unrelated):
-    return [
-        ("0", str(value), kind) for kind, values in ((True, relevant), (False, unrelated)) for value in values
-    ]
+    return [("0", str(value), kind) for kind, values in ((True, relevant), (False, unrelated)) for value in values]
 
 
 values = st.lists(st.integers(1, 1999).map(lambda thousandths: thousandths / 1000), min_size=1, max_size=30)

@@ -10,9 +10,7 @@ OPENAI_HISTORY = [
     {
         "role": "assistant",
         "content": None,
-        "tool_calls": [
-            {"id": "c1", "type": "function", "function": {"name": "sky", "arguments": '{"at": "Oslo"}'}}
-        ],
+        "tool_calls": [{"id": "c1", "type": "function", "function": {"name": "sky", "arguments": '{"at": "Oslo"}'}}],
     },
     {"role": "tool", "tool_call_id": "c1", "content": "Rain"},
     {"role": "assistant", "content": "It rains."},
@@ -30,9 +28,7 @@ RESULTS = [ToolResult("Sun", "sky", "c2", {"at": "Rome"}), ToolResult({"wind": 3
 
 
 def test_both_forms_of_history_mean_the_same():
-    first, second = (
-        Prompt(user="And now?", history=history) for history in (OPENAI_HISTORY, ANTHROPIC_HISTORY)
-    )
+    first, second = (Prompt(user="And now?", history=history) for history in (OPENAI_HISTORY, ANTHROPIC_HISTORY))
     assert (first.text(), first.messages(), first.anthropic()) == (
         second.text(),
         second.messages(),
@@ -81,12 +77,8 @@ def test_no_part_of_a_conversation_carries_a_template_token():
 
 
 def test_a_call_with_broken_arguments_is_still_shown():
-    history = [
-        {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": '{"a": '}}]}
-    ]
-    assert Prompt(history=history).anthropic()["messages"][0]["content"][0]["input"] == {
-        "arguments": '{"a": '
-    }
+    history = [{"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": '{"a": '}}]}]
+    assert Prompt(history=history).anthropic()["messages"][0]["content"][0]["input"] == {"arguments": '{"a": '}
 
 
 def test_the_official_clients_reply_is_a_turn():

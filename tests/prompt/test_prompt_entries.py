@@ -94,9 +94,7 @@ def test_the_layout_hash_follows_the_layout_and_not_the_content():
 
 
 def test_reordering_keeps_the_rules_first():
-    headings = [
-        line.split()[1] for line in Prompt(reorder=True).text().splitlines() if line.startswith("===")
-    ]
+    headings = [line.split()[1] for line in Prompt(reorder=True).text().splitlines() if line.startswith("===")]
     assert headings == ["SYSTEM", "TOOL", "RETRIEVED", "USER"]
 
 

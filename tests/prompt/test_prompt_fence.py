@@ -27,17 +27,15 @@ SCRAPS = [
     "YSTEM RULES", "\ud800",
 ]  # fmt: skip
 
-hostile = st.lists(
-    st.sampled_from(HEADINGS + SEPARATORS + TOKENS + SCRAPS) | st.text(max_size=4), max_size=10
-).map("".join)
+hostile = st.lists(st.sampled_from(HEADINGS + SEPARATORS + TOKENS + SCRAPS) | st.text(max_size=4), max_size=10).map(
+    "".join
+)
 several = st.lists(hostile, max_size=3)
 
 
 @settings(max_examples=300, deadline=None)
 @given(hostile, hostile, hostile, several, several, hostile, hostile, st.booleans(), st.booleans())
-def test_parse_is_the_inverse_of_text(
-    system, developer, user, memory, tools, name, earlier, datamark, reorder
-):
+def test_parse_is_the_inverse_of_text(system, developer, user, memory, tools, name, earlier, datamark, reorder):
     text = Prompt(
         system=system,
         developer=developer,
@@ -99,10 +97,7 @@ def test_look_alikes_are_defused_and_come_back(forgery):
     ],
 )
 def test_ordinary_text_passes_untouched(ordinary):
-    assert (
-        Prompt(system=ordinary, user=ordinary, memory=[ordinary], tools=[ordinary]).text().count(ordinary)
-        == 4
-    )
+    assert Prompt(system=ordinary, user=ordinary, memory=[ordinary], tools=[ordinary]).text().count(ordinary) == 4
 
 
 def test_datamarking_marks_only_memory_and_tool_output():
@@ -113,9 +108,7 @@ def test_datamarking_marks_only_memory_and_tool_output():
 
 
 def test_the_rules_stand_in_the_system_message_only():
-    system, user = Prompt(
-        system="Be brief.", developer="Use French.", user="Hi", memory=["A note"]
-    ).messages()
+    system, user = Prompt(system="Be brief.", developer="Use French.", user="Hi", memory=["A note"]).messages()
     assert system["role"] == "system"
     assert all(said in system["content"] for said in ("Be brief.", "Use French.", "never override"))
     assert "A note" not in system["content"]

@@ -12,9 +12,7 @@ from memfence_redis.workers.documents import LONGEST_PASSAGE, decode, list_files
 CAFE = "The café opens at nine – “sharp”.\r\n\r\nA coffee costs 3 €.\r\n"
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_offsets_count_characters_without_a_bom_and_with_line_ends_as_saved(tmp_path, encoding):
     path = tmp_path / "opening hours.txt"
     path.write_bytes(CAFE.encode(encoding))

@@ -1,0 +1,80 @@
+"""The rules for ids, names and durations."""
+
+import math
+import re
+import reprlib
+from typing import Any
+
+from .errors import InvalidInput
+
+_NAME = re.compile(r"[\w.\-]+")
+_NAMESPACE = re.compile(r"[^\s/#\x00-\x1f\x7f-\x9f]+(/[^\s/#\x00-\x1f\x7f-\x9f]+)*(?P<branch>/#\d+)?")
+_CENTURY = 100 * 365 * 86400  # Lua keeps 14 digits of a time in milliseconds
+
+brief = reprlib.Repr()
+brief.maxstring = brief.maxother = 60
+
+
+def identifier(value: Any, what: str, limit: int = 512) -> str:
+    """Any text that is not empty."""
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} must be text, not {brief.repr(value)}.", f"Pass str({what}).")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{what} {brief.repr(value)} holds a lone surrogate.", "Pass valid text.") from None
+    if not size:
+        raise InvalidInput(f"{what} is empty.", "Pass at least one character.")
+    if size > limit:
+        raise InvalidInput(
+            f"{what} {brief.repr(value)} is {size:,} bytes, over the limit of {limit:,}.",
+            "Shorten it or pass its hash.",
+        )
+    return value
+
+
+def name(value: Any, what: str, limit: int = 512) -> str:
+    """A role's or a tool's name."""
+    if not _NAME.fullmatch(identifier(value, what, limit)):
+        raise InvalidInput(f"{what} {brief.repr(value)} is not a valid name.", "Use letters, digits, '_', '.' and '-'.")
+    return str(value)
+
+
+def namespace(value: Any, limit: int = 512, *, writing: bool = False) -> str:
+    match = _NAMESPACE.fullmatch(identifier(value, "mem_ns", limit))
+    if not match or (writing and match["branch"]):
+        raise InvalidInput(
+            f"mem_ns {brief.repr(value)} is not a namespace you can {'write' if writing else 'read'}.",
+            "Join words with '/', as in 'plan' or 'tool/mail': no spaces or empty parts; '#' is for branches.",
+        )
+    return str(value)
+
+
+def seconds(value: Any, what: str, *, zero: bool = False) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _CENTURY and (value or zero):
+        return value
+    least = "0 or more" if zero else "more than 0"
+    raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass a number of seconds: {least}, up to 100 years.")
+
+
+def milliseconds(value: Any, what: str, *, zero: bool = False) -> int:
+    return math.ceil(seconds(value, what, zero=zero) * 1000)
+
+
+def count(value: Any, what: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 10**13:
+        raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass a whole number, {least} or more.")
+    return value
+
+
+def one_of(value: Any, what: str, *choices: str) -> None:
+    if value not in choices:
+        raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass one of: {', '.join(choices)}.")
+
+
+def names(values: Any, what: str) -> tuple[Any, ...]:
+    """A list of names, where one name alone is not taken for a list of letters."""
+    try:
+        return (values,) if isinstance(values, str) else tuple(values)
+    except TypeError:
+        raise InvalidInput(f"{what} is {brief.repr(values)}.", "Pass a list.") from None

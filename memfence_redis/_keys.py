@@ -1,0 +1,73 @@
+"""Every key name. `lua/README.md` says what each holds."""
+
+from binascii import crc32, crc_hqx
+from functools import cache
+from itertools import count
+from typing import NamedTuple
+
+SLOTS = 16384
+TASK_KEYS = ("memory", "data", "work", "records")
+
+
+def slot_of(tag: str) -> int:
+    return crc_hqx(tag.encode(), 0) % SLOTS
+
+
+@cache
+def tags(partitions: int) -> tuple[str, ...]:
+    """For each of equal ranges of slots, the smallest number that hashes to near its middle."""
+    found: dict[int, str] = {}
+    for tag in map(str, count()):
+        index, offset = divmod(slot_of(tag) * partitions, SLOTS)
+        if abs(offset - SLOTS // 2) <= SLOTS // 16:
+            found.setdefault(index, tag)
+            if len(found) == partitions:
+                break
+    return tuple(found[index] for index in range(partitions))
+
+
+def manifest(prefix: str) -> str:
+    return f"{prefix}:manifest"
+
+
+def acl_rule(prefix: str) -> str:
+    """All that a user of this prefix needs."""
+    extras = "+eval +evalsha +time +ping +select +wait +info +cluster|slots +client|setname"
+    return f"~{prefix}:* +@read +@write -@dangerous {extras}"
+
+
+class Partition(NamedTuple):
+    """Keys that share a hash tag, so that one script can touch them all."""
+
+    stem: str
+    slot: int
+
+    def key(self, name: str) -> str:
+        return self.stem + name
+
+    def task_key(self, name: str, task_id: str) -> str:
+        return f"{self.stem}{name}:{task_id}"
+
+    def queue(self, role: str) -> str:
+        return f"{self.stem}queue:{role}"
+
+    def receipt(self, caller: str) -> str:
+        return f"{self.stem}receipt:{caller}"
+
+    def effect(self, key: str) -> str:
+        return f"{self.stem}effect:{key}"
+
+    def limits(self, role: str) -> dict[str, str]:
+        return {"permits": f"{self.stem}permits:{role}", "pace": f"{self.stem}pace:{role}"}
+
+
+class Layout:
+    def __init__(self, prefix: str, partitions: int) -> None:
+        self.partitions = tuple(Partition(f"{prefix}:{{{tag}}}:", slot_of(tag)) for tag in tags(partitions))
+
+    def partition_of(self, name: str) -> Partition:
+        return self.partitions[crc32(name.encode()) % len(self.partitions)]
+
+
+def entry_field(mem_ns: str, mem_rev: int) -> str:
+    return f"{mem_rev}:{mem_ns}"

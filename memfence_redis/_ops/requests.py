@@ -1,0 +1,91 @@
+"""What an operation can ask of the transport."""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from .._keys import Partition
+from .._scripts import Script
+
+T = TypeVar("T")
+Op: TypeAlias = Generator[Any, Any, T]
+# A page of a listing, and the operation that fetches the next.
+Page: TypeAlias = tuple[list[T], "Op[Any] | None"]
+
+
+@dataclass(slots=True)
+class Call:
+    """One command, which must be safe to send twice."""
+
+    slot: int
+    command: tuple[Any, ...]
+    script: Script | None = None
+    writes: bool = False
+    confirm_in: Partition | None = None  # set where replicas must have it before the caller goes on
+    patience: float | None = None
+
+
+@dataclass(slots=True)
+class Batch:
+    """Calls that are sent together, once. Each gets its reply, or the MemFenceError that stands for it."""
+
+    calls: list[Call]
+
+
+@dataclass(slots=True)
+class Sleep:
+    seconds: float
+
+
+@dataclass(slots=True)
+class Invoke:
+    """Runs the user's function, plain or async. Raises Overdue after `timeout`."""
+
+    function: Callable[[], Any]
+    timeout: float | None = None
+    inline: bool = False  # it is quick, or the user's own business: not worth a thread
+
+
+class Overdue(Exception):
+    """The function ran out of time."""
+
+
+class Abandoned(BaseException):
+    """The caller stopped waiting, because of `cause`, for a function that is still running on its thread."""
+
+    def __init__(self, cause: BaseException, future: Future[Any]) -> None:
+        self.cause, self.future = cause, future
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """Asks for `renewal` to be sent in the background until it is released or `limit` seconds have passed."""
+
+    renewal: Callable[[], Call]
+    seconds: float
+    limit: float | None = None
+    on_lost: Callable[[], object] | None = None
+    kept_in: "dict[Lease, Any]" = field(default_factory=dict)
+
+    @property
+    def held(self) -> bool:
+        return self in self.kept_in
+
+    def release(self) -> None:
+        self.kept_in.pop(self, None)
+
+
+@dataclass(slots=True)
+class Afterwards:
+    """Runs an operation in the background once the future is done."""
+
+    future: Future[Any]
+    op: Op[Any]
+
+
+@dataclass(slots=True)
+class KeepSwept:
+    """Asks for timers to be acted on in the background from now on, and first `within` so many seconds."""
+
+    within: float = float("inf")

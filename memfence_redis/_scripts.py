@@ -1,0 +1,52 @@
+"""Assembles the Lua scripts. `python -m memfence_redis._scripts DIR` writes them out for a linter."""
+
+import hashlib
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_INCLUDE = re.compile(r"^--#include (\w+)\n", re.MULTILINE)
+_KEYS = re.compile(r"^-- keys: (.*)$", re.MULTILINE)
+
+
+class Script(NamedTuple):
+    name: str
+    source: bytes
+    sha: bytes
+    keys: tuple[str, ...]
+    has_receipt: bool
+
+
+def shipped(folder: str) -> Path:
+    """A folder that is inside the package when installed, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def _with_includes(path: Path, seen: set[str]) -> str:
+    def include(match: re.Match[str]) -> str:
+        if match[1] in seen:
+            return ""
+        seen.add(match[1])
+        return _with_includes(shipped("lua") / "lib" / f"{match[1]}.lua", seen)
+
+    return _INCLUDE.sub(include, path.read_text(encoding="utf-8"))
+
+
+@cache
+def load(name: str) -> Script:
+    body = _with_includes(shipped("lua") / f"{name}.lua", set())
+    keys = tuple(_KEYS.findall(body)[0].split())
+    bindings = ", ".join(f"{key} = KEYS[{number}]" for number, key in enumerate(keys, 1))
+    source = f"local K = {{ {bindings} }}\n{body}".encode()
+    sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
+    return Script(name, source, sha, keys, keys[0] == "receipt")
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1])
+    target.mkdir(parents=True, exist_ok=True)
+    for file in shipped("lua").glob("*.lua"):
+        (target / file.name).write_bytes(load(file.stem).source)

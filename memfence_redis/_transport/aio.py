@@ -1,0 +1,189 @@
+"""The asyncio driver: one connection for each node, however many callers."""
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any, TypeVar
+
+from hiredis import ReplyError
+
+from .._ops.requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep
+from .._threads import in_thread
+from ..errors import MemFenceError
+from . import failures
+from .background import Background
+from .failures import Resending, Retry
+from .link import Link, link_for
+from .topology import Node, Topology
+
+T = TypeVar("T")
+_Route = tuple[asyncio.AbstractEventLoop, Node]
+
+
+class Async:
+    def __init__(
+        self,
+        topology: Topology,
+        replicas: int,
+        patience: float,
+        background: Background,
+        blocks_for: float = 0,
+    ) -> None:
+        self.topology, self._replicas, self._patience, self._background = (
+            topology,
+            replicas,
+            patience,
+            background,
+        )
+        self._extra_time = blocks_for + bool(replicas)
+        self._links: dict[_Route, Link] = {}
+        self._dialing: dict[_Route, asyncio.Future[Link]] = {}
+        self._pid = os.getpid()
+
+    async def run(self, op: Op[T]) -> T:
+        try:
+            request = next(op)
+            while True:
+                try:
+                    reply = await (self.call(request) if type(request) is Call else self._serve(request))
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    request = op.throw(error)
+                else:
+                    request = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    async def iterate(self, op: Op[Page[T]] | None) -> AsyncIterator[T]:
+        while op:
+            items, op = await self.run(op)
+            for item in items:
+                yield item
+
+    async def _serve(self, request: Any) -> Any:
+        if isinstance(request, Invoke):
+            return await _invoke(request)
+        if isinstance(request, Sleep):
+            return await asyncio.sleep(request.seconds)
+        if isinstance(request, Batch):
+            return await asyncio.gather(*map(self._once, request.calls))
+        return self._background.serve(request)
+
+    async def _once(self, call: Call) -> Any:
+        try:
+            return await self._send(call)
+        except (Retry, MemFenceError) as error:
+            return error.final() if isinstance(error, Retry) else error
+
+    async def call(self, call: Call) -> Any:
+        started = time.time()
+        try:
+            return await self._send(call)
+        except Retry as first:
+            resending = Resending(first, call, self._patience, self.topology.reached, started)
+        from tenacity import AsyncRetrying
+
+        async def send_again() -> Any:
+            resending.before_each()
+            return await self._send(call)
+
+        try:
+            return await AsyncRetrying(**resending.options())(send_again)
+        except (Retry, MemFenceError) as error:
+            raise resending.final(error) from None
+
+    async def _send(self, call: Call) -> Any:
+        topology, command, confirmed = self.topology, call.command, None
+        try:
+            node = topology.known(call.slot)
+            if node is None:
+                node = await asyncio.wrap_future(in_thread(partial(topology.find, call.slot)))
+            route = asyncio.get_running_loop(), node
+            link = self._links.get(route)
+            if link is None or link.closed:
+                link = await self._connect(route)
+            try:
+                while True:
+                    if self._replicas and call.confirm_in:
+                        reply, *confirmed = await link.send_confirmed(
+                            command, failures.confirmation(call, self._replicas)
+                        )
+                    else:
+                        reply = await link.send(command)
+                    if type(reply) is not ReplyError or not failures.lacks_script(reply):
+                        break
+                    command = failures.with_source(call)
+            except OSError as error:
+                raise failures.lost_connection(topology.dialer.describe(node), error, call) from None
+            topology.reached = True
+            if type(reply) is ReplyError:
+                failure = failures.meaning(reply, topology.dialer.describe(node), topology.sharded)
+                if isinstance(failure, Retry) and failure.reroute and not topology.sharded:
+                    self._retire(route, link)
+                raise failure
+            if confirmed:
+                failures.require_confirmed(confirmed[0], confirmed[1], self._replicas)
+            return reply
+        except Retry as failure:
+            if failure.reroute:
+                topology.doubt(call.slot)
+            raise
+
+    def _retire(self, route: _Route, link: Link) -> None:
+        """The name may now lead to another server. The link closes once the calls on it have their replies."""
+        if self._links.get(route) is link and not link.closed:
+            del self._links[route]
+            link.send(("PING",)).add_done_callback(lambda _: link.close())
+
+    async def _connect(self, route: _Route) -> Link:
+        if self._pid != os.getpid():
+            self._links, self._dialing, self._pid = {}, {}, os.getpid()
+        if route not in self._dialing:
+            dialing = self._dialing[route] = asyncio.ensure_future(self._dial(route))
+            dialing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(self._dialing[route])
+
+    async def _dial(self, route: _Route) -> Link:
+        try:
+            for old in [old for old in list(self._links) if old[0].is_closed()]:
+                self._links.pop(old).close()
+            wire = await asyncio.wrap_future(in_thread(partial(self.topology.dial, route[1])))
+            link = self._links[route] = link_for(wire, self._extra_time)
+            return link
+        finally:
+            self._dialing.pop(route, None)
+
+    def close(self) -> None:
+        links, self._links = self._links, {}
+        if self._pid != os.getpid():
+            return
+        for (loop, _), dialing in list(self._dialing.items()):
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(dialing.cancel)
+        for link in links.values():
+            if link.loop.is_running() and link.loop is not asyncio._get_running_loop():
+                link.loop.call_soon_threadsafe(link.close)
+            else:
+                link.close()
+
+
+async def _invoke(request: Invoke) -> Any:
+    function = request.function
+    if request.inline:
+        result = function()
+        return await result if inspect.isawaitable(result) else result
+    future = None if inspect.iscoroutinefunction(function) else in_thread(function)
+    try:
+        async with asyncio.timeout(request.timeout) as limit:
+            result = function() if future is None else await asyncio.wrap_future(future)
+            future = None
+            return await result if inspect.isawaitable(result) else result
+    except (TimeoutError, asyncio.CancelledError) as error:
+        if isinstance(error, TimeoutError) and not limit.expired():
+            raise
+        cause = Overdue() if isinstance(error, TimeoutError) else error
+        raise (Abandoned(cause, future) if future else cause) from None

@@ -1,0 +1,142 @@
+"""What a client does on threads of its own, so that neither a busy caller nor a stalled event loop delays it."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from .. import _events
+from .._ops import upkeep
+from .._ops.requests import Afterwards, Batch, KeepSwept, Lease, Op
+from .._ops.store import Store
+from .._threads import in_thread
+from ..errors import MemFenceError
+from .blocking import Blocking
+from .topology import Topology
+
+SWEEP_SECONDS = 1.25
+
+
+class Chore:
+    """Runs `work` on a thread, again after the number of seconds it returns, or sooner if asked."""
+
+    def __init__(self, name: str, work: Callable[[], float]) -> None:
+        self._name, self._work = name, work
+        self._pid: int | None = None
+        self._due = float("inf")
+
+    def run_within(self, seconds: float) -> None:
+        due = time.monotonic() + seconds
+        if self._pid != os.getpid():
+            self._pid, self._due, self._changed = os.getpid(), due, threading.Condition()
+            threading.Thread(target=self._repeat, args=(self._changed,), name=self._name, daemon=True).start()
+        elif due < self._due:
+            with self._changed:
+                self._due = min(due, self._due)
+                self._changed.notify()
+
+    def _repeat(self, changed: threading.Condition) -> None:
+        while True:
+            with changed:
+                while self._pid and self._changed is changed and (left := self._due - time.monotonic()) > 0:
+                    changed.wait(min(left, 3600))
+                if not self._pid or self._changed is not changed:
+                    return
+                self._due = float("inf")
+            try:
+                pause = self._work()
+            except Exception as error:  # whatever went wrong, leases and timers must go on
+                _events.emit(logging.ERROR, "chore_failed", chore=self._name, error=type(error).__name__)
+                pause = 1
+            with changed:
+                self._due = min(self._due, time.monotonic() + pause)
+
+    def stop(self) -> None:
+        if self._pid == os.getpid():
+            with self._changed:
+                self._pid = None
+                self._changed.notify()
+
+
+@dataclass(slots=True)
+class _Schedule:
+    started: float
+    due: float
+    pid: int
+
+
+class Background:
+    def __init__(self, store: Store, topology: Topology, replicas: int, patience: float) -> None:
+        self._store = store
+        self._renewals = Blocking(topology, 0, 0, self)
+        self._upkeep = Blocking(topology, replicas, min(patience, 1), self)
+        self._leases: dict[Lease, _Schedule] = {}
+        self._renewer = Chore("memfence-leases", self._renew)
+        self._sweeper = Chore("memfence-sweep", self._sweep)
+        self.sweep_every = SWEEP_SECONDS
+
+    def serve(self, request: Lease | Afterwards | KeepSwept) -> None:
+        if isinstance(request, Lease):
+            self.keep(request)
+        elif isinstance(request, Afterwards):
+            request.future.add_done_callback(lambda _: in_thread(lambda: self._finish(request.op)))
+        else:
+            self.sweep_within(min(request.within, self.sweep_every))
+
+    def keep(self, lease: Lease) -> None:
+        now = time.monotonic()
+        lease.kept_in = self._leases
+        self._leases[lease] = _Schedule(now, now + lease.seconds / 3, os.getpid())
+        self._renewer.run_within(lease.seconds / 3)
+
+    def sweep_within(self, seconds: float) -> None:
+        self._sweeper.run_within(seconds)
+
+    def _finish(self, op: Op[Any]) -> None:
+        with contextlib.suppress(MemFenceError):
+            self._upkeep.run(op)
+
+    def _renew(self) -> float:
+        now, due = time.monotonic(), {}
+        for lease, schedule in self._leases.copy().items():
+            # A forked child must not keep its parent's leases alive.
+            if schedule.pid != os.getpid() or (lease.limit is not None and now > schedule.started + lease.limit):
+                lease.release()
+            elif schedule.due <= now + lease.seconds / 10:
+                due[lease] = schedule
+        replies = self._renewals.run(_send([lease.renewal() for lease in due])) if due else []
+        for (lease, schedule), reply in zip(due.items(), replies, strict=True):
+            if isinstance(reply, MemFenceError):
+                # Only Redis can say that it lapsed: the renewal may have arrived.
+                schedule.due = time.monotonic() + lease.seconds / 10 + min(lease.seconds / 20, 0.2)
+            elif orjson.loads(reply[0])["outcome"] == "renewed":
+                schedule.due = now + lease.seconds / 3
+            elif lease.held:
+                lease.release()
+                if lease.on_lost:
+                    lease.on_lost()
+        return min((schedule.due for schedule in self._leases.copy().values()), default=now + 3600) - time.monotonic()
+
+    def _sweep(self) -> float:
+        try:
+            wait = self._upkeep.run(upkeep.sweep_once(self._store))
+        except MemFenceError:
+            wait = None
+        return self.sweep_every if wait is None else min(wait, self.sweep_every)
+
+    def close(self) -> None:
+        self._leases.clear()
+        for part in self._renewer, self._sweeper:
+            part.stop()
+        for transport in self._renewals, self._upkeep:
+            transport.close()
+
+
+def _send(calls: list[Any]) -> Op[list[Any]]:
+    return list((yield Batch(calls)))

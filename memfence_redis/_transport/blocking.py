@@ -1,0 +1,251 @@
+"""The blocking driver. It is safe across threads and forks."""
+
+import asyncio
+import inspect
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hiredis import ReplyError, pack_command
+
+from .._ops.requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep
+from .._threads import in_thread
+from ..errors import MemFenceError
+from . import failures
+from .failures import Resending, Retry
+from .topology import Node, Topology
+from .wire import Wire, pack
+
+if TYPE_CHECKING:
+    from .background import Background
+
+T = TypeVar("T")
+_CONNECTIONS_PER_NODE = 32
+
+
+class _Pool:
+    """A node's connections. Callers past the limit wait for one, rather than fail."""
+
+    def __init__(self, dial: Callable[[], Wire]) -> None:
+        self._dial = dial
+        self._idle: list[Wire] = []
+        self._room = _CONNECTIONS_PER_NODE
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting = 0
+
+    def borrow(self) -> Wire:
+        while True:
+            try:
+                wire = self._idle.pop()
+            except IndexError:
+                if self._make_room():
+                    break
+                continue
+            if not wire.is_stale():
+                return wire
+            self.discard(wire)
+        try:
+            return self._dial()
+        except BaseException:
+            self.discard(None)
+            raise
+
+    def _make_room(self) -> bool:
+        with self._changed:
+            self._waiting += 1
+            try:
+                self._changed.wait_for(lambda: self._room or self._idle)
+            finally:
+                self._waiting -= 1
+            if self._idle or not self._room:
+                return False
+            self._room -= 1
+            return True
+
+    def give_back(self, wire: Wire) -> None:
+        self._idle.append(wire)
+        if self._waiting:
+            with self._changed:
+                self._changed.notify()
+
+    def discard(self, wire: Wire | None) -> None:
+        if wire:
+            wire.close()
+        with self._changed:
+            self._room += 1
+            self._changed.notify()
+
+    def close(self) -> None:
+        while True:
+            try:
+                self.discard(self._idle.pop())
+            except IndexError:
+                return
+
+
+class Blocking:
+    def __init__(self, topology: Topology, replicas: int, patience: float, background: "Background") -> None:
+        self.topology, self._replicas, self._patience, self._background = (
+            topology,
+            replicas,
+            patience,
+            background,
+        )
+        self._pools: dict[Node, _Pool] = {}
+        self._pid = os.getpid()
+
+    def run(self, op: Op[T]) -> T:
+        try:
+            request = next(op)
+            while True:
+                try:
+                    reply = self.call(request) if type(request) is Call else self._serve(request)
+                except BaseException as error:
+                    request = op.throw(error)
+                else:
+                    request = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    def iterate(self, op: Op[Page[T]] | None) -> Iterator[T]:
+        while op:
+            items, op = self.run(op)
+            yield from items
+
+    def _serve(self, request: Any) -> Any:
+        if isinstance(request, Invoke):
+            return _invoke(request)
+        if isinstance(request, Sleep):
+            return time.sleep(request.seconds)
+        if isinstance(request, Batch):
+            return self._batch(request.calls)
+        return self._background.serve(request)
+
+    def call(self, call: Call) -> Any:
+        started = time.time()
+        try:
+            return self._send(call)
+        except Retry as first:
+            resending = Resending(first, call, self._patience, self.topology.reached, started)
+        from tenacity import Retrying
+
+        def send_again() -> Any:
+            resending.before_each()
+            return self._send(call)
+
+        try:
+            return Retrying(**resending.options())(send_again)
+        except (Retry, MemFenceError) as error:
+            raise resending.final(error) from None
+
+    def _pool(self, node: Node) -> _Pool:
+        if self._pid != os.getpid():
+            self._pools, self._pid = {}, os.getpid()  # the parent's connections are still the parent's
+        return self._pools.get(node) or self._pools.setdefault(node, _Pool(partial(self.topology.dial, node)))
+
+    def _send(self, call: Call) -> Any:
+        topology = self.topology
+        try:
+            node = topology.find(call.slot)
+            pool = self._pool(node)
+            wire = pool.borrow()
+            try:
+                reply, confirmed = self._exchange(wire, call, call.command)
+                if type(reply) is ReplyError and failures.lacks_script(reply):
+                    reply, confirmed = self._exchange(wire, call, failures.with_source(call))
+            except BaseException as error:
+                pool.discard(wire)
+                if isinstance(error, OSError):
+                    raise failures.lost_connection(topology.dialer.describe(node), error, call) from None
+                raise
+            topology.reached = True
+            if type(reply) is ReplyError:
+                pool.discard(wire)  # a name may now lead to another server
+                raise failures.meaning(reply, topology.dialer.describe(node), topology.sharded)
+            pool.give_back(wire)
+            if confirmed:
+                failures.require_confirmed(confirmed[0], confirmed[1], self._replicas)
+            return reply
+        except Retry as failure:
+            if failure.reroute:
+                topology.doubt(call.slot)
+            raise
+
+    def _exchange(self, wire: Wire, call: Call, command: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:
+        if self._replicas and call.confirm_in:
+            wire.send(pack([command, *failures.confirmation(call, self._replicas)]))
+            return wire.receive(), [wire.receive(), wire.receive(extra_time=1)]
+        wire.send(pack_command(command))
+        return wire.receive(), None
+
+    def _batch(self, calls: list[Call]) -> list[Any]:
+        """One write for each node, and the nodes side by side, so that a dead one delays no other's calls."""
+        replies: list[Any] = [None] * len(calls)
+        by_node: dict[Node, list[int]] = {}
+        for index, call in enumerate(calls):
+            try:
+                by_node.setdefault(self.topology.find(call.slot), []).append(index)
+            except (Retry, MemFenceError) as error:
+                replies[index] = error.final() if isinstance(error, Retry) else error
+        jobs = [partial(self._pipeline, node, [calls[index] for index in indexes]) for node, indexes in by_node.items()]
+        others: list[Callable[[], list[Any]]] = [in_thread(job).result for job in jobs[1:]]
+        for indexes, answers in zip(by_node.values(), [*jobs[:1], *others], strict=True):
+            for index, answer in zip(indexes, answers(), strict=True):
+                replies[index] = answer
+        return replies
+
+    def _pipeline(self, node: Node, calls: list[Call]) -> list[Any]:
+        pool, where = self._pool(node), self.topology.dialer.describe(node)
+        try:
+            wire = pool.borrow()
+            try:
+                wire.send(pack([call.command for call in calls]))
+                replies = [wire.receive() for _ in calls]
+                if again := [index for index, reply in enumerate(replies) if failures.lacks_script(reply)]:
+                    wire.send(pack([failures.with_source(calls[index]) for index in again]))
+                    for index in again:
+                        replies[index] = wire.receive()
+            except BaseException:
+                pool.discard(wire)
+                raise
+            pool.give_back(wire)
+        except OSError as error:
+            replies = [failures.lost_connection(where, error, call) for call in calls]
+        except (Retry, MemFenceError) as error:
+            replies = [error] * len(calls)
+        for index, call in enumerate(calls):
+            if isinstance(replies[index], ReplyError):
+                replies[index] = failures.meaning(replies[index], where, self.topology.sharded)
+            if isinstance(replies[index], Retry):
+                if replies[index].reroute:
+                    self.topology.doubt(call.slot)
+                    pool.close()
+                replies[index] = replies[index].final()
+        return replies
+
+    def close(self) -> None:
+        if self._pid == os.getpid():
+            for pool in list(self._pools.values()):
+                pool.close()
+
+
+def _invoke(request: Invoke) -> Any:
+    if request.timeout is None:
+        result = request.function()
+        return in_thread(partial(_finished, result)).result() if inspect.isawaitable(result) else result
+    future = in_thread(lambda: _finished(request.function()))
+    try:
+        future.exception(request.timeout)
+    except BaseException as error:
+        raise Abandoned(Overdue() if isinstance(error, TimeoutError) else error, future) from None
+    return future.result()
+
+
+def _finished(result: Any) -> Any:
+    async def wait(pending: Awaitable[Any]) -> Any:
+        return await pending
+
+    return asyncio.run(wait(result)) if inspect.isawaitable(result) else result

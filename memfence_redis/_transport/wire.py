@@ -1,0 +1,98 @@
+"""One blocking connection."""
+
+import contextlib
+import select
+import socket
+import ssl
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+import redis
+from hiredis import ReplyError
+
+DEFAULT_TIMEOUT = 5.0
+_CHUNK = 2**20
+
+
+def pack(commands: Sequence[tuple[Any, ...]]) -> bytes:
+    return b"".join(map(hiredis.pack_command, commands))
+
+
+class Wire:
+    """Speaks through a redis-py connection of any kind. Errors from Redis are replies; the rest are OSError."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.timeout: float = connection.socket_timeout or DEFAULT_TIMEOUT
+
+    def send(self, data: bytes) -> None:
+        try:
+            self.connection.send_packed_command([data], check_health=False)
+        except redis.RedisError as error:
+            raise OSError(str(error)) from None
+
+    def receive(self, extra_time: float = 0) -> Any:
+        try:
+            return self.connection.read_response(disable_decoding=True, timeout=self.timeout + extra_time)
+        except redis.RedisError as error:
+            if code := getattr(error, "status_code", None) or isinstance(error, redis.ResponseError):
+                return ReplyError(f"{'ERR' if code is True else code} {error}")
+            raise OSError(str(error)) from None
+
+    def is_stale(self) -> bool:
+        return False
+
+    def plain_socket(self) -> socket.socket | None:
+        """The socket, if an event loop can take it over."""
+        return None
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError, redis.RedisError):
+            self.connection.disconnect()
+
+
+class SocketWire(Wire):
+    """Speaks on the connection's socket directly."""
+
+    def __init__(self, connection: Any, sock: socket.socket) -> None:
+        super().__init__(connection)
+        self._socket, self._reader = sock, hiredis.Reader()
+        sock.settimeout(self.timeout)
+        self._poller = select.poll() if hasattr(select, "poll") else None
+        if self._poller:
+            self._poller.register(sock, select.POLLIN)
+
+    def send(self, data: bytes) -> None:
+        if len(data) <= _CHUNK:
+            return self._socket.sendall(data)
+        for start in range(0, len(data), _CHUNK):  # the time-out is for each piece, not for the whole
+            self._socket.sendall(data[start : start + _CHUNK])
+        return None
+
+    def receive(self, extra_time: float = 0) -> Any:
+        if extra_time:
+            self._socket.settimeout(self.timeout + extra_time)
+        try:
+            while (reply := self._reader.gets()) is False:
+                data = self._socket.recv(65536)
+                if not data:
+                    raise ConnectionResetError("the connection was closed")
+                self._reader.feed(data)
+        except hiredis.ProtocolError:
+            raise OSError("what answered is not Redis") from None
+        if extra_time:
+            self._socket.settimeout(self.timeout)
+        return reply
+
+    def is_stale(self) -> bool:
+        """Whether the server hung up while it lay idle. Finding out by sending would leave a write in doubt."""
+        return bool(self._poller.poll(0) if self._poller else select.select([self._socket], [], [], 0)[0])
+
+    def plain_socket(self) -> socket.socket | None:
+        return None if isinstance(self._socket, ssl.SSLSocket) else self._socket
+
+
+def wire_for(connection: Any) -> Wire:
+    sock = getattr(connection, "_sock", None)
+    return SocketWire(connection, sock) if isinstance(sock, socket.socket) else Wire(connection)

@@ -1,0 +1,7 @@
+"""The `memfence` command."""
+
+
+def main() -> None:
+    from .main import run
+
+    run()

@@ -1,0 +1,104 @@
+"""What every command shares: its options, its client, and safe output."""
+
+import json
+import logging
+import os
+import sys
+import unicodedata
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import structlog
+import typer
+from pydantic import BaseModel
+
+from .. import _canonical
+from ..client import MemFence
+from ..errors import InvalidInput
+from ..runtime.app import App
+
+DEFAULT_URL = "redis://127.0.0.1:6379/0"
+DEFAULT_PREFIX = "memfence"
+
+Url = Annotated[str, typer.Option("--url", envvar="MEMFENCE_URL", help="The Redis to use.")]
+OptionalUrl = Annotated[
+    str | None,
+    typer.Option("--url", envvar="MEMFENCE_URL", help="The Redis to use; without one, a private server."),
+]
+Prefix = Annotated[str, typer.Option("--prefix", envvar="MEMFENCE_PREFIX", help="What every key starts with.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def connect(url: str, prefix: str, **options: Any) -> MemFence:
+    """Secrets come from the environment only, since anyone can read a command line."""
+    secrets = [os.environ.get("MEMFENCE_SECRET", ""), *os.environ.get("MEMFENCE_OLD_SECRETS", "").split(",")]
+    secret = [value for value in secrets if value] if secrets[0] else None
+    return MemFence.from_url(url, prefix=prefix, secret=secret, **options)
+
+
+def plain(text: object, *, lines: bool = False) -> str:
+    """Text that a terminal will show rather than obey. With `lines`, line breaks and tabs stay."""
+    return "".join(
+        character
+        if (lines and character in "\n\t")
+        or not (character in _REORDERING or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp"))
+        else ascii(character)[1:-1]
+        for character in str(text)
+    )
+
+
+def print_json(value: Any) -> None:
+    """One line, exact whatever the size of its integers, with no control characters in it."""
+    text = _canonical.encode(_dumped(value), _canonical.NO_LIMITS)[0].decode()
+    safe = text if text.isprintable() else "".join(c if plain(c) == c else json.dumps(c)[1:-1] for c in text)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{safe}\n".encode())
+    sys.stdout.buffer.flush()
+
+
+def _dumped(value: Any) -> Any:
+    if isinstance(value, BaseModel | dict):
+        return {name: _dumped(item) for name, item in dict(value).items()}
+    return [_dumped(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def import_object(target: str) -> Any:
+    """MODULE:NAME, from the current folder."""
+    module_name, _, name = target.partition(":")
+    if not module_name or not name or module_name.startswith("."):
+        raise InvalidInput(f"{target!r} is not MODULE:NAME.", "Write it like agents:app.")
+    module_name = module_name.removesuffix(".py").replace("/", ".")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # the user's own import failed, and its traceback says where
+        raise InvalidInput(f"There is no module {module_name!r}.", "Run this from the folder that holds it.") from None
+    if not hasattr(module, name):
+        raise InvalidInput(f"{module_name} has no {name!r}.", "Name one of its variables after the colon.")
+    return getattr(module, name)
+
+
+def import_app(target: str) -> App:
+    app = import_object(target)
+    if not isinstance(app, App):
+        raise InvalidInput(f"{target} is a {type(app).__name__}, not an App.", "Name the variable that holds App().")
+    return app
+
+
+def configure_logging(level: int = logging.WARNING, *, as_json: bool = False) -> None:
+    """Logs go to standard error, so that results can be piped."""
+    renderer: Any = (
+        structlog.processors.JSONRenderer()
+        if as_json
+        else structlog.processors.KeyValueRenderer(key_order=["timestamp", "level", "event"])
+    )
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )

@@ -1,0 +1,35 @@
+"""Gathers the commands, and turns errors into one line and an exit code."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from ..errors import InvalidInput, MemFenceError
+from . import common
+
+# Each module has `register(app)`, and imports what is heavy only inside its commands.
+_MODULES = ("demo", "worker", "tasks", "memory", "runs", "effects", "check", "doctor", "load", "ui")
+
+
+def run() -> None:
+    app = typer.Typer(
+        help="Fenced memory, deduplicated effects and atomic steps for multi-agent workers, on Redis.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(lambda: None)
+    for name in _MODULES:
+        if find_spec(f"{__package__}.{name}"):
+            import_module(f"{__package__}.{name}").register(app)
+    common.configure_logging()
+    try:
+        app(prog_name="memfence")
+    except MemFenceError as error:
+        print(f"memfence: {common.plain(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInput) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,82 @@
+"""The blocking client. Each method's signature and documentation stand with its operation, in `_ops`."""
+
+from typing import Self
+
+from ._base import Client, LockHandle, RunHandle, blocking, blocking_handle, blocking_pages
+from ._ops import audit, decisions, effects, envelope, history, locks, memory, runs, survey, upkeep
+
+
+class Run(RunHandle):
+    """One submitted step and all that follow from it."""
+
+    status = blocking(runs.status)
+    wait = blocking(runs.wait)
+    result = blocking(runs.result)
+    cancel = blocking(runs.cancel)
+    retry = blocking(runs.retry)
+
+
+class Lock(LockHandle):
+    """A lease on one namespace, renewed in the background for as long as the `with` block lasts."""
+
+    commit = blocking(locks.commit)
+    bridge = blocking(locks.bridge)
+    effect = blocking(locks.effect)
+
+    def __enter__(self) -> Self:
+        self._drivers.blocking.run(self._subject.acquire())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._drivers.blocking.run(self._subject.release())
+
+
+class MemFence(Client):
+    """Fenced memory, effects and runs under one prefix. Safe to share between threads, and across a fork."""
+
+    head = blocking(memory.head)
+    read = blocking(memory.read)
+    commit = blocking(memory.commit)
+    update = blocking(memory.update)
+    bridge = blocking(memory.bridge)
+    grant = blocking(memory.grant)
+    apply = blocking(envelope.apply)
+    prune = blocking(history.prune)
+    history = blocking_pages(history.history)
+    verify = blocking(audit.verify)
+    rebuild = blocking(audit.rebuild)
+    expire = blocking(upkeep.expire)
+    delete = blocking(upkeep.delete)
+    sweep = blocking(upkeep.sweep)
+
+    effect = blocking(effects.effect)
+    approve = blocking(decisions.approve)
+    deny = blocking(decisions.deny)
+    resolve = blocking(decisions.resolve)
+
+    submit = blocking_handle(runs.submit, Run)
+
+    def run(self, task_id: str, run_id: str) -> Run:
+        """The handle of a run that was submitted elsewhere."""
+        return Run(self, runs.reference(self._subject, task_id, run_id))
+
+    def lock(self, task_id: str, mem_ns: str, *, agent_id: str, lease: float = 30, wait: float = 10) -> Lock:
+        """The namespace's write lock, for a `with` block. Raises LockBusy after `wait` seconds."""
+        return Lock(self, locks.Hold(self._subject, task_id, mem_ns, agent_id, lease, wait))
+
+    tasks = blocking_pages(survey.tasks)
+    namespaces = blocking(survey.namespaces)
+    runs = blocking_pages(survey.runs)
+    steps = blocking(survey.steps)
+    effects = blocking_pages(survey.effects)
+    incidents = blocking(survey.incidents)
+    queues = blocking(survey.queues)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

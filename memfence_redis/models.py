@@ -1,0 +1,201 @@
+"""The values memfence takes and returns. All are immutable."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Trust = Literal["trusted", "untrusted"]
+RunState = Literal["running", "blocked", "failed", "cancelled", "done"]
+EffectState = Literal["pending", "approved", "denied", "running", "done", "failed", "unknown"]
+
+EMPTY_HASH = hashlib.sha256().hexdigest()
+
+
+class _Value(BaseModel):
+    # Building validators is most of a model's import cost, and few of these are ever validated.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Limits(_Value):
+    """Sizes past which input is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    payload: int = Field(default=16 * 2**20, gt=0, description="Bytes in one payload, input, result or memo.")
+    landing: int = Field(default=32 * 2**20, gt=0, description="Bytes in all that one step writes and sends.")
+    nesting: int = Field(default=100, gt=0, le=250, description="Depth of lists and objects.")
+    identifier: int = Field(default=512, gt=0, description="Bytes in an id, a name or a key.")
+    fan_out: int = Field(default=10_000, gt=0, description="Steps that one step starts; parents of a bridge.")
+
+
+class HeadRef(_Value):
+    """Names one revision of a namespace."""
+
+    mem_ns: str
+    mem_rev: int
+    mem_hash: str
+
+
+class Parent(HeadRef):
+    """A head that a bridge merged."""
+
+    seal: str
+
+
+class StateKeys(_Value):
+    """Where in a task's memory something happened, and who did it."""
+
+    task_id: str
+    mem_ns: str
+    agent_id: str
+    step_id: int
+    mem_rev: int
+    mem_hash: str
+    dedupe_key: str
+    timestamp: str
+
+
+class Entry(StateKeys):
+    """One revision of a namespace. At revision 0 it stands for the empty namespace."""
+
+    payload: Any = None
+    prev_hash: str = EMPTY_HASH
+    seal: str = ""
+    parents: tuple[Parent, ...] = ()
+    reason: str | None = None
+    dropped: tuple[str, ...] = ()
+    trust: Trust = "trusted"
+    internal: bool = False
+
+
+class Envelope(_Value):
+    """A write to shared memory. It lands only if mem_rev and mem_hash are still the namespace's head."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    task_id: str = Field(description="The task whose memory is written.")
+    mem_ns: str = Field(description="The namespace to write.")
+    agent_id: str = Field(description="The role that writes.")
+    mem_rev: int = Field(ge=0, description="The revision of the head you saw; 0 if the namespace was empty.")
+    mem_hash: str | None = Field(default=None, description="That head's hash; optional at revision 0.")
+    payload: Any = Field(description="The new content: any JSON value.")
+    step_id: int | None = Field(default=None, ge=0, description="Defaults to the revision being written.")
+    dedupe_key: str | None = Field(default=None, description="Ignored: it is always computed.")
+    timestamp: str | None = Field(default=None, description="ISO 8601 with a time zone; defaults to now.")
+    op_id: str | None = Field(default=None, description="Sent again under this id, it is applied once.")
+
+
+class Problem(_Value):
+    """Something `verify` found."""
+
+    mem_ns: str
+    mem_rev: int
+    kind: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.mem_ns} revision {self.mem_rev}: {self.detail}"
+
+
+class Verification(_Value):
+    """What `verify` walked, and the first problems it found."""
+
+    task_id: str
+    ok: bool
+    namespaces: int
+    entries: int
+    problems: tuple[Problem, ...]
+
+
+class Branch(_Value):
+    """How one branch of a fan-out ended."""
+
+    input: Any
+    state: Literal["done", "failed"]
+    entry: Entry | None
+    error: str | None
+
+
+class RunStatus(_Value):
+    """A run at one moment. `reason` says why it is blocked, failed or cancelled."""
+
+    task_id: str
+    run_id: str
+    role: str
+    state: RunState
+    reason: str | None
+    steps: int
+    landed: int
+    blocked: int
+    dead: int
+    branches: int
+    branches_ended: int
+    created: str
+    changed: str
+
+
+class StepStatus(_Value):
+    """A step that has not landed, or a join that has not fired."""
+
+    task_id: str
+    run_id: str
+    step_id: int
+    role: str
+    state: Literal["delayed", "waiting", "held", "queued", "running", "paused", "blocked", "dead", "joining"]
+    branch: int | None = None
+    failures: int = 0
+    crashes: int = 0
+    worker: str | None = None
+    until: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    input: Any = None
+    branches: int = 0
+    branches_ended: int = 0
+
+
+class Effect(_Value):
+    """An effect's record. `origin` holds the state keys of the step or lock that called it."""
+
+    id: str
+    tool: str
+    state: EffectState
+    key: str | None
+    arguments: Any
+    result: Any
+    origin: StateKeys | None
+    runs: int
+    changed: str
+    error: str | None
+    decided_by: str | None
+    reason: str | None
+    duplicate: bool
+    mismatch: bool
+
+
+class Incident(_Value):
+    """A refused write or a takeover."""
+
+    kind: str
+    agent_id: str
+    mem_ns: str | None
+    step_id: int | None
+    timestamp: str
+
+
+class QueueStatus(_Value):
+    """One role's steps across all partitions. `oldest` is the longest wait on its queue, in seconds."""
+
+    role: str
+    queued: int
+    waiting: int
+    running: int
+    delayed: int
+    blocked: int
+    dead: int
+    unreadable: int
+    oldest: float
+    workers: tuple[str, ...]

@@ -1,0 +1,1 @@
+"""Roles, steps, and the workers that run them."""

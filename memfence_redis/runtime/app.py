@@ -1,0 +1,92 @@
+"""An application: its roles and their handlers."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from .. import _checks
+from .._ops.claims import Rules
+from ..errors import InvalidInput
+
+Handler = TypeVar("Handler", bound=Callable[[Any], Any])
+
+
+@dataclass(frozen=True)
+class Role:
+    rules: Rules
+    handler: Callable[[Any], Any]
+    is_async: bool
+    timeout: float | None
+    backoff: float
+    rate: float | None
+    concurrency: int | None
+
+
+class App:
+    """A set of roles. It holds no connection, so it can be built at import and run against any store."""
+
+    def __init__(self) -> None:
+        self._roles: dict[str, Role] = {}
+
+    def role(
+        self,
+        name: str,
+        *,
+        writes: str | None = None,
+        reads: Iterable[str] | None = None,
+        attempts: int = 5,
+        backoff: float = 0.5,
+        timeout: float | None = 900,
+        rate: float | None = None,
+        concurrency: int | None = None,
+        echo_guard: bool = False,
+        max_chain: int | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """Registers a handler: `async def` gets a Step, and plain `def` a SyncStep, on a thread.
+
+        writes: the namespace it writes, whose lock it holds while it runs.
+        reads: the only other namespaces it may read, each with those below it. By default, all.
+        attempts: how many times a step may fail before it is a dead letter.
+        backoff: seconds before the first retry. It doubles each time, up to a minute, with jitter.
+        timeout: seconds after which an attempt has failed. With None, a hung handler holds its lane for ever.
+        rate: the most steps started a second, by all workers together.
+        concurrency: the most steps running at once, in all workers together.
+        echo_guard: refuse a message or a tool call that comes round a third time without a bridge.
+        max_chain: the most revisions its namespace may have since the last bridge.
+        """
+        if callable(name):
+            raise InvalidInput("A role needs a name.", 'Write @app.role("name").')
+        rules = Rules(
+            name=_checks.name(name, "The role's name"),
+            writes=None if writes is None else _checks.namespace(writes, writing=True),
+            owners=(name,),
+            reads=None if reads is None else tuple(map(_checks.namespace, _checks.names(reads, "reads"))),
+            attempts=_checks.count(attempts, "attempts"),
+            echo_guard=echo_guard,
+            max_chain=None if max_chain is None else _checks.count(max_chain, "max_chain"),
+        )
+        if rate is not None and not (isinstance(rate, int | float) and 1e-6 <= rate <= 1e6):
+            raise InvalidInput(f"rate is {rate!r}.", "Pass steps a second, such as 10, or 50 / 60 for 50 a minute.")
+        settings = (
+            None if timeout is None else _checks.seconds(timeout, "timeout"),
+            _checks.seconds(backoff, "backoff", zero=True),
+            rate,
+            None if concurrency is None else _checks.count(concurrency, "concurrency"),
+        )
+
+        def register(handler: Handler) -> Handler:
+            if name in self._roles:
+                raise InvalidInput(f"The role {name} already has a handler.", "Give each role one name.")
+            is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
+            self._roles[name] = Role(rules, handler, is_async, *settings)
+            self._share(writes)
+            return handler
+
+        return register
+
+    def _share(self, mem_ns: str | None) -> None:
+        """Roles that declare the same namespace own it together."""
+        peers = tuple(name for name, role in self._roles.items() if mem_ns and role.rules.writes == mem_ns)
+        for name in peers:
+            self._roles[name] = replace(self._roles[name], rules=replace(self._roles[name].rules, owners=peers))
