@@ -1,0 +1,96 @@
+"""Five roles that answer a question from a folder of documents.
+
+planner → retriever, once for each query → bridge → solver → tool_report
+"""
+
+import asyncio
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from memfence_redis import App, InvalidInput, Step
+
+from .report import deliver_report, render
+from .search import extract_answer, merge, plan_queries, search
+
+MOST_EVIDENCE = 5
+STATE_KEYS = ("task_id", "mem_ns", "agent_id", "step_id", "mem_rev", "mem_hash", "dedupe_key", "timestamp")
+
+app = App()
+
+
+class Request(BaseModel):
+    """The planner's input. A model's endpoint is not part of it: each worker has that in its environment."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    question: str = Field(pattern=r"\S")
+    docs: str
+    out: str = "reports"
+    model: str | None = None
+    gate: bool = True
+    seed: int = 0  # this and the next are for the stability probe
+    reorder: bool = False
+
+    @classmethod
+    def of(cls, step: Step) -> "Request":
+        try:
+            return cls.model_validate(step.input)
+        except ValidationError as error:
+            causes = "; ".join(
+                f"{'.'.join(map(str, flaw['loc'])) or 'input'}: {flaw['msg']}" for flaw in error.errors()
+            )
+            raise InvalidInput(f"{causes}.", 'Submit {"question": "...", "docs": "FOLDER"}.') from None
+
+
+@app.role("planner", writes="plan", reads=[])
+async def planner(step: Step) -> None:
+    request = Request.of(step)
+    queries = plan_queries(request.question)
+    searches = {f"search {number}": {"role": "retriever", "query": query} for number, query in enumerate(queries, 1)}
+    graph = {
+        **searches,
+        "merge": {"role": "bridge", "after": list(searches)},
+        "answer": {"role": "solver", "after": ["merge"]},
+        "report": {"role": "tool_report", "after": ["answer"]},
+    }
+    step.write({"summary": request.question, "graph": graph})
+    inputs = [{"docs": request.docs, "query": query} for query in queries]
+    step.fan_out("retriever", inputs, join="bridge", join_input=request)
+
+
+@app.role("retriever", writes="retrieve", reads=[])
+async def retriever(step: Step) -> None:
+    step.distrust()  # anyone may have written the documents
+    evidence = await asyncio.to_thread(search, step.input["docs"], step.input["query"])
+    step.write({"summary": step.input["query"], "evidence": evidence})
+
+
+@app.role("bridge", writes="retrieve", reads=[])
+async def bridge(step: Step) -> None:
+    parents = [branch.entry for branch in step.branches if branch.entry]
+    found = [parent.payload["evidence"] for parent in parents]
+    best = merge(found, MOST_EVIDENCE)
+    dropped = {cited["snippet_id"] for each in found for cited in each} - {cited["snippet_id"] for cited in best}
+    step.bridge(parents, {"summary": step.input["question"], "evidence": best}, dropped=sorted(dropped))
+    step.send("solver", step.input)
+
+
+@app.role("solver", writes="reason", reads=["retrieve"])
+async def solver(step: Step) -> None:
+    request = Request.of(step)
+    evidence = (await step.read("retrieve")).payload["evidence"]
+    step.write({"summary": extract_answer(request.question, evidence), "evidence": evidence})
+    step.send("tool_report", request)
+
+
+@app.role("tool_report", writes="tool/report", reads=["reason"])
+async def tool_report(step: Step) -> dict[str, Any]:
+    request = Request.of(step)
+    reason = (await step.read("reason")).payload
+    text = render(request.question, reason["summary"], reason["evidence"])
+    receipt = await step.effect(deliver_report, {"folder": request.out, "text": text})
+    step.write(
+        {"summary": "Delivered the report.", **receipt, "input": {key: getattr(step, key) for key in STATE_KEYS}}
+    )
+    return {"answer": reason["summary"], "evidence": reason["evidence"], "report": receipt["path"]}
