@@ -23,12 +23,15 @@ def apply(
     mem_ns: str | None = None,
     agent_id: str | None = None,
     trust: Trust | None = None,
+    delta_s: float | None = None,
+    lambda_state: str | None = None,
 ) -> Op[dict[str, Any]]:
     """Commits an envelope, or says why not: {"ok", "why", "next", "λ_state", "ΔS"}.
 
     When a model wrote the envelope, pass the `task_id`, `mem_ns` and `agent_id` it must keep to.
+    The reply carries the `delta_s` and `lambda_state` that you measured; an envelope cannot set them.
     """
-    head = None
+    head, measured = None, {"λ_state": lambda_state, "ΔS": delta_s}
     try:
         given = _parsed(envelope)
         for field, allowed in ("task_id", task_id), ("mem_ns", mem_ns), ("agent_id", agent_id):
@@ -49,10 +52,10 @@ def apply(
             head = yield from memory.send(store, write, key)
     except StaleHead as error:
         tip = "Read the head in `next`, redo the change on it, and send that with its mem_rev and mem_hash."
-        return _reply(False, f"{error.args[0]} {tip}", error.head)
+        return _reply(False, f"{error.args[0]} {tip}", error.head) | measured
     except (NotOwner, LockBusy, GuardTripped, InvalidInput) as error:
-        return _reply(False, str(error), _head_of(error) or head)
-    return _reply(True, "committed", head)
+        return _reply(False, str(error), _head_of(error) or head) | measured
+    return _reply(True, "committed", head) | measured
 
 
 def _head_of(error: MemFenceError) -> Entry | None:
@@ -86,4 +89,4 @@ def _in_utc(timestamp: str | None) -> str | None:
 
 def _reply(ok: bool, why: str, head: Entry | None) -> dict[str, Any]:
     following = head and {"mem_ns": head.mem_ns, "mem_rev": head.mem_rev, "mem_hash": head.mem_hash}
-    return {"ok": ok, "why": why, "next": following, "λ_state": None, "ΔS": None}
+    return {"ok": ok, "why": why, "next": following}

@@ -1,7 +1,7 @@
 """What a handler is given."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._base import Drivers, awaitable, blocking
 from .._ops import claims
@@ -9,6 +9,10 @@ from .._ops.claims import Claim
 from .._ops.landing import Staged
 from ..errors import InvalidInput
 from ..models import Branch, Entry, Trust
+from . import recall
+
+if TYPE_CHECKING:
+    from ..diagnostics import Stability
 
 
 class BaseStep:
@@ -60,6 +64,19 @@ class BaseStep:
     @property
     def timestamp(self) -> str:
         return str(self._subject.origin()["timestamp"])
+
+    @property
+    def λ_state(self) -> str | None:
+        """The trend of this role's ΔS in the task, after drift(): →, <>, ← or ×. None until there are two values."""
+        return self._subject.measures.get("λ_state")
+
+    def record_stability(self, stability: "Stability") -> None:
+        """Puts a stability probe's findings into the step's event."""
+        self._subject.measures |= {
+            "λ_stability": stability.state.value,
+            "λ_after_reorder": stability.after_reorder.value,
+            "seed_variance": stability.seed_variance,
+        }
 
     def distrust(self) -> None:
         """Says that the handler has itself fetched outside content, such as a web page."""
@@ -122,6 +139,8 @@ class Step(BaseStep):
 
     read = awaitable(claims.read)
     memo = awaitable(claims.memo)
+    prompt = awaitable(recall.prompt)
+    drift = awaitable(recall.drift)
 
     def effect(
         self,
@@ -143,4 +162,6 @@ class SyncStep(BaseStep):
 
     read = blocking(claims.read)
     memo = blocking(claims.memo)
+    prompt = blocking(recall.prompt)
+    drift = blocking(recall.drift)
     effect = blocking(claims.effect)
