@@ -1,10 +1,12 @@
 """What every command shares: its options, its client, and safe output."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
 import unicodedata
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +17,7 @@ from pydantic import BaseModel
 
 from .. import _canonical
 from ..client import MemFence
-from ..errors import InvalidInput
+from ..errors import ConfigError, InvalidInput
 from ..runtime.app import App
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
@@ -28,8 +30,29 @@ OptionalUrl = Annotated[
 ]
 Prefix = Annotated[str, typer.Option("--prefix", envvar="MEMFENCE_PREFIX", help="What every key starts with.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AppTarget = Annotated[str, typer.Argument(metavar="MODULE:APP", help="The App, imported from the current folder.")]
+TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+Namespace = Annotated[str, typer.Argument(metavar="NAMESPACE", help="One of its namespaces.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="Rows on a page.")]
+Page = Annotated[int, typer.Option("--page", min=1, max=10**9, help="Which page.")]
 
 _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def add(app: typer.Typer, group: str, command: Callable[..., None], *examples: str) -> None:
+    """Registers a command under a heading, with examples at the end of its help."""
+    epilog = "\n\n".join(["Examples:", *(f"memfence {example}" for example in examples)])
+    app.command(rich_help_panel=group, epilog=epilog)(command)
+
+
+@contextlib.contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"This needs the {name} extra ({error}).", f'In the project\'s folder, run: pip install ".[{name}]"'
+        ) from None
 
 
 def connect(url: str, prefix: str, **options: Any) -> MemFence:

@@ -1,34 +1,150 @@
 """`memfence worker`."""
 
 import asyncio
+import contextlib
 import logging
+import math
+import os
 import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from enum import StrEnum
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from .. import _events
+from .._threads import in_thread
+from ..client import MemFence
+from ..errors import ConfigError
 from ..runtime.worker import Worker
 from . import common
 
+_HAND_BACK_SECONDS = 3
+_EXIT_SECONDS = 2
+
+
+class Level(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
 
 def register(app: typer.Typer) -> None:
-    app.command()(worker)
+    common.add(
+        app,
+        "Run",
+        worker,
+        "worker agents:app",
+        "worker agents:app --role solver --concurrency 4 --health-port 8080 --json",
+    )
 
 
 def worker(
-    target: Annotated[str, typer.Argument(metavar="MODULE:APP", help="The App, imported from the current folder.")],
+    target: common.AppTarget,
     role: Annotated[list[str] | None, typer.Option(help="Serve only this role. Repeat it for more.")] = None,
     concurrency: Annotated[int, typer.Option(help="Steps run at once.")] = 16,
     lease: Annotated[float, typer.Option(help="Seconds until a dead worker's steps are taken over.")] = 30,
     drain: Annotated[float, typer.Option(help="Seconds that running steps get after SIGTERM.")] = 25,
+    replicas: Annotated[int, typer.Option(help="Replicas that must confirm each write.")] = 0,
+    retention: Annotated[float | None, typer.Option(help="Seconds after which an idle task is deleted.")] = None,
+    health_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Answer GET /healthz here.")] = None,
+    metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")] = None,
+    health_host: Annotated[str, typer.Option(help="The address that both ports listen on.")] = "127.0.0.1",
+    log_level: Annotated[Level, typer.Option(case_sensitive=False, help="The least that is logged.")] = Level.info,
     url: common.Url = common.DEFAULT_URL,
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
 ) -> None:
     """Run an app's steps until stopped. One signal drains; a second hands everything back at once."""
-    common.configure_logging(logging.INFO, as_json=as_json)
-    with common.connect(url, prefix) as fence:
-        runner = Worker(common.import_app(target), fence, roles=role, concurrency=concurrency, lease=lease, drain=drain)
-        for number in signal.SIGTERM, signal.SIGINT:
-            signal.signal(number, lambda *_: runner.stop())
-        asyncio.run(runner.run())
+    common.configure_logging(logging.getLevelNamesMapping()[log_level.upper()], as_json=as_json)
+    app = common.import_app(target)
+    with contextlib.ExitStack() as stack:
+        fence = stack.enter_context(common.connect(url, prefix, replicas=replicas, retention=retention))
+        runner = Worker(app, fence, roles=role, concurrency=concurrency, lease=lease, drain=drain)
+        _start_telemetry(stack, fence, metrics_port, health_host)
+        if health_port is not None:
+            from ..runtime.health import serve_health
+
+            port = stack.enter_context(serve_health(lambda: runner.trouble, health_port, health_host))
+            _events.emit(logging.INFO, "health_listening", host=health_host, port=port)
+        code = _supervise(runner, drain)
+        _exit_within(_EXIT_SECONDS, code)
+    raise typer.Exit(code)
+
+
+def _start_telemetry(stack: contextlib.ExitStack, fence: MemFence, port: int | None, host: str) -> None:
+    if port is None and not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
+        return
+    try:
+        with common.needs_extra("telemetry"):
+            stack.enter_context(import_module("memfence_redis.telemetry").serve(fence, port, host))
+    except ConfigError as error:
+        if port is not None:
+            raise
+        # Platforms set that variable for every process, so it is no reason to refuse work.
+        _events.emit(logging.WARNING, "telemetry_off", error=str(error))
+
+
+def _supervise(runner: Worker, drain: float) -> int:
+    """Keeps the event loop off the main thread, so that a handler which stalls it cannot keep a signal waiting."""
+    ended: Future[None] = Future()
+    give_up, signals = math.inf, 0
+
+    def on_signal(*_: object) -> None:
+        nonlocal give_up, signals
+        signals += 1
+        draining = signals == 1 and runner.trouble != "starting"
+        give_up = min(give_up, time.monotonic() + (drain if draining else 0) + _HAND_BACK_SECONDS)
+        runner.stop()
+
+    async def work() -> None:
+        # Reported from inside the loop, since closing it waits for handlers that ignore being cancelled.
+        try:
+            ended.set_result(await runner.run())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    def run_loop() -> None:
+        with asyncio.Runner(loop_factory=_loop_factory()) as loop:
+            loop.run(work())
+
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, on_signal)
+    closed = in_thread(run_loop)
+    # In short waits: a signal that the system gave to another thread does not wake this one.
+    while not wait([ended], timeout=0.05).done:
+        if time.monotonic() > give_up:
+            tip = "A handler stalls the event loop, or Redis is silent. Its steps go on when their leases lapse."
+            _events.emit(logging.ERROR, "worker_abandoned", worker=runner.name, tip=tip)
+            return 1
+    ended.result()
+    wait([closed], timeout=0.5)
+    return 0
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop
+    return uvloop.new_event_loop
+
+
+def _exit_within(seconds: float, code: int) -> None:
+    """Exit hooks get their turn, but Python would wait for ever on a thread that a handler left running."""
+
+    def leave() -> None:
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(code)
+
+    timer = threading.Timer(seconds, leave)
+    timer.daemon = True
+    timer.start()
