@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from memfence_redis.errors import InvalidInput
+from memfence_redis import InvalidInput
 
 log = structlog.get_logger()
 
@@ -26,6 +26,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_REPORT = re.compile(r"report-[0-9a-f]{16}\.txt")  # it repeats its question, so it would be the best match
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _LINE_END = r"(?>\r*\n|\r|\u2028)"
 _PARAGRAPH_END = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|[\f\u2029]")
@@ -49,13 +50,13 @@ class Passage:
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Every file in and below the folder, except hidden ones."""
+    """Every file in and below the folder, except hidden ones and the pipeline's own reports."""
     if not folder.is_dir():
         raise InvalidInput(f"{folder} is not a folder.", "Name a folder of text or Markdown files.")
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not (name.startswith(".") or _REPORT.fullmatch(name))]
     return sorted(path for path in found if path.is_file())
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from memfence_redis import App, InvalidInput, Step
+from memfence_redis import App, Entry, InvalidInput, Step
 
+from . import gate, llm, reasoning
 from .report import deliver_report, render
-from .search import extract_answer, merge, plan_queries, search
+from .search import NO_ANSWER, extract_answer, merge, plan_queries, search
 
 MOST_EVIDENCE = 5
 STATE_KEYS = ("task_id", "mem_ns", "agent_id", "step_id", "mem_rev", "mem_hash", "dedupe_key", "timestamp")
@@ -27,7 +28,7 @@ class Request(BaseModel):
     question: str = Field(pattern=r"\S")
     docs: str
     out: str = "reports"
-    model: str | None = None
+    model: str | None = Field(default_factory=llm.default_model)
     gate: bool = True
     seed: int = 0  # this and the next are for the stability probe
     reorder: bool = False
@@ -46,7 +47,12 @@ class Request(BaseModel):
 @app.role("planner", writes="plan", reads=[])
 async def planner(step: Step) -> None:
     request = Request.of(step)
-    queries = plan_queries(request.question)
+    queries, note = plan_queries(request.question), None
+    if request.model:
+        try:
+            queries = await reasoning.plan(step, request.question, request.model, request.seed, request.reorder)
+        except reasoning.Unusable as refusal:
+            note = f"{refusal} The searches were planned without it."
     searches = {f"search {number}": {"role": "retriever", "query": query} for number, query in enumerate(queries, 1)}
     graph = {
         **searches,
@@ -54,7 +60,7 @@ async def planner(step: Step) -> None:
         "answer": {"role": "solver", "after": ["merge"]},
         "report": {"role": "tool_report", "after": ["answer"]},
     }
-    step.write({"summary": request.question, "graph": graph})
+    step.write({"summary": request.question, "graph": graph, "note": note})
     inputs = [{"docs": request.docs, "query": query} for query in queries]
     step.fan_out("retriever", inputs, join="bridge", join_input=request)
 
@@ -79,9 +85,23 @@ async def bridge(step: Step) -> None:
 @app.role("solver", writes="reason", reads=["retrieve"])
 async def solver(step: Step) -> None:
     request = Request.of(step)
-    evidence = (await step.read("retrieve")).payload["evidence"]
-    step.write({"summary": extract_answer(request.question, evidence), "evidence": evidence})
+    step.write(await answer(step, request, await step.read("retrieve")))
     step.send("tool_report", request)
+
+
+async def answer(step: Step, request: Request, retrieved: Entry) -> dict[str, Any]:
+    evidence, note = retrieved.payload["evidence"], None
+    if request.gate and (objection := await gate.objection(step, request.question, evidence)):
+        # A retry would retrieve the same, so a stop ends in no answer rather than in a dead letter.
+        return {"summary": NO_ANSWER, "evidence": evidence, "note": objection}
+    if request.model and evidence:
+        try:
+            return await reasoning.solve(
+                step, request.question, retrieved, request.model, request.seed, request.reorder
+            )
+        except reasoning.Unusable as refusal:
+            note = f"{refusal} The answer is quoted from the documents instead."
+    return {"summary": extract_answer(request.question, evidence), "evidence": evidence, "note": note}
 
 
 @app.role("tool_report", writes="tool/report", reads=["reason"])
@@ -93,4 +113,9 @@ async def tool_report(step: Step) -> dict[str, Any]:
     step.write(
         {"summary": "Delivered the report.", **receipt, "input": {key: getattr(step, key) for key in STATE_KEYS}}
     )
-    return {"answer": reason["summary"], "evidence": reason["evidence"], "report": receipt["path"]}
+    return {
+        "answer": reason["summary"],
+        "evidence": reason["evidence"],
+        "note": reason.get("note"),
+        "report": receipt["path"],
+    }

@@ -1,0 +1,141 @@
+"""What `memfence demo` shows. Every text goes through `_text`, so none is taken for markup or a control code."""
+
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from .common import plain
+from .demo_crew import Event
+
+_WIDEST = 110
+_COLOURS = {"planner": "magenta", "retriever": "cyan", "bridge": "blue", "solver": "green", "tool_report": "yellow"}
+_SETBACKS = {
+    "lost": "its lease had lapsed, so nothing it did landed",
+    "retry": "failed, and will be tried again",
+    "postponed": "was asked to wait, and will be tried again",
+    "dead": "failed for good",
+}
+
+
+def _text(*parts: object | tuple[object, str]) -> Text:
+    styled = (part if isinstance(part, tuple) else (part, "") for part in parts)
+    return Text.assemble(*((plain(content), style) for content, style in styled))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class View:
+    """When `quiet`, it shows only notes, which go to standard error."""
+
+    def __init__(self, docs: Path, quiet: bool) -> None:
+        self._docs = docs
+        self._console = Console(quiet=quiet)
+        self._console.width = min(self._console.width, _WIDEST)
+        self._notes: set[str] = set()
+        self._struck: set[int] = set()
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a document may hold what the terminal cannot show
+
+    def opening(self, question: str, server: str, task_id: str, page: str | None) -> None:
+        self._field("Question", (question, "bold"))
+        self._field("Documents", self._docs)
+        self._field("Redis", server)
+        self._field("Task", task_id)
+        if page:
+            self._field("Page", page)
+
+    def event(self, event: Event) -> None:
+        match event:
+            case {"event": "crew", "pids": pids}:
+                self._field(
+                    "Workers", f"{len(pids)} processes, one for each role: ", ", ".join(map(str, pids.values()))
+                )
+                self._heading(f"{'step':>4}  {'role':<12} {'namespace':<13} {'rev':>3}  hash")
+            case {"event": "step", "outcome": "landed"}:
+                self._landed(event)
+            case {"event": "step", "outcome": outcome} if outcome in _SETBACKS:
+                cause = f" ({event['error']})" if outcome in ("retry", "dead") and "error" in event else ""
+                self._row(event, (_SETBACKS[outcome] + cause, "red"))
+            case {"event": "struck"}:
+                self._struck.add(event["step_id"])
+                self._row(event, (f"{event['signal']} {event['pid']} ", "bold red"), (event["moment"], "red"))
+            case {"event": "replaced"}:
+                self._row(event, (f"started {event['pid']} in its place", "dim"))
+            case {"event": "resumed"}:
+                self._row(event, (f"SIGCONT {event['pid']} ", "bold red"), ("wakes up and tries to write", "red"))
+            case {"level": "warning" | "error", "event": name} if name not in ("step", "takeover", "effect_unknown"):
+                details = [str(event[field]) for field in ("file", "reason", "error", "tip") if field in event]
+                self.note(": ".join([name, *details]))
+
+    def note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.add(note)
+            Console(stderr=True).print(_text(("Note: ", "yellow"), note), soft_wrap=True)
+
+    def closing(self, outcome: dict[str, Any], chaos: bool) -> None:
+        self._heading("Answer")
+        self._paragraph(_text((" ".join(outcome["answer"].split()), "bold")), 2)
+        if outcome["note"]:
+            self._paragraph(_text((outcome["note"], "yellow")), 2)
+        if outcome["evidence"]:
+            self._heading("Sources" if "[" in outcome["answer"] else "Nearest passages")
+        for number, cited in enumerate(outcome["evidence"], 1):
+            name = unquote(cited["source_url"].removeprefix(self._docs.as_uri()).lstrip("/"))
+            start, end = cited["offsets"]
+            self._line(f"  [{number}] ", (name, "cyan"), (f"  characters {start}-{end}", "dim"))
+            self._paragraph(_text((textwrap.shorten(cited["text"], 140, placeholder=" ..."), "dim")), 6)
+        self._console.print()
+        self._field("Report", outcome["report"])
+        if chaos:
+            kinds = Counter(incident.kind for incident in outcome["incidents"])
+            self._field(
+                "Chaos",
+                f"{_count(kinds['takeover'], 'takeover')}, {_count(kinds['lost'], 'late write')} refused, ",
+                "report delivered " + ("once" if outcome["deliveries"] == 1 else f"{outcome['deliveries']} times"),
+            )
+        checked = outcome["verification"]
+        verdict = ("verified", "bold green") if checked.ok else ("DAMAGED", "bold red")
+        self._field("Chain", verdict, f": {checked.entries} entries in {checked.namespaces} namespaces")
+        for problem in checked.problems:
+            self._field("", (problem, "red"))
+
+    def staying(self, page: str) -> None:
+        Console(stderr=True).print(_text("Serving ", (page, "bold"), " until Ctrl-C."), soft_wrap=True)
+
+    def _landed(self, event: Event) -> None:
+        remarks = ["taken over"] if event["step_id"] in self._struck else []
+        if event.get("effect_existed"):
+            remarks.append("not sent again")
+        if event.get("ΔS_question") is not None:
+            remarks.append(f"ΔS {event['ΔS_question']:.2f}")
+        where = f"{event['mem_ns']:<13} {event['next_mem_rev']:>3}  "
+        self._row(event, where, (event["next_mem_hash"][:12], "dim"), (f"  {', '.join(remarks)}".rstrip(), "green"))
+
+    def _row(self, event: Event, *parts: object) -> None:
+        role = event["agent_id"]
+        self._line(f"{event.get('step_id', ''):>4}  ", (f"{role:<12} ", _COLOURS[role]), *parts)
+
+    def _field(self, name: str, *parts: object) -> None:
+        self._line((f"{name:<10} ", "dim"), *parts)
+
+    def _heading(self, title: str) -> None:
+        self._console.print()
+        self._line((title, "bold underline"))
+
+    def _line(self, *parts: object) -> None:
+        self._console.print(_text(*parts), soft_wrap=True)  # paths and addresses stay whole, for copying
+
+    def _paragraph(self, text: Text, indent: int) -> None:
+        if self._console.is_terminal:
+            self._console.print(Padding.indent(text, indent))
+        else:
+            self._console.print(Text(" " * indent) + text, soft_wrap=True)

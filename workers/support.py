@@ -1,0 +1,110 @@
+"""A support agent: a long conversation, a tool-calling loop, refunds that a person approves, and lasting memory.
+
+Each message is a run on the conversation's task, so it gets an answer of its own, in the order sent:
+
+    fence.submit("support", {"user": "ada", "text": "..."}, task_id="chat:ada", key=message_id).result()
+"""
+
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from memfence_redis import App, Denied, InvalidInput, Step, ToolResult
+from memfence_redis.prompt import EchoFilter
+
+from . import llm, shop
+
+MOST_ROUNDS = 6
+TURNS_KEPT = 40  # older ones stay in the namespace's history
+FACTS_KEPT = 100
+RULES = """You are a shop's support agent. Look up the customer's orders before you refund one.
+Remember what will matter in later conversations. Be brief, and claim only what a tool's result shows."""
+GIVING_UP = "Sorry, I could not finish that. Please ask again, or ask for a person."
+
+app = App()
+
+
+class ListOrders(BaseModel):
+    """List the customer's orders, with prices and refunds in cents."""
+
+
+class Refund(BaseModel):
+    """Refund all or part of an order. A person approves it first."""
+
+    order_id: str
+    cents: int = Field(gt=0)
+
+
+class Remember(BaseModel):
+    """Keep a fact about the customer for all their conversations."""
+
+    fact: str = Field(min_length=1, max_length=500)
+
+
+# None has a field for the customer: the code says whose orders these are, never the model.
+ARGUMENTS: dict[str, type[BaseModel]] = {"list_orders": ListOrders, "refund": Refund, "remember": Remember}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": name, "description": form.__doc__, "parameters": form.model_json_schema()},
+    }
+    for name, form in ARGUMENTS.items()
+]
+
+
+@app.role("support", writes="chat", reads=["profile"])
+async def support(step: Step) -> str:
+    match step.input:
+        case {"user": str(user), "text": str(text)} if user:
+            chat = step.head.payload or {"user": user, "turns": []}
+        case _:
+            raise InvalidInput("A message needs a user and a text.", 'Submit {"user": "...", "text": "..."}.')
+    if chat["user"] != user:
+        raise InvalidInput("This conversation is another user's.", "Give each user a task_id of their own.")
+    answer = await converse(step, user, text, chat["turns"])
+    turns = [*chat["turns"], {"role": "user", "content": text}, {"role": "assistant", "content": answer}]
+    step.write({"user": user, "turns": turns[-TURNS_KEPT:]})
+    return answer
+
+
+@app.role("profile", writes="profile", reads=[])
+async def profile(step: Step) -> None:
+    """Runs on the user's own task, whose lane takes the facts from all their conversations one at a time."""
+    facts = [fact for fact in step.head.payload or [] if fact != step.input]
+    step.write([*facts, step.input][-FACTS_KEPT:])
+
+
+async def converse(step: Step, user: str, text: str, history: list[Any]) -> str:
+    """After an approval the step runs again from the top. Memos and effects replay, up to where it stopped."""
+    known = await step.read("profile", task_id=f"user:{user}")
+    results: list[ToolResult] = []
+    for number in range(MOST_ROUNDS):
+        prompt = await step.prompt(system=RULES, user=text, memory=[known], history=history, tools=results)
+        ask = partial(llm.chat, llm.default_model(), prompt.messages(), tools=TOOLS)
+        reply = llm.Message.model_validate(await step.memo(f"round {number}", ask))
+        if not reply.tool_calls:
+            return EchoFilter.clean(reply.content or "").strip() or GIVING_UP
+        for call in reply.tool_calls:
+            results.append(await use_tool(step, user, call))
+    return GIVING_UP
+
+
+async def use_tool(step: Step, user: str, call: llm.ToolCall) -> ToolResult:
+    """A mistake or a refusal goes back to the model. Waiting for approval does not: it suspends the step."""
+    name = call.function.name
+    result = partial(ToolResult, name=name, call_id=call.id)
+    if name not in ARGUMENTS:
+        return result(f"There is no such tool. There are: {', '.join(ARGUMENTS)}.")
+    try:
+        arguments = ARGUMENTS[name].model_validate_json(call.function.arguments or "{}").model_dump()
+    except ValidationError as error:
+        return result({"bad arguments": [[flaw["loc"], flaw["msg"]] for flaw in error.errors()]})
+    if name == "remember":
+        step.submit("profile", arguments["fact"], task_id=f"user:{user}")
+        return result("Remembered.", arguments=arguments)
+    try:
+        outcome = await step.effect(shop.refund if name == "refund" else shop.list_orders, {**arguments, "user": user})
+    except (Denied, shop.Refused) as refusal:
+        outcome = {"refused": refusal.args[0]}
+    return result(outcome, arguments=arguments)
