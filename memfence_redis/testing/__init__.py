@@ -1,0 +1,48 @@
+"""For your own tests: run an App in-process, with faults. The pytest fixtures are in `testing.fixtures`."""
+
+from collections.abc import Iterable
+
+from .._base import RunHandle
+from .._ops import runs
+from ..errors import InvalidInput
+from ..models import RunStatus
+from ..runtime.app import App
+from ..runtime.worker import Worker
+from ._faults import Faults
+
+__all__ = ["run_to_end"]
+
+
+def run_to_end(
+    app: App,
+    run: RunHandle,
+    *,
+    redeliver: str | Iterable[str] = (),
+    crash: str | Iterable[str] = (),
+    crash_in: str | Iterable[str] = (),
+    timeout: float = 30,
+) -> RunStatus:
+    """Works in this process until the run is done, failed, cancelled or blocked, and returns its status.
+
+    redeliver: roles each of whose steps is delivered again after its handler has returned.
+    crash: roles each of whose steps loses its worker once, between its handler's end and its landing.
+    crash_in: tools whose first call loses its worker after the tool has run, before its result is recorded.
+
+    Raises AssertionError if the run is still going after `timeout` seconds, or if a fault never struck.
+    """
+    if not isinstance(app, App) or not isinstance(run, RunHandle):
+        raise InvalidInput("This needs an App and a run.", "Write run_to_end(app, fence.submit(role, input)).")
+    faults = Faults(app, redeliver=redeliver, crash=crash, crash_in=crash_in)
+    with Worker(faults.app, run._client, drain=0):
+        status = run._drivers.blocking.run(runs.wait(run._subject, timeout))
+    if status.state == "running":
+        raise AssertionError(
+            f"The run is still going after {timeout} s, with {status.landed} of {status.steps} steps landed. "
+            "Check that the app has every role that it sends to, or raise timeout=."
+        )
+    if faults.unused:
+        raise AssertionError(
+            f"The run is {status.state}, and these faults never struck: {', '.join(sorted(faults.unused))}. "
+            f"{status.reason or 'Check the names, and that the run gets that far.'}"
+        )
+    return status
