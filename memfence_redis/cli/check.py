@@ -1,0 +1,125 @@
+"""`memfence check` and `memfence calibrate`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..errors import InvalidInput
+from . import common
+
+if TYPE_CHECKING:
+    from ..diagnostics import Embed
+
+EXAMPLE = "memfence_redis.workers.pipeline:app"
+
+Embedder = Annotated[
+    str | None,
+    typer.Option(
+        "--embed",
+        help="MODULE:FUNCTION, a hub model or a model's folder; or none. By default, the embed extra's model.",
+    ),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command(epilog="Example: memfence check questions.jsonl --docs handbook")(check)
+    app.command(epilog="Example: memfence calibrate pairs.jsonl")(calibrate)
+
+
+def check(
+    file: Annotated[Path, typer.Argument(help="Questions, as JSON Lines or in SQuAD's format.")],
+    app: Annotated[
+        str, typer.Option(metavar="MODULE:APP", help="Your App. Its tools really run.", show_default="the example")
+    ] = EXAMPLE,
+    role: Annotated[str, typer.Option(help="The role that takes a question.")] = "planner",
+    docs: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="The documents. By default, the file's contexts.")
+    ] = None,
+    extra: Annotated[str, typer.Option("--input", metavar="JSON", help="More fields for the role's input.")] = "{}",
+    embed: Embedder = None,
+    pass_at: Annotated[float, typer.Option(min=0, max=2, help="The target for ΔS.")] = 0.45,
+    limit: Annotated[int | None, typer.Option(min=1, help="Ask only this many questions, evenly spread.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="Questions asked at once.")] = 4,
+    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one run.")] = 120,
+    url: common.OptionalUrl = None,
+    prefix: common.Prefix = common.DEFAULT_PREFIX,
+    as_json: common.AsJson = False,
+) -> None:
+    """Ask a pipeline each question seven times, and judge five targets. Exits with 1 if a target or a run fails."""
+    from ..diagnostics import read_questions
+    from .check_targets import judge
+    from .check_trials import Examiner
+
+    questions, fields = read_questions(file), _fields(extra)
+    if app == EXAMPLE:
+        if docs is None and not any(question.context for question in questions):
+            raise InvalidInput(f"The questions in {file} have no context to search.", "Name a folder with --docs.")
+        fields = {"gate": False, **fields}  # a gate would hide the very drift that is being measured
+    count = min(limit or len(questions), len(questions))
+    asked = [questions[index * len(questions) // count] for index in range(count)]
+    pipeline, embedder = common.import_app(app), _embedder(embed)
+    with Examiner(pipeline, role, fields, questions, docs, timeout, url, prefix) as examiner:
+        report = judge(examiner.ask_all(asked, concurrency), embedder, pass_at)
+    if as_json:
+        common.print_json(asdict(report))
+    else:
+        for line in report.lines():
+            print(common.plain(line))
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def calibrate(
+    file: Annotated[Path, typer.Argument(help="Labelled pairs as JSON Lines, or a file in SQuAD's format.")],
+    embed: Embedder = None,
+    tolerance: Annotated[float, typer.Option(help="The share of each kind of pair that may be misjudged.")] = 0.01,
+    url: Annotated[str, typer.Option(hidden=True)] = "",  # taken, like everywhere, though no Redis is needed
+    prefix: Annotated[str, typer.Option(hidden=True)] = "",
+    as_json: common.AsJson = False,
+) -> None:
+    """Find ΔS thresholds for your own texts and embedding model."""
+    from .. import diagnostics
+
+    pairs, embedder = diagnostics.read_pairs(file), _embedder(embed)
+    if embedder is None:
+        raise InvalidInput("There is no embedding model to calibrate.", "Install the `embed` extra, or pass --embed.")
+    found = diagnostics.calibrate(pairs, embed=embedder, tolerance=tolerance)
+    counts = {"relevant": len(found.relevant), "unrelated": len(found.unrelated)}
+    shares = {"default": found.shares(diagnostics.Thresholds()), "calibrated": found.shares()}
+    if as_json:
+        return common.print_json({**asdict(found.thresholds), "pairs": counts, "shares": shares})
+    print(f"{found.thresholds}\n\n{'thresholds':<12}{'pairs':>16}{'pass':>8}{'warn':>8}{'stop':>8}")
+    for name, kinds in shares.items():
+        for kind, verdicts in kinds.items():
+            cells = "".join(f"{share:>8.1%}" for share in verdicts.values())
+            print(f"{name:<12}{f'{counts[kind]} {kind}':>16}{cells}")
+    print("\nThe shares are of the pairs it was calibrated on. Expect a few more mistakes on others.")
+    return None
+
+
+def _embedder(name: str | None) -> "Embed | None":
+    from ..diagnostics import OnnxEmbedder
+
+    if name == "none" or (name is None and not OnnxEmbedder.installed()):
+        return None
+    if name is None:
+        return OnnxEmbedder()
+    if ":" not in name or Path(name).is_dir():
+        return OnnxEmbedder(name)
+    function: Embed = common.import_object(name)
+    if not callable(function):
+        raise InvalidInput(f"{name} is not a function.", "Name one that turns a list of texts into vectors.")
+    return function
+
+
+def _fields(text: str) -> dict[str, Any]:
+    tip = 'Write it like --input \'{"model": "small"}\'.'
+    try:
+        fields = json.loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"--input is not JSON: {error}.", tip) from None
+    if not isinstance(fields, dict):
+        raise InvalidInput("--input is not a JSON object.", tip)
+    return fields

@@ -1,0 +1,166 @@
+"""For `memfence check`: asks an App questions, and notes what each run cited, wrote and did."""
+
+import json
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from rich.console import Console
+from rich.progress import track
+
+from .._ops.writes import first_flaw
+from .._servers.embedded import Embedded
+from ..diagnostics import Question, Stability, Trial, probe_stability
+from ..errors import Damaged, InvalidInput, RunFailed
+from ..runtime.app import App
+from ..runtime.worker import Worker
+from ..testing._faults import Faults
+from . import common
+
+_REDELIVERED = "redelivered-"
+
+
+class Citation(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    snippet_id: str
+    text: str
+    source_url: str | None = None
+    offsets: tuple[int, int] | None = None
+
+
+class _Result(BaseModel):
+    evidence: list[Citation]
+
+
+@dataclass
+class Findings:
+    """All that one question's runs showed."""
+
+    question: Question
+    source_url: str | None
+    """The document that holds just its context, if the check wrote one."""
+    cited: dict[Trial, list[Citation]] = field(default_factory=dict)
+    stability: Stability = field(init=False)
+    failures: list[str] = field(default_factory=list)
+    writes: int = 0
+    stray_writes: list[str] = field(default_factory=list)
+    effects: int = 0
+    duplicates: list[str] = field(default_factory=list)
+
+    @property
+    def first(self) -> list[Citation]:
+        """What was cited for the question as it was put."""
+        return next(iter(self.cited.values()))
+
+
+@dataclass
+class Examiner:
+    app: App
+    role: str
+    fields: dict[str, Any]
+    questions: Sequence[Question]
+    docs: Path | None
+    timeout: float
+    url: str | None
+    prefix: str
+
+    def __enter__(self) -> Self:
+        if self.role not in self.app._roles:
+            raise InvalidInput(f"The app has no role {self.role!r}.", f"Pass --role: {', '.join(self.app._roles)}.")
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="memfence-check-"))).resolve()
+            self._sources = {} if self.docs else _write_contexts(self.questions, scratch / "docs")
+            self._folders = {"out": str(scratch / "out")}
+            if self.docs or self._sources:
+                self._folders["docs"] = str((self.docs or scratch / "docs").resolve())
+            url = self.url or stack.enter_context(Embedded()).url
+            # Under a prefix of its own, it neither takes live steps nor gives live workers its own.
+            self._fence = stack.enter_context(common.connect(url, f"{self.prefix}:check-{uuid.uuid4().hex[:8]}"))
+            faults = Faults(self.app, redeliver=self.app._roles, in_task=lambda task: task.startswith(_REDELIVERED))
+            stack.enter_context(Worker(faults.app, self._fence, concurrency=64, drain=0))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def ask_all(self, questions: Sequence[Question], concurrency: int) -> list[Findings]:
+        pool, console = ThreadPoolExecutor(concurrency), Console(stderr=True)
+        try:
+            found = pool.map(self._ask, questions)
+            quiet = not console.is_terminal
+            return list(track(found, "Asking", len(questions), console=console, transient=True, disable=quiet))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _ask(self, question: Question) -> Findings:
+        found = Findings(question, self._sources.get(question.context or ""))
+
+        def pipeline(trial: Trial) -> list[Citation]:
+            # Without a redelivery, nothing would tempt an effect to happen twice.
+            task_id = f"{'' if found.cited else _REDELIVERED}{uuid.uuid4()}"
+            run = self._fence.submit(self.role, self._folders | self.fields | asdict(trial), task_id=task_id)
+            found.cited[trial] = []
+            try:
+                found.cited[trial] = _Result.model_validate(run.result(self.timeout)).evidence
+            except RunFailed as error:
+                found.failures.append(run.status().reason or error.args[0])
+            except ValidationError as error:
+                shape = '{"evidence": [{"snippet_id": ..., "text": ...}]}'
+                found.failures.append(f"its result is not {shape} ({first_flaw(error)})")
+            found.stray_writes += self._stray_writes(task_id, found)
+            found.duplicates += self._duplicates(task_id, found)
+            self._fence.delete(task_id)
+            return found.cited[trial]
+
+        found.stability = probe_stability(pipeline, question.text, question.paraphrases)
+        return found
+
+    def _stray_writes(self, task_id: str, found: Findings) -> Iterator[str]:
+        """Those that landed, and those that only the fence kept from landing."""
+        fence, verified = self._fence, self._fence.verify(task_id)
+        found.writes += verified.entries
+        yield from map(str, verified.problems)
+        for incident in fence.incidents(task_id):
+            if incident.kind in ("not_owner", "stale"):
+                yield f"{incident.agent_id} was refused a write to {incident.mem_ns} ({incident.kind})"
+        for step in fence.steps(task_id):
+            if step.error and step.error.startswith("NotOwner") and " belongs to " in step.error:
+                yield step.error
+        for mem_ns in fence.namespaces(task_id):
+            try:
+                writers = {entry.agent_id for entry in fence.history(task_id, mem_ns)}
+            except Damaged:
+                continue  # verify() has named it
+            for name in sorted(writers & set(self.app._roles)):
+                if self.app._roles[name].rules.writes != mem_ns.partition("/#")[0]:
+                    yield f"{name} wrote {mem_ns}, which is not the namespace it declares"
+
+    def _duplicates(self, task_id: str, found: Findings) -> Iterator[str]:
+        # Effects under a business key are not listed with their task, but those in trouble are listed as open.
+        keyed = [each for each in self._fence.effects() if each.key and each.origin and each.origin.task_id == task_id]
+        effects = [*self._fence.effects(task_id), *keyed]
+        found.effects += len(effects)
+        yield from (f"{effect.tool} ran twice under one key" for effect in effects if effect.duplicate)
+        yield from (f"{effect.tool} was asked again with other arguments" for effect in effects if effect.mismatch)
+        calls = Counter((each.tool, json.dumps(each.arguments)) for each in effects if each.state == "done")
+        yield from (f"{tool} ran {n} times with the same arguments" for (tool, _), n in calls.items() if n > 1)
+
+
+def _write_contexts(questions: Sequence[Question], folder: Path) -> dict[str, str]:
+    """Each context as a document of its own, so that offsets in the two agree. Returns their URLs."""
+    folder.mkdir()
+    sources = {}
+    for number, context in enumerate(dict.fromkeys(question.context for question in questions if question.context)):
+        path = folder / f"{number:05}.txt"
+        path.write_bytes(context.encode("utf-8-sig", errors="replace"))
+        sources[context] = path.as_uri()
+    return sources
