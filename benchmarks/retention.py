@@ -1,0 +1,82 @@
+"""With retention on, does Redis memory stay flat while tasks keep passing through a worker?
+
+    python -m benchmarks.retention [--tasks N] [--retention SECONDS | --keep] [--server BINARY]
+
+Exits with 1 if it does not. --keep turns retention off, which shows what growth looks like.
+"""
+
+import argparse
+import asyncio
+import statistics
+import sys
+import time
+
+import uvloop
+
+from benchmarks.speed.probes.bench import CONCURRENCY, payload
+from benchmarks.speed.probes.steps import note_taker
+from memfence_redis import AsyncMemFence, MemFenceError, Worker
+from memfence_redis._servers.server import Server
+
+SAMPLES = 20
+# What is alive at one moment follows the task rate, which wobbles. Steady growth would give more than 2.5.
+FLAT = 1.25
+
+
+def sample(server: Server, moment: str, started: float) -> float:
+    megabytes = float(server.admin.info("memory")["used_memory"]) / 1e6
+    print(f"{moment:>12} {time.monotonic() - started:8.1f} {megabytes:9.2f} {server.admin.dbsize():9,}", flush=True)
+    return megabytes
+
+
+async def measure(server: Server, tasks: int, retention: float | None) -> list[float]:
+    """The server's memory at even intervals. Nothing but the worker removes expired tasks."""
+    numbers, done, started = iter(range(tasks)), 0, time.monotonic()
+    marks, samples = {tasks * part // SAMPLES for part in range(1, SAMPLES + 1)}, []
+
+    async def keep_submitting() -> None:
+        nonlocal done
+        for n in numbers:
+            await (await fence.submit("note", payload(n))).result(60)
+            done += 1
+            if done in marks:
+                samples.append(sample(server, f"{done:,}", started))
+
+    async with (
+        AsyncMemFence.from_url(server.url, retention=retention) as fence,
+        Worker(note_taker(), fence, concurrency=CONCURRENCY),
+    ):
+        print(f"{'tasks done':>12} {'seconds':>8} {'Redis MB':>9} {'keys':>9}")
+        sample(server, "0", started)
+        await asyncio.gather(*(keep_submitting() for _ in range(CONCURRENCY)))
+        if retention:
+            await asyncio.sleep(retention + 3)
+            sample(server, "at rest", started)
+    return samples
+
+
+def main() -> int | str:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tasks", type=int, default=100_000, metavar="N")
+    parser.add_argument("--retention", type=float, default=1, metavar="SECONDS")
+    parser.add_argument("--keep", action="store_true")
+    parser.add_argument("--server", metavar="BINARY")
+    options = parser.parse_args()
+    if options.tasks < SAMPLES:
+        parser.error(f"--tasks must be at least {SAMPLES}")
+    try:
+        with Server(options.server) as server:
+            samples = uvloop.run(measure(server, options.tasks, None if options.keep else options.retention))
+    except (MemFenceError, OSError) as error:
+        return str(error)
+    early, late = max(samples[: SAMPLES // 3]), statistics.median(samples[-(SAMPLES // 3) :])
+    flat = late <= FLAT * early
+    print(
+        f"{'Flat' if flat else 'Not flat'}: the last third's median, {late:.1f} MB, "
+        f"is {late / early:.2f}× the first third's peak (target ≤ {FLAT}×)."
+    )
+    return 0 if flat else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""memfence and its peers, interleaved on a real server. See benchmarks/README.md."""

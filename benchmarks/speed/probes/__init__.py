@@ -1,0 +1,1 @@
+"""The measured code. Each probe takes a Bench and returns its figures by name."""

@@ -1,0 +1,12 @@
+"""Runs one probe in this process and prints its figures as JSON. The runner starts this once for each case."""
+
+import json
+import os
+import sys
+
+from .bench import Bench, run_probe
+
+probe, url, binary, scale = sys.argv[1:]
+print(json.dumps(run_probe(probe, Bench(url, binary, float(scale)))), flush=True)
+if probe.startswith("queues:"):
+    os._exit(0)  # a peer's worker is still running, and each has its own slow way to stop

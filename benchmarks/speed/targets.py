@@ -1,0 +1,155 @@
+"""Turns figures into rows: what was measured, against what, and whether that meets its target."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from .cases import CASES, SLOWLOG_FLOOR_US, Results
+
+RACES = {
+    "commit": ("One writer, commit", 1.5),
+    "update": ("8 processes, update on one head", 2),
+    "writers": ("64 asyncio writers, a head each", 1.5),
+    "effect": ("A new effect", 1.2),
+    "steps": ("Chained steps, one worker", 3),
+}
+SHARDS = 16
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    theirs: str = ""
+    ratio: str = ""
+    target: str = ""
+    verdict: str = ""
+
+
+class Target(NamedTuple):
+    sign: str
+    bound: float
+    unit: str = "×"
+
+    def __str__(self) -> str:
+        return f"{self.sign} {self.bound:,g}{self.unit}"
+
+    def verdict(self, value: float) -> str:
+        return "met" if (value >= self.bound if self.sign == "≥" else value <= self.bound) else "missed"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.{1 if value >= 10 else 2}f}"
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    """The median, and the range if there is one."""
+    low, high = _number(min(values)), _number(max(values))
+    return _number(median(values)) + unit + (f" ({low}–{high})" if low != high else "")
+
+
+def _bounded(work: str, values: list[float], target: Target, theirs: str = "") -> Iterator[Row]:
+    if values:
+        yield Row(work, spread(values, target.unit), theirs, "", str(target), target.verdict(median(values)))
+
+
+def _compared(
+    work: str, ours: list[float], label: str, theirs: list[float], unit: str, target: Target | None
+) -> Iterator[Row]:
+    """Ratios are taken within each round, where both sides met the same noise."""
+    if not (ours or theirs):
+        return
+    row = Row(work, spread(ours, unit) if ours else "", f"{label}: {spread(theirs, unit)}" if theirs else "")
+    ratios = [one / other for one, other in zip(ours, theirs, strict=False)]
+    if ratios:
+        row = row._replace(ratio=spread(ratios, "×"))
+    if target:
+        row = row._replace(target=str(target), verdict=target.verdict(median(ratios)) if ratios else "incomplete")
+    yield row
+
+
+def rivals(results: Results, group: str) -> dict[str, list[float]]:
+    """The rates of a group's other contenders, fastest first. One that was not run has none."""
+    found = {c.label: results.of(c.name, "rate") for c in CASES if c.group == group and c.label != "memfence"}
+    return dict(sorted(found.items(), key=lambda rival: -median(rival[1] or [0])))
+
+
+def _race(results: Results, group: str) -> Iterator[Row]:
+    (work, bound), ours = RACES[group], results.of(f"{group}.memfence", "rate")
+    (fastest, rates), *slower = rivals(results, group).items()
+    for row in _compared(work, ours, fastest, rates, "/s", Target("≥", bound)):
+        yield row if all(theirs for _, theirs in slower) else row._replace(verdict="incomplete")
+    for label, theirs in slower:
+        if theirs:
+            yield from (row._replace(ours="") for row in _compared("", ours, label, theirs, "/s", None))
+
+
+def _round_trips(work: str, values: list[float]) -> Iterator[Row]:
+    yield from _bounded(work, [round(value, 2) for value in values], Target("≤", 1, ""))
+
+
+def _fairness(results: Results) -> Iterator[Row]:
+    for work, figure, target in (
+        ("… longest single update", "longest_ms", Target("≤", 250, " ms")),
+        ("… slowest writer, of an even share", "least_share", Target("≥", 0.5)),
+    ):
+        theirs = results.of("update.watch", figure)
+        beside = f"WATCH/MULTI: {spread(theirs, target.unit)}" if theirs else ""
+        yield from _bounded(work, results.of("update.memfence", figure), target, beside)
+
+
+def _growth(results: Results) -> Iterator[Row]:
+    for figures in results.rounds.get("growth", ()):
+        for work, figure, unit in (
+            ("A commit at {} tasks and revisions", "commit_us", " µs"),
+            ("A step at {} tasks and revisions", "step_us", " µs"),
+            ("Peak memory of history, {} revisions", "history_kb", " KB"),
+            ("Peak memory of verify, {} revisions", "verify_kb", " KB"),
+        ):
+            large, small = [figures[f"large_{figure}"]], [figures[f"small_{figure}"]]
+            work, label = work.format(_number(figures["large_size"])), f"at {_number(figures['small_size'])}"
+            yield from _compared(work, large, label, small, unit, Target("≤", 1.2))
+
+
+def _longest_script(results: Results) -> Iterator[Row]:
+    if not any(case.label == "memfence" and case.name != "import" for case in CASES if case.name in results.rounds):
+        return
+    target, floor = Target("≤", 10, " ms"), SLOWLOG_FLOOR_US / 1000
+    longest, where = max(results.slow_scripts, default=(floor, ""))
+    over = sum(milliseconds > target.bound for milliseconds, _ in results.slow_scripts)
+    found = f"{_number(longest)} ms ({where}; {over} over the target)" if where else f"under {floor} ms"
+    yield Row("Longest script", found, target=str(target), verdict=target.verdict(longest))
+
+
+def _projection(results: Results) -> Iterator[Row]:
+    if costs := results.of("steps.memfence", "server_us"):
+        yield Row("Server CPU time per step", spread(costs, " µs"))
+        for work, shards in (("one shard", 1), (f"{SHARDS} shards", SHARDS)):
+            rate = float(f"{shards * 1e6 / median(costs):.2g}")
+            yield Row(f"… projected for {work}", f"{rate:,.0f} steps/s", verdict="projection")
+
+
+def rows(results: Results) -> Iterator[Row]:
+    of = results.of
+    yield from _race(results, "commit")
+    yield from _round_trips("… round trips", of("commit.memfence", "round_trips"))
+    yield from _race(results, "update")
+    yield from _fairness(results)
+    yield from _race(results, "writers")
+    ours, theirs = of("writers.memfence", "lone_rate"), of("writers.script", "lone_rate")
+    yield from _compared("… one of them alone", ours, "bare script", theirs, "/s", None)
+    yield from _race(results, "effect")
+    yield from _round_trips("… round trips of a replay", of("effect.memfence", "replay_round_trips"))
+    yield from _race(results, "steps")
+    yield from _projection(results)
+    ours, theirs = of("latency", "start_us"), of("latency", "ping_us")
+    yield from _compared("Submit to handler start", ours, "PING", theirs, " µs", Target("≤", 10))
+    yield from _bounded("Commands of an idle worker", of("idle", "commands"), Target("≤", 20, "/s"))
+    yield from _bounded("1,000 concurrent handlers, peak memory", of("crowd", "peak_mb"), Target("≤", 200, " MB"))
+    yield from _bounded("… connections opened", of("crowd", "connections"), Target("≤", 16, ""))
+    yield from _growth(results)
+    yield from _longest_script(results)
+    yield from _bounded("Redis memory per 1 KB revision", of("memory", "bytes"), Target("≤", 1500, " B"))
+    ours, theirs = of("import", "memfence_ms"), of("import", "dependencies_ms")
+    yield from _compared(
+        "Importing memfence_redis", ours, "redis, pydantic, structlog", theirs, " ms", Target("≤", 1.3)
+    )
