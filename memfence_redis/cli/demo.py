@@ -25,7 +25,7 @@ QUESTION = "What happens when a worker's lease lapses?"
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(demo)
+    common.add(app, "Run", demo, "demo", "demo --chaos", 'demo "Who approves refunds?" --docs handbook --json')
 
 
 def demo(
@@ -60,7 +60,7 @@ def demo(
     view = View(folder, quiet=as_json)
     with contextlib.ExitStack() as stack:
         fence, server = _connect(stack, url, prefix)
-        page = stack.enter_context(import_module("memfence_redis.ui").serve(fence, port=0)) if ui else None
+        page = _serve_page(stack, fence) if ui else None
         run = fence.submit("planner", request)
         stack.callback(_withdraw, run)
         view.opening(question, server, run.task_id, page)
@@ -86,6 +86,8 @@ def _follow(fence: MemFence, run: Run, view: "View", chaos: bool) -> dict[str, A
     status = run.status()
     if status.state != "done":
         raise RunFailed(f"The run is {status.state}: {status.reason}")
+    if unseen := status.landed - view.landed:
+        view.note(f"Other workers on this prefix ran {unseen} of the steps. Use --prefix to keep the demo apart.")
     if note := fence.head(run.task_id, "plan").payload["note"]:
         view.note(note)
     return {
@@ -114,6 +116,13 @@ def _connect(stack: contextlib.ExitStack, url: str | None, prefix: str) -> tuple
 
     server = stack.enter_context(Embedded())
     return stack.enter_context(common.connect(server.url, prefix)), f"a private {server.kind}"
+
+
+def _serve_page(stack: contextlib.ExitStack, fence: MemFence) -> str:
+    with common.needs_extra("ui"):
+        from ..ui import serve
+
+        return stack.enter_context(serve(fence, port=0))
 
 
 def _use_model(llm_url: str | None, model: str | None) -> None:

@@ -42,6 +42,7 @@ class View:
         self._console.width = min(self._console.width, _WIDEST)
         self._notes: set[str] = set()
         self._struck: set[int] = set()
+        self.landed = 0
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")  # a document may hold what the terminal cannot show
 
@@ -112,6 +113,7 @@ class View:
         Console(stderr=True).print(_text("Serving ", (page, "bold"), " until Ctrl-C."), soft_wrap=True)
 
     def _landed(self, event: Event) -> None:
+        self.landed += 1
         remarks = ["taken over"] if event["step_id"] in self._struck else []
         if event.get("effect_existed"):
             remarks.append("not sent again")

@@ -1,0 +1,63 @@
+"""An OpenAI-compatible endpoint on loopback, which gives the replies that a test scripts."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+KEY = "sk-not-a-real-key"
+SILENCE = object()
+
+
+@dataclass
+class Raw:
+    status: int
+    body: str = "{}"
+    headers: dict = field(default_factory=dict)
+
+
+def says(content):
+    text = content if isinstance(content, str) else json.dumps(content)
+    return Raw(200, json.dumps({"choices": [{"message": {"role": "assistant", "content": text}}]}))
+
+
+def calls(name, **arguments):
+    call = {"id": f"call-{name}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    return Raw(200, json.dumps({"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append({**request, "authorization": self.headers["Authorization"]})
+        reply = self.server.replies.pop(0) if self.server.replies else Raw(404)
+        if reply is SILENCE:
+            self.server.closing.wait()
+            return
+        reply = reply(request) if callable(reply) else reply
+        self.send_response(reply.status)
+        for name, value in {"Content-Type": "application/json", **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(reply.body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(name="model")
+def model_fixture(monkeypatch):
+    """Append to `.replies`, and read `.requests`."""
+    pytest.importorskip("openai")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.replies, server.requests, server.closing = [], [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        settings = {"MEMFENCE_LLM_URL": server.url, "MEMFENCE_LLM_MODEL": "mock", "OPENAI_API_KEY": KEY}
+        for name, value in {**settings, "no_proxy": "127.0.0.1"}.items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
