@@ -33,7 +33,7 @@ def run_to_end(
     if not isinstance(app, App) or not isinstance(run, RunHandle):
         raise InvalidInput("This needs an App and a run.", "Write run_to_end(app, fence.submit(role, input)).")
     faults = Faults(app, redeliver=redeliver, crash=crash, crash_in=crash_in)
-    with Worker(faults.app, run._client, drain=0):
+    with Worker(faults.app, run._client, drain=5):
         status = run._drivers.blocking.run(runs.wait(run._subject, timeout))
     if status.state == "running":
         raise AssertionError(
