@@ -25,8 +25,8 @@ Embedder = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: memfence check questions.jsonl --docs handbook")(check)
-    app.command(epilog="Example: memfence calibrate pairs.jsonl")(calibrate)
+    common.add(app, "Maintain", check, "check questions.jsonl --docs handbook", "check squad.json --app agents:app")
+    common.add(app, "Maintain", calibrate, "calibrate pairs.jsonl", "calibrate pairs.jsonl --embed agents:embed")
 
 
 def check(

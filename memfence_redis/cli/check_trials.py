@@ -15,6 +15,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from rich.console import Console
 from rich.progress import track
 
+from .. import _keys
+from .._ops.requests import Call, Op
+from .._ops.store import Store
 from .._ops.writes import first_flaw
 from .._servers.embedded import Embedded
 from ..diagnostics import Question, Stability, Trial, probe_stability
@@ -84,6 +87,7 @@ class Examiner:
             url = self.url or stack.enter_context(Embedded()).url
             # Under a prefix of its own, it neither takes live steps nor gives live workers its own.
             self._fence = stack.enter_context(common.connect(url, f"{self.prefix}:check-{uuid.uuid4().hex[:8]}"))
+            stack.callback(self._tidy)
             faults = Faults(self.app, redeliver=self.app._roles, in_task=lambda task: task.startswith(_REDELIVERED))
             stack.enter_context(Worker(faults.app, self._fence, concurrency=64, drain=0))
             self._stack = stack.pop_all()
@@ -91,6 +95,12 @@ class Examiner:
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def _tidy(self) -> None:
+        for task_id in list(self._fence.tasks()):
+            self._fence.delete(task_id)
+        roles = [queue.role for queue in self._fence.queues()]
+        self._fence._drivers.blocking.run(_remove_empty(self._fence._subject, {*roles, *self.app._roles}))
 
     def ask_all(self, questions: Sequence[Question], concurrency: int) -> list[Findings]:
         pool, console = ThreadPoolExecutor(concurrency), Console(stderr=True)
@@ -153,6 +163,15 @@ class Examiner:
         yield from (f"{effect.tool} was asked again with other arguments" for effect in effects if effect.mismatch)
         calls = Counter((each.tool, json.dumps(each.arguments)) for each in effects if each.state == "done")
         yield from (f"{tool} ran {n} times with the same arguments" for (tool, _), n in calls.items() if n > 1)
+
+
+def _remove_empty(store: Store, roles: set[str]) -> Op[None]:
+    """Removes what a store keeps even with no tasks. Its receipts and tombstones expire by themselves."""
+    for partition in (yield from store.open()).partitions:
+        own = [key for role in roles for key in (partition.queue(role), *partition.limits(role).values())]
+        yield Call(partition.slot, ("DEL", partition.key("counts"), *own))
+    manifest = _keys.manifest(store.prefix)
+    yield Call(_keys.slot_of(manifest), ("DEL", manifest))
 
 
 def _write_contexts(questions: Sequence[Question], folder: Path) -> dict[str, str]:
