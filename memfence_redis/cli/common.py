@@ -15,7 +15,7 @@ import structlog
 import typer
 from pydantic import BaseModel
 
-from .. import _canonical
+from .. import _canonical, _text
 from ..client import MemFence
 from ..errors import ConfigError, InvalidInput
 from ..runtime.app import App
@@ -64,12 +64,14 @@ def connect(url: str, prefix: str, **options: Any) -> MemFence:
 
 def plain(text: object, *, lines: bool = False) -> str:
     """Text that a terminal will show rather than obey. With `lines`, line breaks and tabs stay."""
+    if (whole := str(text)).isprintable():
+        return whole
     return "".join(
         character
         if (lines and character in "\n\t")
         or not (character in _REORDERING or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp"))
         else ascii(character)[1:-1]
-        for character in str(text)
+        for character in whole
     )
 
 
@@ -86,6 +88,13 @@ def _dumped(value: Any) -> Any:
     if isinstance(value, BaseModel | dict):
         return {name: _dumped(item) for name, item in dict(value).items()}
     return [_dumped(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def read_input(path: str) -> tuple[str, str]:
+    """A file's text and its name for messages. "-" is standard input."""
+    if path == "-":
+        return _text.decode(sys.stdin.buffer.read(), "Standard input"), "Standard input"
+    return _text.read_text(path), path
 
 
 def import_object(target: str) -> Any:

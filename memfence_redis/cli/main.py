@@ -11,7 +11,21 @@ from ..errors import InvalidInput, MemFenceError
 from . import common
 
 # Each module has `register(app)`, and imports what is heavy only inside its commands.
-_MODULES = ("demo", "worker", "tasks", "memory", "runs", "effects", "check", "doctor", "load", "ui")
+_MODULES = (
+    "demo",
+    "worker",
+    "show",
+    "tasks",
+    "history",
+    "effects",
+    "runs",
+    "memory",
+    "project",
+    "check",
+    "doctor",
+    "load",
+    "ui",
+)
 
 
 def run() -> None:

@@ -12,15 +12,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from enum import StrEnum
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from .. import _events
 from .._threads import in_thread
-from ..client import MemFence
-from ..errors import ConfigError
 from ..runtime.worker import Worker
 from . import common
 
@@ -67,7 +64,11 @@ def worker(
     with contextlib.ExitStack() as stack:
         fence = stack.enter_context(common.connect(url, prefix, replicas=replicas, retention=retention))
         runner = Worker(app, fence, roles=role, concurrency=concurrency, lease=lease, drain=drain)
-        _start_telemetry(stack, fence, metrics_port, health_host)
+        if metrics_port is not None or any(name.startswith("OTEL_EXPORTER_OTLP_") for name in os.environ):
+            from .. import telemetry
+
+            if port := stack.enter_context(telemetry.serve(fence, metrics_port, health_host)):
+                _events.emit(logging.INFO, "metrics_listening", host=health_host, port=port)
         if health_port is not None:
             from ..runtime.health import serve_health
 
@@ -76,19 +77,6 @@ def worker(
         code = _supervise(runner, drain)
         _exit_within(_EXIT_SECONDS, code)
     raise typer.Exit(code)
-
-
-def _start_telemetry(stack: contextlib.ExitStack, fence: MemFence, port: int | None, host: str) -> None:
-    if port is None and not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
-        return
-    try:
-        with common.needs_extra("telemetry"):
-            stack.enter_context(import_module("memfence_redis.telemetry").serve(fence, port, host))
-    except ConfigError as error:
-        if port is not None:
-            raise
-        # Platforms set that variable for every process, so it is no reason to refuse work.
-        _events.emit(logging.WARNING, "telemetry_off", error=str(error))
 
 
 def _supervise(runner: Worker, drain: float) -> int:
@@ -106,7 +94,8 @@ def _supervise(runner: Worker, drain: float) -> int:
     async def work() -> None:
         # Reported from inside the loop, since closing it waits for handlers that ignore being cancelled.
         try:
-            ended.set_result(await runner.run())
+            await runner.run()
+            ended.set_result(None)
         except BaseException as error:
             ended.set_exception(error)
 

@@ -1,0 +1,117 @@
+"""Commands that write or check memory: `write`, `verify`, `rebuild` and `prune`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..errors import InvalidInput, MemFenceError
+from ..models import Verification
+from ..ui._findings import command, counted
+from ..ui._report import require_task, revision
+from ..ui._values import parse_all
+from . import common, output
+from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Namespace, Prefix, TaskId, Url
+
+_WRITE_TIP = "Give one envelope, an array of them, or one on each line. Nothing was written."
+
+
+def register(app: typer.Typer) -> None:
+    common.add(app, "Run", write, "write envelope.json", "write - < envelopes.jsonl")
+    common.add(app, "Maintain", verify, "verify user:42", "verify --all --json")
+    common.add(app, "Maintain", rebuild, "rebuild user:42 plan")
+    common.add(app, "Maintain", prune, "prune user:42 chat --keep 100")
+
+
+def write(
+    file: Annotated[str, typer.Argument(metavar="[FILE]", help="JSON or JSON Lines; - is standard input.")] = "-",
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: Annotated[bool, typer.Option("--json", help="The replies are JSON in any case.")] = False,
+) -> None:
+    """Commit envelopes in order, and print one JSON reply for each. Exits 1 if any was refused."""
+    if file == "-" and sys.stdin.isatty():
+        output.note("Reading envelopes from the terminal. Ctrl-D ends them.")
+    text, name = common.read_input(file)
+    values = parse_all(text, name, _WRITE_TIP)
+    envelopes = [one for value in values for one in (value if isinstance(value, list) else [value])]
+    if not envelopes:
+        raise InvalidInput(f"{name} holds no envelope.", _WRITE_TIP)
+    for number, envelope in enumerate(envelopes, 1):
+        if not isinstance(envelope, dict):
+            raise InvalidInput(f"{name}: item {number} is not a JSON object.", _WRITE_TIP)
+    refused = 0
+    with common.connect(url, prefix) as fence:
+        for number, envelope in enumerate(envelopes, 1):
+            try:
+                reply = fence.apply(envelope)
+            except MemFenceError:
+                if len(envelopes) > 1:
+                    output.note(f"memfence: Stopped at envelope {number} of {len(envelopes)}.")
+                raise
+            refused += not reply["ok"]
+            common.print_json(reply)
+    raise typer.Exit(1 if refused else 0)
+
+
+def verify(
+    task_ids: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="The tasks' ids.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every task in the store.")] = False,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Walk a task's chains and say what was changed, lost or forged. Exits 1 if anything was."""
+    if everything == bool(task_ids):
+        raise InvalidInput("Say what to verify.", "Name tasks, or give --all.")
+    checked = failed = 0
+    with common.connect(url, prefix) as fence:
+        for task_id in task_ids or fence.tasks():
+            found = fence.verify(task_id)
+            if task_ids and found.ok and not found.entries:
+                require_task(fence, task_id)
+            checked, failed = checked + 1, failed + (not found.ok)
+            if as_json:
+                common.print_json(found)
+            elif task_ids or not found.ok:
+                _print_verification(found)
+    if everything and not as_json:
+        output.say(f"Verified {counted(checked, 'task')}: {failed:,} damaged.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _print_verification(found: Verification) -> None:
+    verdict = output.text("intact", "green") if found.ok else output.text("damaged", "bold red")
+    walked = f"{counted(found.entries, 'revision')} in {counted(found.namespaces, 'namespace')}"
+    output.say(f"Task {found.task_id} is ", verdict, f": {walked}.")
+    if found.problems:
+        output.table(("namespace", "rev", "kind", "what"), (tuple(dict(one).values()) for one in found.problems))
+    bad_logs = {problem.mem_ns for problem in found.problems if problem.kind != "desync"}
+    for mem_ns in sorted({problem.mem_ns for problem in found.problems} - bad_logs):
+        output.say("To restore the head from its log: ", output.text(command("rebuild", found.task_id, mem_ns), "cyan"))
+
+
+def rebuild(
+    task_id: TaskId, mem_ns: Namespace, url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False
+) -> None:
+    """Restore a head that disagrees with its log, if the log verifies."""
+    with common.connect(url, prefix) as fence:
+        fence.rebuild(task_id, mem_ns)
+        head = revision(fence, task_id, mem_ns)
+    output.outcome(as_json, head, f"The head of {mem_ns} is revision {head.mem_rev}, as in its log.")
+
+
+def prune(
+    task_id: TaskId,
+    mem_ns: Namespace,
+    keep: Annotated[int, typer.Option(min=1, help="How many of the last revisions stay.")],
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a namespace's old revisions, leaving the rest verifiable."""
+    with common.connect(url, prefix) as fence:
+        revision(fence, task_id, mem_ns)  # says so if there is no such namespace
+        removed = fence.prune(task_id, mem_ns, keep=keep)
+    said = f"Removed {counted(removed, 'revision')} of {mem_ns}."
+    output.outcome(as_json, {"task_id": task_id, "mem_ns": mem_ns, "removed": removed}, said)

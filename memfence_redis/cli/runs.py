@@ -1,0 +1,153 @@
+"""Commands about runs: `runs`, `submit`, `cancel` and `retry`."""
+
+from typing import Annotated
+
+import typer
+
+from ..client import MemFence
+from ..errors import InvalidInput, MemFenceError, RunFailed
+from ..models import RunStatus
+from ..ui._findings import counted
+from ..ui._report import NotFound, require_task
+from ..ui._values import parse, pretty
+from . import common, output
+from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, TaskId, Url
+from .tasks import InState
+
+RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run. By default, all that it applies to.")]
+
+
+def register(app: typer.Typer) -> None:
+    common.add(app, "Look", runs, "runs --state failed", "runs user:42 --json")
+    common.add(
+        app,
+        "Run",
+        submit,
+        """submit planner '{"question": "Why?"}' --wait""",
+        "submit support --file message.json --task user:42 --key message-7",
+    )
+    common.add(app, "Decide", retry, "retry user:42", "retry user:42 --step 7 --fresh")
+    common.add(app, "Decide", cancel, "cancel user:42", "cancel user:42 9f2c41d07be35a68")
+
+
+def runs(
+    task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's.")] = None,
+    state: InState = None,
+    limit: Limit = 20,
+    page: Page = 1,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the most recently changed first."""
+    with common.connect(url, prefix) as fence:
+        found, more = output.page_of(fence.runs(task_id, state=state.value if state else None), limit, page)
+        if task_id is not None and not found:
+            require_task(fence, task_id)
+    if as_json:
+        common.print_json(found)
+    elif found:
+        output.runs(found, with_task=task_id is None)
+    else:
+        output.say(f"No such runs under the prefix {prefix!r}.")
+    output.note(more)
+
+
+def submit(
+    role: Annotated[str, typer.Argument(metavar="ROLE", help="The role of the first step.")],
+    given: Annotated[str | None, typer.Argument(metavar="[INPUT]", help="Its input, as JSON.")] = None,
+    file: Annotated[str | None, typer.Option(help="Read the input from this file; - is standard input.")] = None,
+    task_id: Annotated[
+        str | None, typer.Option("--task", help="A new or existing task. By default, a new one.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(help="Submitting again under it gives the first run.")] = None,
+    delay: Annotated[float | None, typer.Option(help="Seconds before the step is due.")] = None,
+    budget: Annotated[int | None, typer.Option(help="The most steps the run may have.")] = None,
+    deadline: Annotated[float | None, typer.Option(help="Seconds after which the run fails.")] = None,
+    max_depth: Annotated[int | None, typer.Option(help="Refuse if so many of the role's steps wait.")] = None,
+    untrusted: Annotated[bool, typer.Option("--untrusted", help="The input is outside content.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Print the result. Exits 1 if there is none.")] = False,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Wait, for at most so many seconds.")] = None,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run."""
+    if given is not None and file is not None:
+        raise InvalidInput("There are two inputs.", "Give INPUT or --file.")
+    value = parse(*common.read_input(file)) if file is not None else None if given is None else parse(given, "INPUT")
+    with common.connect(url, prefix) as fence:
+        run = fence.submit(
+            role,
+            value,
+            task_id=task_id,
+            key=key,
+            delay=delay,
+            budget=budget,
+            deadline=deadline,
+            max_depth=max_depth,
+            trust="untrusted" if untrusted else "trusted",
+        )
+        ids, said = {"task_id": run.task_id, "run_id": run.run_id}, f"Submitted run {run.run_id} of task {run.task_id}"
+        waits = wait or timeout is not None
+        if waits:
+            output.note(said)
+        else:
+            output.outcome(as_json, ids, said)
+        if not any(queue.role == role and queue.workers for queue in fence.queues()):
+            output.note(f"No live worker serves {role}. The step waits for one: see `memfence worker`.")
+        if not waits:
+            return
+        try:
+            result = run.result(timeout)
+        except RunFailed as error:
+            if as_json:
+                common.print_json(ids | {"state": error.state, "result": None})
+            raise
+    if as_json:
+        common.print_json(ids | {"state": "done", "result": result})
+    else:
+        print(common.plain(result if isinstance(result, str) else pretty(result), lines=True))
+
+
+def _chosen(fence: MemFence, task_id: str, run_id: str | None) -> list[RunStatus]:
+    found = [run for run in fence.runs(task_id) if run_id in (None, run.run_id)]
+    if not found:
+        require_task(fence, task_id)
+        if run_id is not None:
+            raise NotFound(f"Task {task_id!r} has no run {run_id!r}.", "`memfence runs` lists those it has.")
+    return found
+
+
+def cancel(
+    task_id: TaskId,
+    run_id: RunId = None,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a task's unfinished runs, and discard their steps and dead letters."""
+    with common.connect(url, prefix) as fence:
+        unfinished = [run.run_id for run in _chosen(fence, task_id, run_id) if run.state not in ("done", "cancelled")]
+        stopped = [one for one in unfinished if fence.run(task_id, one).cancel()]
+    if not stopped:
+        raise MemFenceError("There is nothing to cancel.", "Only a run that has not ended can be cancelled.")
+    output.outcome(as_json, {"task_id": task_id, "cancelled": stopped}, f"Cancelled {counted(len(stopped), 'run')}.")
+
+
+def retry(
+    task_id: TaskId,
+    run_id: RunId = None,
+    step: Annotated[int | None, typer.Option(help="Only this step, which may also be waiting to retry.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget the steps' memos and pinned reads.")] = False,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Send dead letters and blocked steps round again. Effects that are done are not repeated."""
+    with common.connect(url, prefix) as fence:
+        unfinished = [run.run_id for run in _chosen(fence, task_id, run_id) if run.state not in ("done", "cancelled")]
+        retried = sum(fence.run(task_id, one).retry(step, fresh=fresh) for one in unfinished)
+    if not retried:
+        raise MemFenceError("There is nothing to retry.", "`memfence show` lists the task's dead and blocked steps.")
+    output.outcome(as_json, {"task_id": task_id, "retried": retried}, f"Sent {counted(retried, 'step')} round again.")

@@ -1,0 +1,142 @@
+"""`memfence show`: why a task is stuck, and who wrote what."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from ..client import MemFence
+from ..errors import Damaged, InvalidInput
+from ..models import Effect, Entry, Incident, StepStatus
+from ..ui._findings import Finding, counted
+from ..ui._report import INCIDENTS, Report, few_branches, report, revision
+from ..ui._values import clipped, compact, pretty
+from . import common, output
+from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, TaskId, Url
+
+T = TypeVar("T")
+_BRANCHES = 3
+_ROWS = 8
+_NAMESPACES = 40
+
+
+def register(app: typer.Typer) -> None:
+    common.add(app, "Look", show, "show user:42", "show user:42 plan", "show user:42 plan --rev 3 --json")
+
+
+def show(
+    task_id: TaskId,
+    mem_ns: Annotated[str | None, typer.Argument(metavar="[NAMESPACE]", help="Show its head in full.")] = None,
+    rev: Annotated[int | None, typer.Option(min=1, help="That revision rather than the head.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every row, owners and tracebacks.")] = False,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a task is stuck and who wrote its memory, or show one revision in full."""
+    if rev is not None and mem_ns is None:
+        raise InvalidInput("--rev needs a namespace.", "Name one after the task.")
+    with common.connect(url, prefix) as fence:
+        if mem_ns is not None:
+            return (common.print_json if as_json else print_entry)(revision(fence, task_id, mem_ns, rev))
+        task = report(fence, task_id)
+        written = [name for name, place in task.namespaces.items() if place.mem_rev != 0]
+        names = written if everything or as_json else few_branches(written, _BRANCHES)[0][:_NAMESPACES]
+        heads = _heads(fence, task, names)
+    if as_json:
+        findings, places = ([row._asdict() for row in rows] for rows in (task.findings, task.namespaces.values()))
+        return common.print_json(vars(task) | {"findings": findings, "namespaces": places, "heads": heads})
+    return _print_task(task, heads, len(written) - len(names), everything)
+
+
+def _heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
+    heads = []
+    for name in names:
+        try:
+            heads.append(fence.head(task.task_id, name))
+        except Damaged as error:
+            task.damaged(error)
+    return heads
+
+
+def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool) -> None:
+    def more(count: int) -> None:
+        if count > 0:
+            output.say(output.text(f"and {count:,} more: add --all", "dim"))
+
+    def section(title: str, rows: list[T], print_rows: Callable[[list[T]], None]) -> None:
+        if rows:
+            output.heading(title)
+            print_rows(rows if everything else rows[:_ROWS])
+            more(0 if everything else len(rows) - _ROWS)
+
+    def findings(found: list[Finding]) -> None:
+        for one in found:
+            output.finding(one)
+
+    output.say(output.text(f"Task {task.task_id}", "bold"), "  ", output.state(task.state))
+    section("Why it is stuck" if any(f.stuck for f in task.findings) else "Where it stands", task.findings, findings)
+    if heads:
+        output.heading("Memory")
+        output.entries(sorted(heads, key=lambda head: head.timestamp))
+        more(hidden)
+    if everything:
+        places = [(p.mem_ns, ", ".join(p.owners), p.locked_by) for p in task.namespaces.values()]
+        section("Owners", places, lambda rows: output.table(("namespace", "owners", "locked by"), rows))
+    section("Runs", task.runs, lambda runs: output.runs(runs, with_task=False))
+    section("Steps that have not landed", sorted(task.steps, key=lambda step: not step.error), _steps)
+    section("Effects", task.effects, _effects)
+    section("Refused writes and takeovers", task.incidents[::-1], _incidents)
+    for step in task.steps if everything else ():
+        if step.traceback:
+            output.heading(f"Last failure of step {step.step_id}")
+            if step.state == "dead":
+                output.say("input: ", compact(step.input))
+            output.say(output.text(step.traceback.rstrip(), lines=True))
+    if not everything and (failed := sum(bool(step.traceback) for step in task.steps)):
+        output.say()
+        output.say(output.text(f"Add --all for {counted(failed, 'traceback')}.", "dim"))
+
+
+def _steps(steps: list[StepStatus]) -> None:
+    def row(step: StepStatus) -> tuple[object, ...]:
+        who = step.step_id, step.role, output.state(step.state), step.branch
+        detail = step.worker if step.state == "running" else clipped(step.error or "", 100)
+        return *who, step.failures or None, step.crashes or None, step.until and output.ago(step.until), detail
+
+    output.table(("step", "role", "state", "branch", "failures", "crashes", "until", "detail"), map(row, steps))
+
+
+def _effects(effects: list[Effect]) -> None:
+    def row(effect: Effect) -> tuple[object, ...]:
+        caller = (effect.origin.agent_id, effect.origin.step_id) if effect.origin else (None, None)
+        detail = effect.error or effect.reason or (compact(effect.result) if effect.state == "done" else "")
+        when = output.ago(effect.changed)
+        return effect.tool, output.state(effect.state), *caller, when, effect.decided_by, clipped(detail, 80)
+
+    output.table(("tool", "state", "called by", "step", "when", "decided by", "outcome"), map(row, effects))
+
+
+def _incidents(incidents: list[Incident]) -> None:
+    output.table(
+        ("namespace", "writer", "step", "when", "what"),
+        ((i.mem_ns, i.agent_id, i.step_id, output.ago(i.timestamp), INCIDENTS.get(i.kind, i.kind)) for i in incidents),
+    )
+
+
+def print_entry(entry: Entry) -> None:
+    output.say(output.text(f"{entry.mem_ns} revision {entry.mem_rev}", "bold"))
+    facts = {
+        "written by": f"{entry.agent_id}, in step {entry.step_id}",
+        "at": f"{entry.timestamp} ({output.ago(entry.timestamp)})",
+        "mem_hash": entry.mem_hash,
+        "dedupe_key": entry.dedupe_key,
+        "trust": entry.trust + (", internal" if entry.internal else ""),
+        "reason": entry.reason,
+        "parents": ", ".join(f"{parent.mem_ns} revision {parent.mem_rev}" for parent in entry.parents),
+        "dropped": ", ".join(entry.dropped),
+    }
+    for name, value in facts.items():
+        if value:
+            output.say(output.text(f"{name:<12}", "dim"), value)
+    print(common.plain(pretty(entry.payload), lines=True))

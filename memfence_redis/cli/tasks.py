@@ -1,0 +1,158 @@
+"""Commands about whole tasks and the store: `tasks`, `queues`, `expire`, `delete` and `sweep`."""
+
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from ..client import MemFence
+from ..errors import Damaged, InvalidInput
+from ..ui._report import no_task, state_of
+from . import common, output
+from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, TaskId, Url
+
+
+class State(StrEnum):
+    running = "running"
+    blocked = "blocked"
+    failed = "failed"
+    cancelled = "cancelled"
+    done = "done"
+
+
+InState = Annotated[State | None, typer.Option("--state", case_sensitive=False, help="Only runs in this state.")]
+
+
+def register(app: typer.Typer) -> None:
+    common.add(app, "Look", tasks, "tasks --state blocked", "tasks --limit 100 --page 2 --json")
+    common.add(app, "Look", queues, "queues", "queues --json")
+    common.add(app, "Maintain", expire, "expire user:42 86400", "expire user:42 --never")
+    common.add(app, "Maintain", delete, "delete user:42")
+    common.add(app, "Maintain", sweep, "sweep")
+
+
+def tasks(
+    state: InState = None,
+    limit: Limit = 20,
+    page: Page = 1,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    with common.connect(url, prefix) as fence:
+        ids, more = output.page_of(_with_a_run_in(fence, state) if state else fence.tasks(), limit, page)
+        rows = [_about(fence, task_id) for task_id in ids]
+    if as_json:
+        common.print_json(rows)
+    elif rows:
+        output.table(
+            ("task", "state", "runs", "namespaces", "changed"),
+            (
+                (
+                    r["task_id"],
+                    output.state(r["state"]),
+                    r["runs"],
+                    r["namespaces"],
+                    r["changed"] and output.ago(r["changed"]),
+                )
+                for r in rows
+            ),
+        )
+    else:
+        output.say(f"No such tasks under the prefix {prefix!r}.")
+    output.note(more)
+
+
+def _with_a_run_in(fence: MemFence, state: State) -> Iterator[str]:
+    seen = set()
+    for run in fence.runs(state=state.value):
+        if run.task_id not in seen:
+            seen.add(run.task_id)
+            yield run.task_id
+
+
+def _about(fence: MemFence, task_id: str) -> dict[str, Any]:
+    try:
+        runs, names = list(fence.runs(task_id)), fence.namespaces(task_id)
+    except Damaged:
+        return {"task_id": task_id, "state": "damaged", "runs": None, "namespaces": None, "changed": None}
+    changed = runs[0].changed if runs else None
+    return {
+        "task_id": task_id,
+        "state": state_of(runs),
+        "runs": len(runs),
+        "namespaces": len(names),
+        "changed": changed,
+    }
+
+
+def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
+    """Show each role's depth, the age of its oldest queued step, and its live workers."""
+    with common.connect(url, prefix) as fence:
+        found = fence.queues()
+    if as_json:
+        return common.print_json(found)
+    if not found:
+        return output.say(f"No step has been sent under the prefix {prefix!r}.")
+    depths = "queued", "waiting", "running", "delayed", "blocked", "dead"
+    output.table(
+        ("role", *depths, "unreadable", "oldest", "workers"),
+        (
+            (
+                queue.role,
+                *(getattr(queue, depth) for depth in depths),
+                queue.unreadable or None,
+                output.duration(queue.oldest) if queue.queued else "-",
+                len(queue.workers) or output.text("none", "bold red" if queue.queued else "dim"),
+            )
+            for queue in found
+        ),
+    )
+    if workers := sorted({worker for queue in found for worker in queue.workers}):
+        output.say()
+        output.table(("worker", "roles"), ((w, ", ".join(q.role for q in found if w in q.workers)) for w in workers))
+    return None
+
+
+def expire(
+    task_id: TaskId,
+    seconds: Annotated[float | None, typer.Argument(metavar="[SECONDS]", help="How long from now.")] = None,
+    never: Annotated[bool, typer.Option("--never", help="Keep the task, whatever its retention.")] = False,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a task later, once its work has ended. A submit or a commit before then cancels that."""
+    if never == (seconds is not None):
+        raise InvalidInput("Say when the task expires.", "Give either SECONDS or --never.")
+    with common.connect(url, prefix) as fence:
+        if not fence.expire(task_id, seconds):
+            raise no_task(task_id)
+    said = "is kept" if seconds is None else f"expires in {output.duration(seconds)}"
+    output.outcome(as_json, {"task_id": task_id, "seconds": seconds}, f"Task {task_id} {said}.")
+
+
+def delete(
+    task_id: TaskId,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only a terminal is asked.")] = False,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a task now: its memory, runs, steps and in-step effects."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
+    with common.connect(url, prefix) as fence:
+        if not fence.delete(task_id):
+            raise no_task(task_id)
+    output.outcome(as_json, {"task_id": task_id, "deleted": True}, f"Deleted task {task_id}.")
+
+
+def sweep(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
+    """Act on what is due: retention, delays, deadlines and lapsed leases. Workers do this anyway."""
+    with common.connect(url, prefix) as fence:
+        fence.sweep()
+    output.outcome(as_json, {"swept": True}, "Swept.")

@@ -1,0 +1,105 @@
+"""A task laid out as tracks: one for each namespace, with its events in the order they happened."""
+
+from collections import defaultdict
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from .._ops.survey import Standing
+from ..client import MemFence
+from ._findings import about_effect
+from ._report import INCIDENTS, Report, family, few_branches, intact
+from ._values import gist
+
+_MOST_TRACKS = 200
+_NO_NAMESPACE = ""
+Event = dict[str, Any]
+
+
+def timeline(fence: MemFence, task: Report, depth: int, branches: int, match: str) -> dict[str, Any]:
+    """The last `depth` revisions of the namespaces that contain `match`, and the first `branches` of each fan-out."""
+    names, hidden = few_branches([name for name in task.namespaces if match in name], branches)
+    tracks: dict[str, dict[str, Any]] = defaultdict(lambda: {"events": [], "earlier": 0, "damaged": False})
+    for name in names[:_MOST_TRACKS]:
+        tracks[name] = _revisions(fence, task, name, depth)
+    others = _effects_and_incidents(task)
+    unwritten = sorted(name for name in others.keys() - set(task.namespaces) if match in name)
+    unwritten, also_hidden = few_branches(unwritten, branches)
+    for name in [*tracks, *unwritten[:_MOST_TRACKS]]:
+        tracks[name]["events"] += sorted(others[name], key=lambda event: event["at"])[-depth:]
+    columns = _assign_columns(tracks)
+    began: dict[str, int] = {}
+    for name, track in tracks.items():
+        began[family(name)] = min([began.get(family(name), columns), *(e["column"] for e in track["events"])])
+    # Families in the order they began, each with its branches above the namespace that joins them.
+    order = sorted(tracks, key=lambda name: (began[family(name)], family(name), name == family(name)))
+    places = (task.namespaces.get(name) or Standing(name, 0) for name in order)
+    return {
+        "tracks": [
+            {"mem_ns": p.mem_ns, "owners": p.owners, "locked_by": p.locked_by, **tracks[p.mem_ns]} for p in places
+        ],
+        "columns": columns,
+        "has_earlier": any(track["earlier"] or len(others[name]) > depth for name, track in tracks.items()),
+        "hidden_branches": hidden.total() + also_hidden.total(),
+        "hidden_tracks": max(0, len(names) - _MOST_TRACKS),
+    }
+
+
+def _revisions(fence: MemFence, task: Report, name: str, depth: int) -> dict[str, Any]:
+    problems = len(task.findings)
+    newest = partial(fence.history, task.task_id, name, reverse=True, limit=depth)
+    events: list[Event] = [
+        {
+            "kind": "bridge" if entry.parents else "revision",
+            "at": entry.timestamp,
+            "agent_id": entry.agent_id,
+            "mem_rev": entry.mem_rev,
+            "untrusted": entry.trust == "untrusted",
+            "text": gist(entry.payload),
+            "parents": [[parent.mem_ns, parent.mem_rev] for parent in entry.parents[:_MOST_TRACKS]],
+        }
+        for entry in intact(newest, task.damaged)
+    ][::-1]
+    for earlier, later in pairwise(events):
+        later["at"] = max(earlier["at"], later["at"])  # writers' clocks differ, but the chain's order is certain
+    earlier_count = events[0]["mem_rev"] - 1 if len(events) == depth else 0
+    return {"events": events, "earlier": earlier_count, "damaged": len(task.findings) > problems}
+
+
+def _effects_and_incidents(task: Report) -> dict[str, list[Event]]:
+    events: dict[str, list[Event]] = defaultdict(list)
+    for effect in task.effects:
+        events[effect.origin.mem_ns if effect.origin else _NO_NAMESPACE].append(
+            {
+                "kind": "effect",
+                "at": effect.changed,
+                "id": effect.id,
+                "tool": effect.tool,
+                "state": effect.state,
+                "stuck": about_effect(effect) is not None,
+            }
+        )
+    for incident in task.incidents:
+        events[incident.mem_ns or _NO_NAMESPACE].append(
+            {
+                "kind": "incident",
+                "at": incident.timestamp,
+                "agent_id": incident.agent_id,
+                "step_id": incident.step_id,
+                "text": INCIDENTS.get(incident.kind, incident.kind),
+            }
+        )
+    return events
+
+
+def _assign_columns(tracks: dict[str, dict[str, Any]]) -> int:
+    """Each event gets the next column, except that sibling branches, which run side by side, share theirs."""
+    placed = sorted(((e, name) for name, track in tracks.items() for e in track["events"]), key=lambda p: p[0]["at"])
+    last: dict[str, int] = {}
+    count, start, siblings = 0, 0, None
+    for event, name in placed:
+        if name == family(name) or family(name) != siblings:
+            start, siblings = count, None if name == family(name) else family(name)
+        event["column"] = last[name] = max(start, last.get(name, -1) + 1)
+        count = max(count, last[name] + 1)
+    return count

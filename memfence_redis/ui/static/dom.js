@@ -1,0 +1,84 @@
+// Builds elements. Text only ever becomes text nodes, and the page's policy forbids turning a string into markup.
+
+const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g; // could hide or reorder what is approved
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
+
+export const visible = (text) =>
+  String(text).replace(HIDDEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child !== null && child !== undefined && child !== false)
+    .map((child) => (child instanceof Node ? child : visible(child)));
+
+function build(create, selector, attributes, children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = create(tag);
+  element.classList.add(...classes.filter(Boolean));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value !== null) element.setAttribute(name, value);
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+export const h = (selector, attributes = {}, ...children) =>
+  build((tag) => document.createElement(tag), selector, attributes, children);
+
+export const svg = (selector, attributes = {}, ...children) =>
+  build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, attributes, children);
+
+export const fill = (element, ...children) => element.replaceChildren(...nodes(children));
+
+// Redraws only when its data has changed, so that selection, focus and scrolling survive a refresh.
+export function region(selector, draw) {
+  const element = h(selector);
+  let drawn;
+  element.show = (...data) => {
+    const signature = JSON.stringify(data);
+    if (signature === drawn) return;
+    drawn = signature;
+    fill(element, draw(...data));
+    element.hidden = !element.hasChildNodes();
+  };
+  element.hidden = true;
+  return element;
+}
+
+export const number = (value) => value.toLocaleString("en");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+export const badge = (state, label = state) => h(`span.badge.${state}`, {}, label);
+export const button = (label, onclick, kind = "") => h(`button.${kind}`, { type: "button", onclick }, label);
+export const empty = (text) => h("p.empty", {}, text);
+export const title = (text, ...extras) => h("div.title", {}, h("h2", {}, text), extras);
+export const taskLink = (task) => h("a.id", { href: `#${new URLSearchParams({ task })}` }, task);
+
+export function duration(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${Math.round(seconds / size)} ${unit}`;
+}
+
+function relative(timestamp) {
+  const seconds = (Date.now() - Date.parse(timestamp)) / 1000;
+  return seconds > -1 ? `${duration(Math.max(seconds, 0))} ago` : `in ${duration(-seconds)}`;
+}
+
+export const time = (timestamp) => h("time", { datetime: timestamp, title: timestamp }, relative(timestamp));
+
+export function updateTimes() {
+  for (const element of document.querySelectorAll("time")) element.textContent = relative(element.dateTime);
+}
+
+// A heading that starts with "#" is a column of numbers.
+export function table(headings, rows) {
+  const kind = (column) => (headings[column].startsWith("#") ? ".number" : "");
+  const head = h("tr", {}, headings.map((name, column) => h(`th${kind(column)}`, {}, name.replace("#", ""))));
+  const body = rows.map((row) => h("tr", {}, row.map((cell, column) => h(`td${kind(column)}`, {}, cell))));
+  return h("div.scroll", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+}
+
+export const facts = (pairs) =>
+  h("dl", {}, Object.entries(pairs).map(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : null)));
