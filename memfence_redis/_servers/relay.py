@@ -15,6 +15,7 @@ from ..errors import ConfigError
 from .workspace import HOST, Closing
 
 Command = list[bytes]
+_CHUNK = 65536
 
 
 @dataclass(eq=False)
@@ -36,24 +37,36 @@ class Relay(Closing):
     """Listens on loopback, on threads of this process. `url` is the server's URL with the relay's address.
 
     `commands` counts what was passed on to the server, by upper-case name, and `dropped` the lost replies.
+    TLS is passed on unread: nothing is counted, and a drop takes whatever the server says next.
+    Without `listen` it has no port and no `url`, and only this process can reach it, through `attach`.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, listen: bool = True) -> None:
         parts = self._upstream = urlsplit(url)
-        if parts.scheme not in ("redis", "unix"):
-            raise ConfigError(f"A relay cannot read {parts.scheme}:// traffic.", "Use redis:// or unix://.")
+        if parts.scheme not in ("redis", "rediss", "unix"):
+            raise ConfigError(f"A relay cannot follow {parts.scheme}://.", "Use the URL of one server.")
+        self._opaque = parts.scheme == "rediss"
         self.commands: Counter[str] = Counter()
         self.dropped = 0
         self._lock = threading.Lock()
         self._links: dict[_Link, threading.Thread] = {}
         self._traps: list[tuple[Callable[[Command], bool], threading.Event]] = []
         self._silent = self._closed = False
-        self._listener = socket.create_server((HOST, 0), backlog=1024)
-        self.port: int = self._listener.getsockname()[1]
-        login = "".join(parts.netloc.rpartition("@")[:2])
-        path = parts.path if parts.scheme == "redis" else ""
-        self.url = f"redis://{login}{HOST}:{self.port}{path}{'?' if parts.query else ''}{parts.query}"
-        self._acceptor = _start(self._accept)
+        self._listener = socket.create_server((HOST, 0), backlog=1024) if listen else None
+        if self._listener:
+            self.port: int = self._listener.getsockname()[1]
+            login = "".join(parts.netloc.rpartition("@")[:2])
+            scheme, path = ("redis", "") if parts.scheme == "unix" else (parts.scheme, parts.path)
+            self.url = f"{scheme}://{login}{HOST}:{self.port}{path}{'?' if parts.query else ''}{parts.query}"
+            self._acceptor = _start(self._accept, self._listener)
+
+    def attach(self, timeout: float | None) -> socket.socket:
+        """A socket that leads through the relay to the server."""
+        server = self._connect(timeout)
+        near, far = socket.socketpair()
+        near.settimeout(timeout)
+        self._join(far, server)
+        return near
 
     def drop_reply(self, chosen: Callable[[Command], bool] = lambda command: True) -> threading.Event:
         """Let the next script that `chosen` accepts run, then cut its connection instead of answering.
@@ -65,10 +78,12 @@ class Relay(Closing):
             self._traps.append((chosen, sprung))
         return sprung
 
-    def cut_connections(self) -> None:
+    def cut_connections(self) -> int:
+        """Returns how many there were."""
         with self._lock:
             for link in self._links:
                 link.cut()
+            return len(self._links)
 
     def go_silent(self) -> None:
         """Swallow all traffic and close nothing, as a dead network does."""
@@ -87,29 +102,34 @@ class Relay(Closing):
         if self._closed:
             return
         self._closed = True
-        socket.create_connection((HOST, self.port)).close()  # closing a listener does not wake accept()
-        self._acceptor.join()
-        self._listener.close()
+        if self._listener:
+            socket.create_connection((HOST, self.port)).close()  # closing a listener does not wake accept()
+            self._acceptor.join()
+            self._listener.close()
         self.cut_connections()
         for thread in list(self._links.values()):
             thread.join()
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         while not self._closed:
-            client, _ = self._listener.accept()
+            client, _ = listener.accept()
             try:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 server = self._connect()
             except OSError:
                 client.close()
                 continue
-            with self._lock:
-                link = _Link(client, server, self._silent)
-                self._links[link] = _start(self._serve, link)
+            self._join(client, server)
 
-    def _connect(self) -> socket.socket:
-        if self._upstream.scheme == "redis":
-            server = socket.create_connection((self._upstream.hostname, self._upstream.port or 6379))
+    def _join(self, client: socket.socket, server: socket.socket) -> None:
+        with self._lock:
+            link = _Link(client, server, self._silent)
+            self._links[link] = _start(self._serve, link)
+
+    def _connect(self, timeout: float | None = None) -> socket.socket:
+        if self._upstream.scheme != "unix":
+            server = socket.create_connection((self._upstream.hostname, self._upstream.port or 6379), timeout)
+            server.settimeout(None)
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return server
         server = socket.socket(socket.AF_UNIX)
@@ -131,7 +151,10 @@ class Relay(Closing):
 
     def _pass_commands(self, link: _Link) -> None:
         with contextlib.suppress(OSError, EOFError, ValueError), link.client.makefile("rb") as stream:
-            while True:
+            while self._opaque and (chunk := link.client.recv(_CHUNK)):
+                if not link.silent:
+                    link.server.sendall(chunk)
+            while not self._opaque:
                 command: Command = []
                 frame = _read_frame(stream, command)
                 if command and not link.silent:
@@ -142,7 +165,10 @@ class Relay(Closing):
 
     def _pass_replies(self, link: _Link) -> None:
         with contextlib.suppress(OSError, EOFError), link.server.makefile("rb") as stream:
-            while True:
+            while self._opaque and (chunk := link.server.recv(_CHUNK)) and not self._springs(None):
+                if not link.silent:
+                    link.client.sendall(chunk)
+            while not self._opaque:
                 frame = _read_frame(stream, [])
                 if link.silent:
                     continue
@@ -154,11 +180,12 @@ class Relay(Closing):
             link.cut()
 
     def _springs_trap(self, command: Command, reply: bytes) -> bool:
-        if not command[0].upper().startswith(b"EVAL") or reply.startswith(b"-NOSCRIPT"):
-            return False
+        return command[0].upper().startswith(b"EVAL") and not reply.startswith(b"-NOSCRIPT") and self._springs(command)
+
+    def _springs(self, command: Command | None) -> bool:
         with self._lock:
             for chosen, sprung in self._traps:
-                if chosen(command):
+                if command is None or chosen(command):
                     self._traps.remove((chosen, sprung))
                     self.dropped += 1
                     sprung.set()

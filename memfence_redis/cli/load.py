@@ -1,0 +1,113 @@
+"""`memfence load`."""
+
+import logging
+import signal
+from typing import Annotated, Any
+
+import typer
+
+from . import common
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(load)
+
+
+def _option(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text)
+
+
+def load(
+    url: common.OptionalUrl = None,
+    prefix: common.Prefix = common.DEFAULT_PREFIX,
+    scenario: Annotated[
+        list[str] | None, _option("hot, many, locks, effects or pipeline; repeat it for several. By default, all.")
+    ] = None,
+    fault: Annotated[
+        list[str] | None,
+        _option(
+            "kill, suspend, drop or cut; on a private server also flush, restart, oom, failover or reshard; "
+            "or none. Repeat it for several. By default, all that are possible."
+        ),
+    ] = None,
+    topology: Annotated[str | None, _option("The private servers to start: standalone, sentinel or cluster.")] = None,
+    processes: Annotated[int, _option("Client processes.")] = 3,
+    concurrency: Annotated[int, _option("Clients in each process.")] = 8,
+    payload: Annotated[int, _option("Bytes of text in each payload.")] = 256,
+    duration: Annotated[float, _option("Seconds of load, shared equally by the scenarios.")] = 25,
+    fault_every: Annotated[float, _option("Mean seconds between faults on clients; thrice that on servers.")] = 1,
+    lease: Annotated[float, _option("Seconds that locks, steps and effects are leased for.")] = 1,
+    replicas: Annotated[int, _option("Replicas that must confirm each write.")] = 0,
+    seed: Annotated[int, _option("Decides the faults' order and the clients' choices.")] = 0,
+    naive: Annotated[bool, _option("Read and write without memfence, to see the updates lost.", "--naive")] = False,
+    as_json: common.AsJson = False,
+) -> None:
+    """Run concurrent writers and workers under faults, and check every guarantee.
+
+    It works under a fresh prefix below --prefix, which it removes, and does no fault to a server given by URL.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    from ..load import runner
+    from ..load.plan import Plan
+
+    faults = _names(fault)
+    plan = Plan(
+        url=url,
+        prefix=prefix,
+        topology=topology,
+        scenarios=_names(scenario),
+        faults=() if faults == ("none",) else faults or None,
+        processes=processes,
+        concurrency=concurrency,
+        payload=payload,
+        duration=duration,
+        fault_every=fault_every,
+        lease=lease,
+        replicas=replicas,
+        seed=seed,
+        naive=naive,
+    )
+    common.configure_logging(logging.ERROR)  # takeovers and retries are what it is for
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up then too
+    console = Console(stderr=True)
+    columns = "{task.description:<10}", BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        line = bar.add_task("", total=1.05)  # the check comes after the load
+        report = runner.run(plan, lambda stage, share: bar.update(line, description=stage, completed=share))
+    (common.print_json if as_json else _show)(report)
+    raise typer.Exit(0 if report["ok"] else 1)
+
+
+def _names(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for names in given or () for name in names.split(","))
+
+
+def _show(report: dict[str, Any]) -> None:
+    from ..load.report import HEADLINES
+
+    clients = f"{report['processes']} × {report['concurrency']} {'naive ' if report['naive'] else ''}clients"
+    print(f"{report['operations']:,} operations by {clients} on {report['server']}, seed {report['seed']}\n")
+    print(
+        f"{'scenario':<10}{'operations':>12}{'a second':>10}{'p50 ms':>10}{'p99 ms':>10}{'conflicts':>11}{'unanswered':>12}"
+    )
+    for name, row in report["scenarios"].items():
+        p50, p99 = ("-" if row[key] is None else f"{row[key]:,.1f}" for key in ("p50_ms", "p99_ms"))
+        print(
+            f"{name:<10}{row['operations']:>12,}{row['per_second']:>10,}{p50:>10}{p99:>10}"
+            f"{row['conflict_rate']:>11.1%}{row['unanswered']:>12,}"
+        )
+    print(f"\nFaults: {_counted(report['faults']) or 'none'}\n")
+    for name, found in report["guarantees"].items():
+        checks = f"{found['checks']:>10,} checked" if found["checks"] else ""
+        print(f"{name:<13}{found['verdict']:<14}{checks}".rstrip())
+        for example in found["examples"]:
+            print(f"    {common.plain(example)}")
+    print(f"\n{_counted({name: report[name] for name in (*HEADLINES, 'unknown_effects')})}")
+    if report["failover_losses"]:
+        print(f"Failovers without --replicas cost: {_counted(report['failover_losses'])}")
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())

@@ -1,0 +1,125 @@
+"""Holds what the clients were told, and the effects that really happened, against what Redis holds."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from hashlib import sha256
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from . import journal, payloads
+from .findings import Findings
+from .pipeline import NOTES, WIDTH, WRITERS
+from .scenarios import NAMESPACE, WRITER, naive_key
+from .stored import Revision, Stored, Task
+
+_NO_LINK = bytes(32), sha256().digest()
+
+
+class Checker:
+    """For a store in which every client has stopped."""
+
+    def __init__(self, stored: Stored, folder: Path, size: int, findings: Findings) -> None:
+        self._stored, self._folder, self._size, self._expect = stored, folder, size, findings.expect
+
+    def check(self) -> None:
+        written, refused, submitted, effects, receipts = map(
+            self._by_name, ("written", "refused", "submit", "effect", "receipt")
+        )
+        for task_id in sorted({*self._stored.task_ids(), *written, *submitted}):
+            task = self._stored.task(task_id)
+            for mem_ns in {*task.logs, *(field[3:] for field in task.memory if field.startswith("ns:"))}:
+                self._chain(task_id, mem_ns, task)
+            if task_id.startswith("run-"):
+                self._run(task_id, task, submitted[task_id], effects[task_id])
+            else:
+                self._counter(task_id, task.logs.get(NAMESPACE, {}), written[task_id], refused[task_id])
+        self._effects(effects, receipts)
+        for _, whole, where in journal.read(self._folder, "read"):
+            self._expect("intact", "wrong-read", whole, where)
+
+    def check_naive(self, prefix: str) -> None:
+        for task_id, writes in self._by_name("naive").items():
+            count = json.loads(self._stored.call(naive_key(prefix, task_id), "GET") or '{"count": 0}')["count"]
+            for number in range(len(writes)):
+                detail = f"{task_id} was raised {len(writes)} times, and stands at {count}"
+                self._expect("linear-head", "lost-update", number < count, detail)
+
+    def _by_name(self, kind: str) -> defaultdict[str, list[list[Any]]]:
+        notes = defaultdict(list)
+        for at, name, *fields in journal.read(self._folder, kind):
+            notes[name].append([at, *fields])
+        return notes
+
+    def _chain(self, task_id: str, mem_ns: str, task: Task) -> None:
+        log, link, expect = task.logs.get(mem_ns, {}), _NO_LINK, self._expect
+        owner = "fetch" if "#" in mem_ns else WRITERS.get(mem_ns, WRITER)
+        for place, (rev, entry) in enumerate(sorted(log.items()), 1):
+            where = f"{task_id} {mem_ns} revision {rev}"
+            if expect("intact", "altered-entry", entry.sealed and payloads.is_whole(entry.payload, self._size), where):
+                follows = (entry.prev_seal, entry.prev_hash) == link and entry.payload["count"] == rev
+                expect("linear-head", "stale-write", follows and place == rev == entry.metadata["rev"], where)
+                expect("one-writer", "foreign-write", entry.metadata["by"] == owner, where)
+            link = entry.seal, entry.hash
+        head = json.loads(task.memory.get(f"ns:{mem_ns}", b'{"rev": 0}'))
+        at_end = head["rev"] == len(log) and (not log or (head["seal"], head["hash"]) == tuple(map(bytes.hex, link)))
+        expect("linear-head", "stray-head", at_end, f"{task_id} {mem_ns}")
+
+    def _counter(self, task_id: str, log: dict[int, Revision], written: list[Any], refused: list[Any]) -> None:
+        kept, expect = [entry.payload for _, entry in sorted(log.items()) if entry.sealed], self._expect
+        times = Counter(payload["op"] for payload in kept)
+        for at, op, rev, mem_hash in written:
+            is_there = rev in log and log[rev].hash.hex() == mem_hash
+            expect("linear-head", "lost-update", is_there, f"{task_id} revision {rev}, written by {op}", [at])
+        for _, op in refused:
+            expect("linear-head", "refused-write-landed", op not in times, f"{task_id}, written by {op}")
+        for op, count in times.items():
+            if count > 1:  # that a write landed once says nothing for re-sends: most were sent once
+                expect("resend-safe", "applied-twice", False, f"{task_id}, written by {op}")
+        for earlier, later in pairwise(payload["token"] for payload in kept if payload["token"]):
+            expect("one-writer", "stale-write", earlier <= later, f"{task_id}: token {later} wrote after {earlier}")
+
+    def _run(self, task_id: str, task: Task, submits: list[Any], effects: list[Any]) -> None:
+        runs, expect = task.runs(), self._expect
+        if not expect("atomic-step", "lost-run", runs, task_id, [at for (at,) in submits]):
+            return
+        if len(runs) > 1:
+            expect("resend-safe", "applied-twice", False, f"{task_id} has {len(runs)} runs")
+        if not expect("atomic-step", "stuck-run", runs[0]["state"] == "done", f"{task_id}: {runs[0]} {task.work}"):
+            return
+        ops = {mem_ns: [payload and payload["op"] for payload in task.payloads(mem_ns)] for mem_ns in task.logs}
+        branches = sorted((mem_ns for mem_ns in ops if "#" in mem_ns), key=lambda name: int(name.partition("#")[2]))
+        whole = (
+            ops.get("plan") == ["plan"]
+            and [ops[branch] for branch in branches] == [[f"fetch{number}"] for number in range(WIDTH)]
+            and len(ops.get("answer", ())) == 1
+            and runs[0]["landed"] == runs[0]["steps"] == 3 + WIDTH + NOTES
+        )
+        expect("atomic-step", "partial-step", whole, f"{task_id}: {ops}")
+        in_order = ops.get("notes") == [f"note{number}" for number in range(NOTES)]
+        expect("in-order", "out-of-order", in_order, f"{task_id}: {ops.get('notes')}")
+        joins = [[p[2] for p in entry.metadata.get("parents", ())] for entry in task.logs.get("found", {}).values()]
+        ends = [task.logs[branch][max(task.logs[branch])].hash.hex() for branch in branches]
+        expect("join-once", "wrong-join", joins == [ends] and len(ends) == WIDTH, f"{task_id}: {len(joins)} joins")
+        answered = any(ops.get("answer") == [f"solve{receipt}"] for _, receipt in effects)
+        expect("effect-once", "wrong-result", answered, task_id)
+        expect("tidy", "scraps", not task.scraps(), f"{task_id}: {task.scraps()}")
+
+    def _effects(self, effects: dict[str, list[Any]], receipts: dict[str, list[Any]]) -> None:
+        for order, runs in effects.items():
+            if runs:
+                detail = f"{order} ran {len(runs)} times"
+                self._expect("effect-once", "duplicate-effect", len(runs) == 1, detail, [at for at, _ in runs])
+        for order, told in receipts.items():
+            real = {receipt for _, receipt in effects.get(order, ())}
+            for _, receipt in told:
+                self._expect("effect-once", "wrong-result", receipt in real, f"{order} returned {receipt!r}")
+
+
+def check_tidy(stored: Stored, delete: Callable[[str], object], findings: Findings) -> None:
+    """Deletes every task, and looks at what that leaves."""
+    for task_id in stored.task_ids():
+        delete(task_id)
+    for key in set(stored.keys()):
+        findings.expect("tidy", "leftover-key", stored.outlives_tasks(key), key)

@@ -1,0 +1,67 @@
+"""A run's figures and verdicts, as plain JSON values."""
+
+import math
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from . import journal
+from .findings import GUARANTEES, Findings
+from .plan import Plan
+
+HEADLINES = {
+    "lost_updates": "lost-update",
+    "stale_writes_accepted": "stale-write",
+    "duplicate_effects": "duplicate-effect",
+    "stuck_runs": "stuck-run",
+    "lost_runs": "lost-run",
+}
+
+
+def build(plan: Plan, server: str, folder: Path, findings: Findings, unknown_effects: int) -> dict[str, Any]:
+    scenarios = _figures(plan, folder)
+    faults = Counter(dict.fromkeys(plan.faults or (), 0))
+    faults.update(fault for _, fault in journal.read(folder, "fault"))
+    options = "seed", "processes", "concurrency", "payload", "duration", "lease", "replicas", "naive", "prefix"
+    return {
+        "ok": not findings.violations,
+        "server": server,
+        **{option: getattr(plan, option) for option in options},
+        "operations": sum(figures["operations"] for figures in scenarios.values()),
+        "scenarios": scenarios,
+        "faults": dict(faults),
+        **{name: findings.count(check) for name, check in HEADLINES.items()},
+        "unknown_effects": unknown_effects,
+        "failover_losses": {
+            name: findings.losses[check] for name, check in HEADLINES.items() if findings.losses[check]
+        },
+        "guarantees": {name: findings.verdict(name) for name in GUARANTEES},
+    }
+
+
+def _figures(plan: Plan, folder: Path) -> dict[str, dict[str, Any]]:
+    totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    latencies = defaultdict(list)
+    for _, scenario, outcome, seconds, operations, tries, conflicts in journal.read(folder, "round"):
+        total = totals[scenario]
+        total[outcome] += 1
+        total["operations"] += operations
+        total["tries"] += tries
+        total["conflicts"] += conflicts
+        latencies[scenario].append(seconds)
+    return {
+        scenario: {
+            "operations": totals[scenario]["operations"],
+            "per_second": round(totals[scenario]["operations"] * len(plan.phases) / plan.duration),
+            "p50_ms": _percentile(latencies[scenario], 0.5),
+            "p99_ms": _percentile(latencies[scenario], 0.99),
+            "conflict_rate": round(totals[scenario]["conflicts"] / max(totals[scenario]["tries"], 1), 4),
+            "unanswered": totals[scenario]["unanswered"],
+            "rollbacks_reported": totals[scenario]["rolled_back"],
+        }
+        for scenario in plan.phases
+    }
+
+
+def _percentile(seconds: list[float], share: float) -> float | None:
+    return round(1000 * sorted(seconds)[math.ceil(share * len(seconds)) - 1], 2) if seconds else None
