@@ -19,7 +19,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-logo
+	$(BIN)/lint-imports --no-logo --no-cache
 
 # Follows pyproject.toml and keeps the versions that still fit. For the newest: make pins ARGS=--upgrade
 pins: | $(BIN)/pip

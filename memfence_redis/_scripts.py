@@ -39,8 +39,8 @@ def _with_includes(path: Path, seen: set[str]) -> str:
 def load(name: str) -> Script:
     body = _with_includes(shipped("lua") / f"{name}.lua", set())
     keys = tuple(_KEYS.findall(body)[0].split())
-    bindings = ", ".join(f"{key} = KEYS[{number}]" for number, key in enumerate(keys, 1))
-    source = f"local K = {{ {bindings} }}\n{body}".encode()
+    bindings = "".join(f"  {key} = KEYS[{number}],\n" for number, key in enumerate(keys, 1))
+    source = f"local K = {{\n{bindings}}}\n{body}".encode()
     sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     return Script(name, source, sha, keys, keys[0] == "receipt")
 

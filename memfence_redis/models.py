@@ -138,7 +138,7 @@ class RunStatus(_Value):
 
 
 class StepStatus(_Value):
-    """A step that has not landed, or a join that has not fired."""
+    """A step that has not landed, or a join that has not fired. `effect` is the id of what blocks it."""
 
     task_id: str
     run_id: str
@@ -152,6 +152,7 @@ class StepStatus(_Value):
     until: str | None = None
     error: str | None = None
     traceback: str | None = None
+    effect: str | None = None
     input: Any = None
     branches: int = 0
     branches_ended: int = 0

@@ -94,6 +94,7 @@ def memfence(client, tmp_path):
         "MEMFENCE_PREFIX": client.prefix,
         "PYTHONPATH": str(Path(__file__).parent),
     }
+    env["HF_HUB_OFFLINE"] = "1"  # no command waits for a download
     command, started = [sys.executable, "-m", "memfence_redis"], []
 
     def run(*args, extra_env=(), **options):

@@ -1,12 +1,13 @@
 """What an operation can ask of the transport."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from .._keys import Partition
 from .._scripts import Script
+from ..errors import MemFenceError
 
 T = TypeVar("T")
 Op: TypeAlias = Generator[Any, Any, T]
@@ -89,3 +90,21 @@ class KeepSwept:
     """Asks for timers to be acted on in the background from now on, and first `within` so many seconds."""
 
     within: float = float("inf")
+
+
+def together(ops: Iterable[Op[None]]) -> Op[None]:
+    """Runs operations that only make calls in lockstep, a batch a round. Raises the first error once all have ended."""
+    replies: dict[Op[None], Any] = dict.fromkeys(ops)
+    errors = []
+    while replies:
+        calls = {}
+        for op, reply in replies.items():
+            try:
+                calls[op] = op.throw(reply) if isinstance(reply, MemFenceError) else op.send(reply)
+            except StopIteration:
+                pass
+            except MemFenceError as error:
+                errors.append(error)
+        replies = dict(zip(calls, (yield Batch(list(calls.values()))), strict=True)) if calls else {}
+    if errors:
+        raise errors[0]

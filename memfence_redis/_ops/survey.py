@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -99,17 +99,35 @@ def tasks(store: Store, /) -> Op[Page[str]]:
     return _newest_first(store, "tasks", [0], _as_is)
 
 
+class Standing(NamedTuple):
+    """A namespace's record, unchecked. A damaged one has no revision."""
+
+    mem_ns: str
+    mem_rev: int | None
+    owners: tuple[str, ...] = ()
+    locked_by: str | None = None
+    locked_until: str | None = None
+
+
+def standings(store: Store, task_id: str) -> Op[list[Standing]]:
+    records = yield from _scan(store, store.task_id(task_id), "memory", "ns")
+    now = yield from upkeep.server_time((yield from store.open()).partition_of(task_id))
+    return [_standing(name, raw, now) for name, raw in sorted(records.items())]
+
+
+def _standing(mem_ns: str, raw: bytes, now: int) -> Standing:
+    try:
+        record = orjson.loads(raw)
+        lock = record.get("lock")
+        held = (lock["agent"], _chain.timestamp(lock["till"])) if lock and lock["till"] > now else ()
+        return Standing(mem_ns, record["rev"], tuple(sorted(record.get("owners", ()))), *held)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return Standing(mem_ns, None)
+
+
 def namespaces(store: Store, /, task_id: str) -> Op[list[str]]:
     """The task's namespaces that have entries, by name."""
-    heads = yield from _scan(store, store.task_id(task_id), "memory", "ns")
-    return sorted(name for name, raw in heads.items() if not _is_empty(raw))
-
-
-def _is_empty(raw: bytes) -> bool:
-    try:
-        return bool(orjson.loads(raw)["rev"] == 0)
-    except (ValueError, LookupError, TypeError):
-        return False  # listed, so that reading it names the damage
+    return [standing.mem_ns for standing in (yield from standings(store, task_id)) if standing.mem_rev != 0]
 
 
 def incidents(store: Store, /, task_id: str) -> Op[list[Incident]]:
@@ -187,6 +205,9 @@ def steps(store: Store, /, task_id: str) -> Op[list[StepStatus]]:
         details: Record = {name: step.get(name) for name in ("role", "state", "branch", "failures", "crashes", "error")}
         if step["state"] == "dead":
             details["input"] = decisions.shown((yield from history.fetch(store, task_id, [f"input:{step['id']}"]))[0])
+        if step["state"] == "blocked" and "effect" in step:
+            effect = yield from decisions.describe(store, Address.parse(step["effect"]))
+            details["effect"] = effect and effect.id
         if step["failures"]:
             (traceback,) = yield from history.fetch(store, task_id, [f"traceback:{step['id']}"])
             details["traceback"] = traceback and traceback.decode(errors="replace")

@@ -6,9 +6,9 @@ from typing import Any
 
 from .. import _checks, _events
 from .._keys import Partition
-from ..errors import Damaged, InvalidInput, MemFenceError
+from ..errors import Damaged, MemFenceError
 from .addresses import Address
-from .requests import Batch, Call, KeepSwept, Op
+from .requests import Batch, Call, KeepSwept, Op, together
 from .store import Record, Store
 
 _TIMERS_PER_PASS = 100
@@ -127,20 +127,22 @@ def sweep_once(store: Store) -> Op[float | None]:
     """Acts on a page of each partition's due timers. Returns the seconds until the next one, if there is one."""
     partitions = (yield from store.open()).partitions
     firsts = yield Batch([Call(p.slot, ("ZRANGE", p.key("due"), 0, 0, "WITHSCORES")) for p in partitions])
-    waits, clock = [], None
-    for partition, first in zip(partitions, firsts, strict=True):
-        if first and not isinstance(first, MemFenceError):  # a shard that is down holds up no other
-            try:
-                # Servers' clocks agree well enough to decide when to ask; the scripts decide what is due.
-                clock = clock or (yield from server_time(partition))
-                waits.append((float(first[1]) - clock) / 1000)
-                if waits[-1] <= 0:
-                    yield from _fire_due(store, partition)
-            except MemFenceError as error:
-                _events.emit(logging.WARNING, "sweep_failed", error=str(error))
-                waits.append(1)
-                waits[:] = [wait for wait in waits if wait > 0]
-    return max(0, min(waits)) if waits else None
+    # A shard that is down holds up no other.
+    earliest = {
+        p: float(first[1]) for p, first in zip(partitions, firsts, strict=True) if isinstance(first, list) and first
+    }
+    if not earliest:
+        return None
+    # Servers' clocks agree well enough to decide when to ask; the scripts decide what is due.
+    now = yield from server_time(next(iter(earliest)))
+    waits = [(at - now) / 1000 for at in earliest.values() if at > now]
+    for partition in [partition for partition, at in earliest.items() if at <= now]:
+        try:
+            waits.append(0 if (yield from _fire_due(store, partition)) else 0.05)
+        except MemFenceError as error:
+            _events.emit(logging.WARNING, "sweep_failed", error=str(error))
+            waits.append(1)
+    return min(waits)
 
 
 def server_time(partition: Partition, patience: float | None = None) -> Op[int]:
@@ -148,15 +150,20 @@ def server_time(partition: Partition, patience: float | None = None) -> Op[int]:
     return int(seconds) * 1000 + int(micros) // 1000
 
 
-def _fire_due(store: Store, partition: Partition) -> Op[None]:
+def _fire_due(store: Store, partition: Partition) -> Op[bool]:
+    """Returns whether any timer was due."""
     due, now = partition.key("due"), (yield from server_time(partition))
     timers = yield Call(partition.slot, ("ZRANGE", due, "-inf", now, "BYSCORE", "LIMIT", 0, _TIMERS_PER_PASS))
-    for timer in timers:
+
+    def fire_or_set_aside(timer: bytes) -> Op[None]:
         try:
             yield from fire(store, timer.decode())
-        except (Damaged, InvalidInput, ValueError) as error:
+        except (Damaged, ValueError) as error:
             _events.emit(logging.ERROR, "timer_damaged", timer=timer.decode(errors="replace"), error=str(error))
             yield Call(partition.slot, ("ZADD", due, "XX", now + 60_000, timer))
+
+    yield from together(map(fire_or_set_aside, timers))
+    return bool(timers)
 
 
 def sweep(store: Store, /) -> Op[None]:

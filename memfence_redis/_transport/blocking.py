@@ -192,8 +192,9 @@ class Blocking:
                 replies[index] = error.final() if isinstance(error, Retry) else error
         jobs = [partial(self._pipeline, node, [calls[index] for index in indexes]) for node, indexes in by_node.items()]
         others: list[Callable[[], list[Any]]] = [in_thread(job).result for job in jobs[1:]]
-        for indexes, answers in zip(by_node.values(), [*jobs[:1], *others], strict=True):
-            for index, answer in zip(indexes, answers(), strict=True):
+        answered = [job() for job in jobs[:1]] + [result() for result in others]
+        for indexes, answers in zip(by_node.values(), answered, strict=True):
+            for index, answer in zip(indexes, answers, strict=True):
                 replies[index] = answer
         return replies
 

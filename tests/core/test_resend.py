@@ -1,0 +1,92 @@
+"""Every writing script's reply is lost once, after it ran."""
+
+import hashlib
+
+import pytest
+from harness import eventually, unwrapped
+
+from memfence_redis import App, NoRetry, Worker, _scripts, tool
+from memfence_redis._servers.relay import Relay
+
+SCRIPTS = [_scripts.load(path.stem) for path in sorted(_scripts.shipped("lua").glob("*.lua"))]
+WRITING = {script.sha: script.name for script in SCRIPTS if script.has_receipt}
+
+
+@pytest.fixture
+def relay(backend):
+    if backend.name == "cluster":
+        pytest.skip("a relay stands in front of one server")
+    with Relay(backend.url) as relay:
+        yield relay
+
+
+def script_of(command):
+    return WRITING.get(
+        command[1] if command[0].upper() == b"EVALSHA" else hashlib.sha1(command[1]).hexdigest().encode()
+    )
+
+
+def test_a_lost_reply_changes_nothing(connect, relay, backend):
+    for script in SCRIPTS:
+        backend.raw.script_load(script.source)
+    fence, app, calls = connect(relay.url), App(), []
+    dropped = {
+        name: relay.drop_reply(lambda command, name=name: script_of(command) == name) for name in WRITING.values()
+    }
+
+    @app.role("a", writes="n", concurrency=1)
+    def a(step):
+        calls.append("a")
+        step.memo("m", lambda: calls.append("memo"))
+        step.effect(tool(lambda: calls.append("effect"), name="send", policy="ask"))
+        if calls.count("a") == 2:
+            raise NoRetry("once")
+        step.write("a")
+        step.send("b", delay=0.01)
+
+    app.role("b")(lambda step: calls.append("b"))
+
+    head = fence.commit(fence.head("m", "n"), 1, agent_id="x")
+    interfere = [lambda: fence.commit(head, 2, agent_id="x")]
+    fence.update("m", "n", lambda old: (interfere and interfere.pop()(), old + 1)[1], agent_id="x")
+    fence.grant("m", "n", "y")
+    with fence.lock("m", "n", agent_id="y", wait=0) as lock:
+        assert (lock.token, lock.commit(4).mem_rev) == (1, 4)
+    assert [entry.payload for entry in fence.history("m", "n")] == [1, 2, 3, 4]
+    assert fence.prune("m", "n", keep=1) == 3 and fence.rebuild("m", "n").mem_rev == 4
+    assert fence.expire("m", None) and fence.delete("m")
+    assert fence.submit("unserved").cancel()
+
+    run = fence.submit("a", task_id="t")
+    with Worker(app, unwrapped(fence)):
+        run.wait(30)
+        fence.approve(next(fence.effects()).id)
+        eventually(lambda: run.status().state == "failed")
+        assert run.retry() == 1 and run.wait(30).state == "done"
+
+    assert calls == ["a", "memo", "a", "effect", "a", "b"]
+    assert fence.head("t", "n").mem_rev == 1 and run.status().steps == 2
+    assert [name for name, event in dropped.items() if not event.is_set()] == []
+
+
+@pytest.mark.parametrize("script", ["take", "land"])
+def test_a_lost_reply_in_a_worker_needs_no_takeover(connect, relay, script):
+    fence, app, calls = connect(relay.url), App(), []
+    app.role("a")(lambda step: calls.append(1))
+    with Worker(app, unwrapped(fence), lease=600):
+        fence.submit("a").result(30)
+        dropped = relay.drop_reply(lambda command: script_of(command) == script)
+        fence.submit("a").result(30)
+    assert dropped.is_set() and calls == [1, 1]
+
+
+def test_a_straggling_copy_of_an_old_call_is_ignored(client, one_backend):
+    with Relay(one_backend.url) as relay, type(client).from_url(relay.url, prefix=client.prefix) as fence:
+        sent = []
+        relay.drop_reply(lambda command: sent.append(command) and False)
+        fence.commit(fence.head("t", "n"), 1, agent_id="a")
+        fence.delete("t")
+    (*_, commit) = [command for command in sent if script_of(command) == "commit"]
+
+    assert one_backend.raw.execute_command(*commit) == [b'{"outcome":"abandoned"}']
+    assert list(client.tasks()) == []
