@@ -7,6 +7,7 @@ Exits with 1 if it does not. --keep turns retention off, which shows what growth
 
 import argparse
 import asyncio
+import itertools
 import statistics
 import sys
 import time
@@ -14,12 +15,12 @@ import time
 import uvloop
 
 from benchmarks.speed.probes.bench import CONCURRENCY, payload
-from benchmarks.speed.probes.steps import note_taker
-from memfence_redis import AsyncMemFence, MemFenceError, Worker
+from benchmarks.speed.probes.steps import landed
+from memfence_redis import App, AsyncMemFence, MemFenceError, Step, Worker
 from memfence_redis._servers.server import Server
 
 SAMPLES = 20
-# What is alive at one moment follows the task rate, which wobbles. Steady growth would give more than 2.5.
+# What is alive at one moment follows the task rate, which wobbles. Steady growth gives about twice this.
 FLAT = 1.25
 
 
@@ -31,27 +32,34 @@ def sample(server: Server, moment: str, started: float) -> float:
 
 async def measure(server: Server, tasks: int, retention: float | None) -> list[float]:
     """The server's memory at even intervals. Nothing but the worker removes expired tasks."""
-    numbers, done, started = iter(range(tasks)), 0, time.monotonic()
+    app, numbers, started = App(), iter(range(tasks)), time.monotonic()
     marks, samples = {tasks * part // SAMPLES for part in range(1, SAMPLES + 1)}, []
+    room, handled = asyncio.Semaphore(2 * CONCURRENCY), itertools.count(1)
+
+    @app.role("note", writes="notes")
+    async def note(step: Step) -> None:
+        step.write(step.input)
+        room.release()
+        if (count := next(handled)) in marks:
+            samples.append(sample(server, f"{count:,}", started))
 
     async def keep_submitting() -> None:
-        nonlocal done
         for n in numbers:
-            await (await fence.submit("note", payload(n))).result(60)
-            done += 1
-            if done in marks:
-                samples.append(sample(server, f"{done:,}", started))
+            await room.acquire()  # a backlog would be memory too
+            await fence.submit("note", payload(n))
 
     async with (
         AsyncMemFence.from_url(server.url, retention=retention) as fence,
-        Worker(note_taker(), fence, concurrency=CONCURRENCY),
+        Worker(app, fence, concurrency=CONCURRENCY),
     ):
-        print(f"{'tasks done':>12} {'seconds':>8} {'Redis MB':>9} {'keys':>9}")
+        print(f"{'tasks':>12} {'seconds':>8} {'Redis MB':>9} {'keys':>9}")
         sample(server, "0", started)
         await asyncio.gather(*(keep_submitting() for _ in range(CONCURRENCY)))
+        await landed(fence)
         if retention:
             await asyncio.sleep(retention + 3)
             sample(server, "at rest", started)
+            print(f"Tasks left: {sum([1 async for _ in fence.tasks()]):,}. Receipts of calls expire after 5 minutes.")
     return samples
 
 

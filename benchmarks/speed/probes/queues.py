@@ -6,6 +6,7 @@ All keep acknowledging their jobs. Results, logs and argument checks are off, an
 import asyncio
 import functools
 import logging
+import secrets
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import Any
@@ -15,7 +16,6 @@ import orjson
 from .bench import CONCURRENCY, Bench, Chains, Figures, Payload, payload
 
 Work = Coroutine[Any, Any, None]
-_POLL = 0.005
 
 
 def _probe(fill_and_work: Callable[[str, Chains], Work]) -> Callable[[Bench], Coroutine[Any, Any, Figures]]:
@@ -70,7 +70,8 @@ async def arq(url: str, chains: Chains) -> None:
         [func(link, name="link")],
         redis_pool=pool,
         max_jobs=CONCURRENCY,
-        poll_delay=_POLL,
+        poll_delay=0,
+        queue_read_limit=2 * CONCURRENCY,
         keep_result=0,
         log_results=False,
         handle_signals=False,
@@ -83,14 +84,19 @@ async def saq(url: str, chains: Chains) -> None:
 
     queue = Queue.from_url(url, dump=orjson.dumps, load=orjson.loads, max_concurrent_ops=CONCURRENCY)
 
+    async def enqueue(position: int, body: Payload) -> None:
+        # SAQ's own ids come from uuid1(), which tries the system's UUID daemon on every call.
+        await queue.enqueue("link", key=secrets.token_hex(16), ttl=-1, position=position, body=body)
+
     async def link(_: object, *, position: int, body: Payload) -> None:
         if chains.goes_on(position):
-            await queue.enqueue("link", position=position + 1, body=body, ttl=-1)
+            await enqueue(position + 1, body)
         chains.handled()
 
+    await queue.sweep(lock=3600)  # or the worker's first sweep takes jobs that it has just fetched for stuck ones
     for n in range(chains.count):
-        await queue.enqueue("link", position=1, body=payload(n), ttl=-1)
-    await Worker(queue, [("link", link)], concurrency=CONCURRENCY).start()
+        await enqueue(1, payload(n))
+    await Worker(queue, [("link", link)], id="worker", concurrency=CONCURRENCY).start()
 
 
 @_probe
@@ -106,7 +112,7 @@ async def docket(url: str, chains: Chains) -> None:
         queue.register(link)
         for n in range(chains.count):
             await queue.add(link)(1, payload(n))
-        async with Worker(queue, concurrency=CONCURRENCY, minimum_check_interval=timedelta(seconds=_POLL)) as worker:
+        async with Worker(queue, concurrency=CONCURRENCY, minimum_check_interval=timedelta(milliseconds=5)) as worker:
             await worker.run_forever()
 
 
