@@ -2,8 +2,9 @@
 
 from typing import Self
 
-from ._base import Client, LockHandle, RunHandle, awaitable, awaitable_handle, awaitable_pages
-from ._ops import audit, decisions, effects, envelope, history, locks, memory, runs, survey, upkeep
+from ._base import LockHandle, RunHandle, awaitable, awaitable_handle, awaitable_pages
+from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, upkeep
+from .client import _Shareable
 
 
 class AsyncRun(RunHandle):
@@ -31,11 +32,12 @@ class AsyncLock(LockHandle):
         await self._drivers.aio.run(self._subject.release())
 
 
-class AsyncMemFence(Client):
+class AsyncMemFence(_Shareable):
     """MemFence, awaited. Concurrent calls share one connection, and the calls of one tick share one write."""
 
     head = awaitable(memory.head)
     read = awaitable(memory.read)
+    find = awaitable(lookup.find)
     commit = awaitable(memory.commit)
     update = awaitable(memory.update)
     bridge = awaitable(memory.bridge)

@@ -3,7 +3,8 @@
 from typing import Self
 
 from ._base import Client, LockHandle, RunHandle, blocking, blocking_handle, blocking_pages
-from ._ops import audit, decisions, effects, envelope, history, locks, memory, runs, survey, upkeep
+from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, upkeep
+from .errors import InvalidInput
 
 
 class Run(RunHandle):
@@ -31,11 +32,26 @@ class Lock(LockHandle):
         self._drivers.blocking.run(self._subject.release())
 
 
-class MemFence(Client):
+class _Shareable(Client):
+    @classmethod
+    def sharing(cls, fence: Client) -> Self:
+        """A client of this kind with the store, options and connections of one of either kind. They close together."""
+        if not isinstance(fence, Client):
+            raise InvalidInput(
+                f"A {type(fence).__name__} is not a memfence client.",
+                "Pass a MemFence, such as MemFence.from_url(url).",
+            )
+        twin = cls.__new__(cls)
+        vars(twin).update(vars(fence), _origin=fence)  # collecting the origin would close the connections
+        return twin
+
+
+class MemFence(_Shareable):
     """Fenced memory, effects and runs under one prefix. Safe to share between threads, and across a fork."""
 
     head = blocking(memory.head)
     read = blocking(memory.read)
+    find = blocking(lookup.find)
     commit = blocking(memory.commit)
     update = blocking(memory.update)
     bridge = blocking(memory.bridge)
