@@ -133,7 +133,7 @@ class Attempt:
             outcome = reply["outcome"]
             if outcome == "claimed":
                 return (yield from self._perform(call, record, lease))
-            self.existed = True
+            self.existed |= outcome in ("running", "done", "unknown", "mismatch")
             if outcome == "done" and "effect" in reply:
                 self._report(logging.DEBUG, "effect_replayed")
                 return self._result(reply["effect"], found[0])

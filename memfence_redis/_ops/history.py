@@ -90,13 +90,21 @@ def was_removed(store: Store, task_id: str, mem_ns: str, rev: int) -> Op[bool]:
     return bool(reply.get("synced")) and reply["head"]["rev"] < rev
 
 
-def prune(store: Store, /, task_id: str, mem_ns: str, *, keep: int) -> Op[int]:
-    """Removes all but the last `keep` entries, leaving the rest verifiable. Returns how many went."""
+def prune(store: Store, /, task_id: str, mem_ns: str, *, keep: int, head: Entry | None = None) -> Op[int]:
+    """Removes all but the last `keep` entries, leaving the rest verifiable. Returns how many went.
+
+    With `head`, counts back from that entry instead, and does nothing if it is not in the chain.
+    """
     store.task_id(task_id), store.namespace(mem_ns), _checks.count(keep, "keep")
     removed, target = 0, None
     while True:
         reply, (raw, _) = yield from store.script("head", task_id, {"ns": mem_ns})
         latest = writes.head_from(store, task_id, mem_ns, reply, raw).mem_rev
+        if head is not None:
+            latest = writes.require_entry(head, "head").mem_rev
+            (raw,) = yield from fetch(store, task_id, [entry_field(mem_ns, latest)])
+            if raw is None or raw[:32].hex() != head.seal:
+                return removed
         target = min(target or latest, latest - keep + 1)
         note = yield from floor_note(store, task_id, mem_ns)
         start = store.sealer.open_floor(task_id, mem_ns, note)[0]

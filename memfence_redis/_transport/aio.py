@@ -150,7 +150,8 @@ class Async:
     async def _dial(self, route: _Route) -> Link:
         try:
             for old in [old for old in list(self._links) if old[0].is_closed()]:
-                self._links.pop(old).close()
+                if stale := self._links.pop(old, None):
+                    stale.close()
             wire = await asyncio.wrap_future(in_thread(partial(self.topology.dial, route[1])))
             link = self._links[route] = link_for(wire, self._extra_time)
             return link

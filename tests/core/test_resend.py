@@ -5,7 +5,7 @@ import hashlib
 import pytest
 from harness import eventually, unwrapped
 
-from memfence_redis import App, NoRetry, Worker, _scripts, tool
+from memfence_redis import App, MemFence, NoRetry, Worker, _scripts, tool
 from memfence_redis._servers.relay import Relay
 
 SCRIPTS = [_scripts.load(path.stem) for path in sorted(_scripts.shipped("lua").glob("*.lua"))]
@@ -47,8 +47,9 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
     app.role("b")(lambda step: calls.append("b"))
 
     head = fence.commit(fence.head("m", "n"), 1, agent_id="x")
-    interfere = [lambda: fence.commit(head, 2, agent_id="x")]
-    fence.update("m", "n", lambda old: (interfere and interfere.pop()(), old + 1)[1], agent_id="x")
+    interfere = [lambda: rival.commit(head, 2, agent_id="x")]
+    with MemFence.from_url(backend.url, prefix=fence.prefix) as rival:
+        fence.update("m", "n", lambda old: (interfere and interfere.pop()(), old + 1)[1], agent_id="x")
     fence.grant("m", "n", "y")
     with fence.lock("m", "n", agent_id="y", wait=0) as lock:
         assert (lock.token, lock.commit(4).mem_rev) == (1, 4)
@@ -81,7 +82,7 @@ def test_a_lost_reply_in_a_worker_needs_no_takeover(connect, relay, script):
 
 
 def test_a_straggling_copy_of_an_old_call_is_ignored(client, one_backend):
-    with Relay(one_backend.url) as relay, type(client).from_url(relay.url, prefix=client.prefix) as fence:
+    with Relay(one_backend.url) as relay, MemFence.from_url(relay.url, prefix=client.prefix) as fence:
         sent = []
         relay.drop_reply(lambda command: sent.append(command) and False)
         fence.commit(fence.head("t", "n"), 1, agent_id="a")
