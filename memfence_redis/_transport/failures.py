@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 # Receipts last five minutes. The margin is for a last re-send that is slow to arrive.
 LONGEST_RESEND = 240.0
 _FIRST_CONTACT = 1.0
+_SLOW_FIRST_CONTACT = 2.5
 _MIGRATION = 60.0
 _WAIT_MILLISECONDS = 1000
-_PASSING = re.compile(r"\b(CLUSTERDOWN|LOADING|BUSY|MASTERDOWN|NOREPLICAS|MISCONF|OOM)\b|max number of clients")
-_WRONG_NODE = re.compile(r"\b(READONLY|UNBLOCKED|MOVED)\b|read.only replica|non local key")
+_PASSING = re.compile(r"\b(ASK|TRYAGAIN|BUSY|NOREPLICAS|MISCONF|OOM)\b|max number of clients")
+# A node that is cut off, loading or following may have been replaced meanwhile.
+_WRONG_NODE = re.compile(
+    r"\b(READONLY|UNBLOCKED|MOVED|CLUSTERDOWN|LOADING|MASTERDOWN)\b|read.only replica|non local key|cluster is down"
+)
+_MOVING = ("ASK", "TRYAGAIN")
 _FORBIDDEN = re.compile(r"NOPERM|ACL failure|user executing the script|no permissions", re.IGNORECASE)
 
 
@@ -39,6 +44,21 @@ class Retry(Exception):
 
 def lost_connection(where: str, error: BaseException, call: Call) -> Retry:
     return Retry(f"No reply from Redis at {where}: {str(error) or 'it timed out'}", in_doubt=call.writes)
+
+
+class LoginRefused(ConfigError):
+    """Told apart so that `doctor` stops at it, rather than report all that the server hides from a stranger."""
+
+
+def refused_login(where: str) -> LoginRefused:
+    return LoginRefused(
+        f"Redis at {where} refused the login: the user name or the password is wrong or missing.",
+        "Give them in the URL, percent-encoded.",
+    )
+
+
+def may_pass(refusal: str) -> bool:
+    return bool(_WRONG_NODE.search(refusal) or _PASSING.search(refusal))
 
 
 def lacks_script(reply: Any) -> bool:
@@ -63,29 +83,37 @@ def confirmation(call: Call, replicas: int) -> list[tuple[Any, ...]]:
 def require_confirmed(written: Any, count: Any, replicas: int) -> None:
     if isinstance(count, ReplyError) and str(count).startswith(("NOPERM", "ERR unknown")):
         raise OutcomeUnknown(f"Redis refused WAIT: {count}.", "Allow WAIT for this user, or drop replicas=.")
-    if isinstance(written, ReplyError) or isinstance(count, ReplyError) or count < replicas:
-        confirmed = count if isinstance(count, int) and not isinstance(written, ReplyError) else 0
-        raise Retry(f"Only {confirmed} of {replicas} replicas confirmed the write", in_doubt=True)
+    if isinstance(written, ReplyError) or isinstance(count, ReplyError):
+        cause = str(written if isinstance(written, ReplyError) else count)
+        raise Retry(f"Redis could not confirm the write: {cause}", in_doubt=True, moving=cause.startswith(_MOVING))
+    if count < replicas:
+        raise Retry(f"Only {count} of {replicas} replicas confirmed the write", in_doubt=True)
 
 
 def meaning(reply: ReplyError, where: str, sharded: bool) -> Retry | MemFenceError:
-    text = str(reply).split(" script: ")[0]
-    if text.startswith(("MOVED", "CROSSSLOT")) and not sharded:
-        return ConfigError(f"Redis at {where} is part of a cluster.", "Use a redis+cluster:// URL.")
+    """Refusals that quote a key or an argument come first, since a user's text may spell any error code."""
+    text = str(reply).split(" script: ")[0].rstrip(".")
     if damaged := re.search(r"DAMAGED <(.*?)>", text):
         return Damaged(f"The stored record {damaged[1]!r} is damaged.")
-    if text.startswith(("ASK", "TRYAGAIN")):
-        return Retry(f"A slot of Redis at {where} is still being moved", reroute=False, moving=True)
-    if _WRONG_NODE.search(text) or _PASSING.search(text):
-        return Retry(f"Redis at {where} refused the call: {text}", reroute=bool(_WRONG_NODE.search(text)))
-    if text.startswith(("NOAUTH", "WRONGPASS")):
-        return ConfigError(f"Redis at {where} wants a password.", "Give it in the URL, percent-encoded.")
+    if re.search("unknown (redis |valkey )?command|syntax error", text, re.IGNORECASE):
+        tip = "Use Redis 7.0 or later, or Valkey; for a sentinel, a redis+sentinel:// URL."
+        return ConfigError(f"Redis at {where} does not know a command.", tip)
     if _FORBIDDEN.search(text):
         return ConfigError(f"Redis at {where} denied the call: {text}.", "Run `memfence doctor` for the ACL it needs.")
+    if text.startswith(("MOVED", "CROSSSLOT")) and not sharded:
+        return ConfigError(f"Redis at {where} is part of a cluster.", "Use a redis+cluster:// URL.")
+    if text.startswith(_MOVING):
+        return Retry(f"A slot of Redis at {where} is still being moved", reroute=False, moving=True)
+    if may_pass(text):
+        return Retry(f"Redis at {where} refused the call: {text}", reroute=bool(_WRONG_NODE.search(text)))
+    if text.startswith(("NOAUTH", "WRONGPASS")) or "Protocol error: unauthenticated" in text:
+        return refused_login(where)
+    if text.startswith("DENIED"):
+        return ConfigError(f"Redis at {where} is in protected mode.", "Give it a password, and put that in the URL.")
+    if "Protocol error" in text:
+        return ConfigError(f"Redis at {where} refused a call this large.", "Raise its proto-max-bulk-len.")
     if "WRONGTYPE" in text:
         return Damaged("A key under this prefix has the wrong type.", "Give memfence a prefix that nothing else uses.")
-    if "unknown command" in text.lower() or "syntax error" in text:
-        return ConfigError(f"Redis at {where} does not know a command.", "Use Redis 7.0 or later, or Valkey.")
     return Damaged(f"A script could not work with what Redis holds: {text}.")
 
 
@@ -98,7 +126,9 @@ class Resending:
         self._patience = (
             call.patience if call.patience is not None else patience if reached else min(patience, _FIRST_CONTACT)
         )
-        self._began = time.monotonic()
+        self._began, self._reached = time.monotonic(), reached
+        if not reached and time.time() - started > _SLOW_FIRST_CONTACT:
+            self._patience = 0  # it has already waited out a time-out, and a wrong address is likelier than a blip
         _events.emit(logging.DEBUG, "resend", error=str(first))
 
     def options(self) -> dict[str, Any]:
@@ -131,5 +161,8 @@ class Resending:
     def final(self, error: Retry | MemFenceError) -> MemFenceError:
         if isinstance(error, Retry):
             error.in_doubt |= self._in_doubt
-            return error.final()
+            final = error.final()
+            if not self._reached and not error.in_doubt:
+                final.tip = "Check that Redis is up, and the URL's host, port and scheme (rediss:// for TLS)."
+            return final
         return OutcomeUnknown(error.args[0]) if self._in_doubt and not isinstance(error, OutcomeUnknown) else error

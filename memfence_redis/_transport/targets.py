@@ -1,8 +1,10 @@
 """Turns a URL, or the user's own redis-py client, into a topology."""
 
-import inspect
+import math
+import re
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
 
@@ -20,6 +22,8 @@ _KEPT = {
 }
 _OURS_TO_SET = {"protocol", "decode_responses", "encoding", "encoding_errors", "health_check_interval"}
 _OURS_TO_SET |= {"max_connections", "retry_on_timeout", "retry_on_error", "timeout", "legacy_responses"}
+_SENTINEL_LOGIN = {"sentinel_username", "sentinel_password"}
+_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 
 
 def from_url(url: Any) -> Topology:
@@ -39,66 +43,85 @@ def from_url(url: Any) -> Topology:
 
 
 def _parsed(base: str, kind: str, rest: str) -> Topology:
+    """Stricter than redis-py, which takes a typing mistake for database 0 or for localhost."""
     cut = min((rest.index(mark) for mark in "/?" if mark in rest), default=len(rest))
     login, at, hosts = rest[:cut].rpartition("@")
     path, mark, query = rest[cut:].partition("?")
     service, nodes = "", []
-    if kind:
+    if base != "unix":
         nodes = [_node(host, 26379 if kind == "sentinel" else 6379) for host in hosts.split(",")]
         hosts = "localhost"
     if kind == "sentinel":
         service, _, db = path.strip("/").partition("/")
         path = f"/{db}"
-    if (kind == "sentinel" and not service) or (base != "unix" and not (path.strip("/") or "0").isdigit()):
+    has_place = (path and not hosts) if base == "unix" else re.fullmatch(r"/?[0-9]*/?", path)
+    if not has_place or "#" in rest or (kind == "sentinel" and not service) or (len(nodes) > 1 and not kind):
         raise ValueError
-    if "#" in rest or (base == "unix" and not path):
-        raise ValueError
+    _check_options(base, kind, query)
     settings = dict(redis.connection.parse_url(f"{base}://{login}{at}{hosts}{path}{mark}{query}"))  # type: ignore[no-untyped-call]
+    _check_values(settings)
     connection_class = settings.pop("connection_class", redis.Connection)
-    sentinel_login = {name: settings.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-    if unknown := [name for name in settings if not _is_kept(name) and name not in _OURS_TO_SET]:
-        raise ConfigError(f"The Redis URL has the unknown option {unknown[0]!r}.", "Remove it, or check its spelling.")
-    dialer = _dialer(connection_class, settings)
-    if kind == "cluster":
-        return Cluster(dialer, nodes)
+    if not nodes:
+        return Topology(_dialer(connection_class, settings))
+    dialer = _dialer(connection_class, settings, nodes[0])
     if kind == "sentinel":
-        shared = {**settings, **sentinel_login, "db": 0, "socket_timeout": 1}
-        sentinels = [_dialer(connection_class, {**shared, "host": host, "port": port}) for host, port in nodes]
-        return Sentinel(dialer, sentinels, unquote(service))
-    return Topology(dialer)
+        own = {name.removeprefix("sentinel_"): settings.get(name) for name in _SENTINEL_LOGIN}
+        theirs = {**settings, **own, "db": 0, "socket_timeout": 1}
+        return Sentinel(dialer, [_dialer(connection_class, theirs, node) for node in nodes], unquote(service))
+    return Cluster(dialer, nodes) if kind == "cluster" else Topology(dialer)
 
 
 def _node(text: str, default_port: int) -> Node:
     parts = urlsplit(f"//{text}")
-    if not parts.hostname:
+    if not parts.hostname or parts.port == 0 or " " in text:
         raise ValueError
-    return parts.hostname, parts.port or default_port
+    return unquote(parts.hostname), parts.port or default_port
+
+
+def _check_options(base: str, kind: str, query: str) -> None:
+    for name, _ in parse_qsl(query, keep_blank_values=True):
+        if name.startswith("ssl_") and base != "rediss":
+            raise ConfigError("The Redis URL has TLS options, but not a TLS scheme.", "Start it with rediss.")
+        if not (_is_kept(name) or name in _OURS_TO_SET or (kind == "sentinel" and name in _SENTINEL_LOGIN)):
+            if "@" in query:
+                raise ValueError  # the "option" is likely the end of a password with a question mark in it
+            raise ConfigError(f"The Redis URL has the unknown option {name!r}.", "Remove it, or check its spelling.")
+
+
+def _check_values(settings: dict[str, Any]) -> None:
+    for name in "socket_timeout", "socket_connect_timeout":
+        if not 0 < settings.get(name, 1) < math.inf:
+            raise ConfigError(f"The Redis URL's {name} is {settings[name]}.", "Give seconds above 0, or leave it out.")
+    for name in _FILES:
+        if name in settings and not Path(settings[name]).exists():
+            raise ConfigError(f"The Redis URL's {name}, {settings[name]!r}, does not exist.", "Check the path.")
 
 
 def _is_kept(name: str) -> bool:
     return name in _KEPT or name.startswith("ssl_")
 
 
-def _dialer(connection_class: type, settings: dict[str, Any]) -> Dialer:
-    return Dialer(_blocking_twin(connection_class), {name: value for name, value in settings.items() if _is_kept(name)})
+def _dialer(connection_class: type, settings: dict[str, Any], node: Node | None = None) -> Dialer:
+    kept = {name: value for name, value in settings.items() if _is_kept(name)}
+    return Dialer(_blocking_twin(connection_class), kept | ({"host": node[0], "port": node[1]} if node else {}))
 
 
 def _blocking_twin(connection_class: Any) -> Any:
     """All connections are opened by blocking code, since leases are renewed from a thread."""
     family = {base.__name__ for base in connection_class.__mro__}
-    if connection_class.__module__.startswith("fakeredis"):
+    if any(base.__module__.startswith("fakeredis") for base in connection_class.__mro__):
         import fakeredis
 
         return fakeredis.FakeRedisConnection
-    if "SentinelManagedConnection" not in family and not inspect.iscoroutinefunction(connection_class.connect):
+    if issubclass(connection_class, redis.connection.AbstractConnection) and "SentinelManagedConnection" not in family:
         return connection_class
     if "SSLConnection" in family:
         return redis.SSLConnection
     return redis.UnixDomainSocketConnection if "UnixDomainSocketConnection" in family else redis.Connection
 
 
-def _dialer_of(client: Any) -> Dialer:
-    return _dialer(client.connection_pool.connection_class, client.connection_pool.connection_kwargs)
+def _dialer_of(client: Any, node: Node | None = None) -> Dialer:
+    return _dialer(client.connection_pool.connection_class, client.connection_pool.connection_kwargs, node)
 
 
 def from_client(client: Any) -> Topology:
@@ -107,7 +130,8 @@ def from_client(client: Any) -> Topology:
         settings = dict(client.get_connection_kwargs())
         default = redis.SSLConnection if settings.get("ssl") else redis.Connection
         seeds = [(node.host, int(node.port)) for node in (*manager.startup_nodes.values(), *client.get_nodes())]
-        return Cluster(_dialer(settings.get("connection_class", default), settings), seeds, manager.address_remap)
+        dialer = _dialer(settings.get("connection_class", default), settings, seeds[0])
+        return Cluster(dialer, seeds, manager.address_remap)
     pool = getattr(client, "connection_pool", None)
     if pool is None:
         raise ConfigError(
@@ -115,5 +139,8 @@ def from_client(client: Any) -> Topology:
             "Pass a Redis, a RedisCluster or a Sentinel's master_for(), or use from_url().",
         )
     if manager := getattr(pool, "sentinel_manager", None):
-        return Sentinel(_dialer_of(client), [_dialer_of(sentinel) for sentinel in manager.sentinels], pool.service_name)
+        sentinels = [_dialer_of(sentinel) for sentinel in manager.sentinels]
+        if not sentinels:
+            raise ConfigError("The Sentinel client lists no sentinels.", "Give it at least one (host, port).")
+        return Sentinel(_dialer_of(client, sentinels[0].node), sentinels, pool.service_name)
     return Topology(_dialer_of(client))

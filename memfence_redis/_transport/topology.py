@@ -1,10 +1,12 @@
 """Which server has a slot, and how to reach it: standalone, Sentinel or Cluster."""
 
 import contextlib
+import math
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 from hiredis import ReplyError
@@ -12,10 +14,12 @@ from hiredis import ReplyError
 from .._keys import SLOTS
 from .._threads import in_thread
 from ..errors import ConfigError
-from .failures import Retry
+from .failures import Retry, may_pass, refused_login
 from .wire import DEFAULT_TIMEOUT, Wire, pack, wire_for
 
+T = TypeVar("T")
 Node = tuple[str, int]
+_TLS_TIP = "Set ssl_ca_certs= in the URL, and use the host name that is on the certificate."
 
 
 class Dialer:
@@ -32,7 +36,10 @@ class Dialer:
         )
 
     def describe(self, node: Node) -> str:
-        return node[0] if "path" in self.settings else f"{node[0]}:{node[1]}"
+        host, port = node
+        if "path" in self.settings:
+            return host
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
     def dial(self, node: Node) -> Wire:
         where = self.describe(node)
@@ -45,17 +52,20 @@ class Dialer:
         except redis.ResponseError as error:
             if "AUTH" in str(error) or "password" in str(error).lower():
                 raise refused_login(where) from None
+            if may_pass(str(error)):
+                raise Retry(f"Redis at {where} is not ready: {error}") from None
             raise ConfigError(f"Redis at {where} refused the connection: {error}.", "Check the URL.") from None
         except (TypeError, ValueError, redis.DataError) as error:
             raise ConfigError(f"The connection settings cannot be used: {error}.", "Check the URL.") from None
         except (redis.RedisError, OSError) as error:
             if "CERTIFICATE" in str(error):
-                raise ConfigError(f"TLS with {where} failed: {error}", "Set ssl_ca_certs= in the URL.") from None
+                raise ConfigError(f"TLS with {where} failed: {str(error).rstrip('.')}.", _TLS_TIP) from None
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise Retry(f"Cannot reach Redis at {where}: {getattr(cause, 'strerror', None) or cause}") from None
         return wire_for(connection)
 
     def ask(self, node: Node, *command: Any) -> Any:
+        """One command on a connection of its own. A refusal that will not pass is a ConfigError."""
         with contextlib.closing(self.dial(node)) as wire:
             try:
                 wire.send(pack([command]))
@@ -65,20 +75,13 @@ class Dialer:
         if isinstance(reply, ReplyError):
             if str(reply).startswith("NOAUTH"):
                 raise refused_login(self.describe(node))
-            if str(reply).startswith(("ERR", "NOPERM")):
+            if not may_pass(str(reply)):
                 raise ConfigError(
-                    f"{self.describe(node)} refused {command[0]} {command[1]}: {reply}.",
+                    f"{self.describe(node)} refused {command[0]} {command[1]}: {str(reply).rstrip('. ')}.",
                     "Check the URL's scheme and the user's permissions.",
                 )
             raise Retry(f"Redis at {self.describe(node)} is not ready: {reply}")
         return reply
-
-
-def refused_login(where: str) -> ConfigError:
-    return ConfigError(
-        f"Redis at {where} refused the login: the user name or the password is wrong or missing.",
-        "Give them in the URL, percent-encoded.",
-    )
 
 
 class Topology:
@@ -114,11 +117,14 @@ class Sentinel(Topology):
         super().__init__(dialer)
         self._sentinels, self._service = list(sentinels), service
         self._primary: Node | None = None
-        self._recheck_at = 0.0
+        self._recheck_at = self._too_old_at = 0.0
 
     def known(self, slot: int) -> Node | None:
-        if self._primary and time.monotonic() > self._recheck_at:
-            self._recheck_at = time.monotonic() + 10
+        """A busy client rechecks in the background; one that has been idle asks before it writes."""
+        if self._primary and (now := time.monotonic()) > self._recheck_at:
+            if now > self._too_old_at:
+                return None
+            self._recheck_at = now + 10
             in_thread(self._discover)
         return self._primary
 
@@ -126,21 +132,35 @@ class Sentinel(Topology):
         return self.known(slot) or self._discover()
 
     def doubt(self, slot: int) -> None:
-        self._primary = None
+        if self._primary:  # the sentinel that named it may be cut off from the others
+            self._primary, self._sentinels = None, _rotated(self._sentinels, 1)
 
     def _discover(self) -> Node:
+        try:
+            primary = self._primary = self._ask_sentinels()
+            self._too_old_at = time.monotonic() + 2 * self._RECHECK_SECONDS
+        except (Retry, ConfigError):
+            if not (working := self._primary):
+                raise
+            primary, self._too_old_at = working, math.inf  # no call waits for sentinels that do not answer
+        self._recheck_at = time.monotonic() + self._RECHECK_SECONDS
+        return primary
+
+    def _ask_sentinels(self) -> Node:
         failure: Exception = ConfigError(f"No sentinel knows the service {self._service!r}.", "Check the URL.")
-        for sentinel in self._sentinels:
+        sentinels = self._sentinels
+        for index, sentinel in enumerate(sentinels):
             try:
                 found = sentinel.ask(sentinel.node, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
             except Retry as error:
                 failure = error
-                continue
-            if found:
-                self._sentinels = [sentinel, *(other for other in self._sentinels if other is not sentinel)]
-                self._primary = primary = found[0].decode(), int(found[1])
-                self._recheck_at = time.monotonic() + self._RECHECK_SECONDS
-                return primary
+            except ConfigError as error:
+                tip = "Name sentinels, not data nodes; their login is sentinel_username= and sentinel_password=."
+                failure = ConfigError(error.args[0], tip)
+            else:
+                if found:
+                    self._sentinels = _rotated(sentinels, index)
+                    return found[0].decode(), int(found[1])
         raise failure
 
 
@@ -149,47 +169,50 @@ class Cluster(Topology):
 
     def __init__(self, dialer: Dialer, seeds: Sequence[Node], remap: Callable[[Node], Node] | None = None) -> None:
         super().__init__(dialer)
-        self._seeds, self._remap = list(seeds), remap or (lambda node: node)
+        self._seeds, self._remap = list(dict.fromkeys(seeds)), remap or (lambda node: node)
         self._owners: list[Node | None] = [None] * SLOTS
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a forked child may inherit one held
 
     def known(self, slot: int) -> Node | None:
         return self._owners[slot]
 
     def find(self, slot: int) -> Node:
-        if not self._owners[slot]:
-            # With a time-out, since a forked child may have inherited the lock held.
-            locked = self._lock.acquire(timeout=self.dialer.timeout)
-            try:
-                if not self._owners[slot]:
-                    self._discover()
-            finally:
-                if locked:
-                    self._lock.release()
         if node := self._owners[slot]:
             return node
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if node := self._owners[slot] or self._discover()[slot]:
+                return node
+            self._seeds = _rotated(self._seeds, 1)  # the one that was asked may have left the cluster
         raise Retry(f"No node of the cluster serves slot {slot}")
 
     def doubt(self, slot: int) -> None:
-        self._owners[slot] = None
+        """The suspect is asked last: it may be silent, or cut off and still naming itself."""
+        suspect, self._owners[slot] = self._owners[slot], None
+        self._seeds = sorted(self._seeds, key=lambda seed: seed == suspect)
 
     def primaries(self) -> list[Node]:
-        self._discover()
-        return sorted({node for node in self._owners if node})
+        return sorted({node for node in self._discover() if node})
 
-    def _discover(self) -> None:
+    def _discover(self) -> list[Node | None]:
+        seed, ranges = self._ask_seeds()
+        owners: list[Node | None] = [None] * SLOTS
+        members = []
+        for first, last, *shard in ranges:
+            nodes = [self._remap(((host or b"").decode() or seed[0], port)) for host, port, *_ in shard]
+            owners[first : last + 1] = [nodes[0]] * (last + 1 - first)
+            members += nodes
+        self._owners, self._seeds = owners.copy(), list(dict.fromkeys([seed, *self._seeds, *members]))
+        return owners
+
+    def _ask_seeds(self) -> tuple[Node, Any]:
+        failures: list[Exception] = []
         for seed in self._seeds:
             try:
-                ranges = self.dialer.ask(seed, "CLUSTER", "SLOTS")
-            except Retry:
-                if seed == self._seeds[-1]:
-                    raise
-                continue
-            owners: list[Node | None] = [None] * SLOTS
-            members = [seed]
-            for first, last, *shard in ranges:
-                nodes = [self._remap(((host or b"").decode() or seed[0], port)) for host, port, *_ in shard]
-                owners[first : last + 1] = [nodes[0]] * (last + 1 - first)
-                members += nodes
-            self._owners, self._seeds = owners, list(dict.fromkeys(members + self._seeds))
-            return
+                return seed, self.dialer.ask(seed, "CLUSTER", "SLOTS")
+            except (Retry, ConfigError) as error:  # a former member's address may now be another server's
+                failures.append(error)
+        raise next((error for error in failures if not self.reached and isinstance(error, ConfigError)), failures[0])
+
+
+def _rotated(items: list[T], first: int) -> list[T]:
+    return items[first:] + items[:first]
