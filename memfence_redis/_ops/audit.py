@@ -1,10 +1,12 @@
 """Verifying a task's chains, and rebuilding a head from a log that verifies."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .. import _chain, _checks
-from .._chain import Stored
+from .._chain import Sealer, Stored
 from .._keys import entry_field
 from ..errors import Damaged, InvalidInput
 from ..models import EMPTY_HASH, Entry, Problem, Verification
@@ -13,7 +15,18 @@ from .requests import Op
 from .store import Store
 
 _PROBLEMS_REPORTED = 1000
+_NO_SECRET = Sealer(None)
 _START = Stored(_chain.NO_SEAL, b"", b"", b"", b"", {}, bytes.fromhex(EMPTY_HASH))
+
+
+class _Neighbours(NamedTuple):
+    previous: Stored | None  # only if it was sound
+    following: Stored | None
+    mem_hash: str | None  # what the following entry, or the head, says that the content's hash is
+
+
+def _follows(stored: Stored, previous: Stored | None) -> bool:
+    return previous is None or (stored.prev_seal, stored.prev_hash) == (previous.seal, previous.mem_hash)
 
 
 @dataclass
@@ -34,33 +47,28 @@ class _Walk:
         if len(self.problems) < _PROBLEMS_REPORTED:
             self.problems.append(Problem(mem_ns=self.mem_ns, mem_rev=rev, kind=kind, detail=detail))
 
-    def log(self, last: int | None, head_hash: str | None = None) -> Op[None]:
-        """Checks the entries up to `last`, or with none, for as long as there are any."""
+    def log(self, last: int, head_hash: str | None = None) -> Op[None]:
+        """Checks the entries up to `last`."""
         try:
             note = yield from history.floor_note(self.store, self.task_id, self.mem_ns)
             rev, first_seal = self.store.sealer.open_floor(self.task_id, self.mem_ns, note)
         except Damaged:
-            self.report(0, "forged", "the note of what was pruned does not match its seal")
+            self.report(0, "forged", "the note of what was pruned is forged, or sealed with a secret this client lacks")
             rev, first_seal = 1, None
         previous = _START if rev == 1 else None
-        while last is None or rev <= last:
+        while rev <= last and len(self.problems) < _PROBLEMS_REPORTED:
             # One entry more than is checked: the next one vouches for the last one's content.
-            end = rev + history.PAGE if last is None else last + 2
-            page = yield from history.fetch_revisions(self.store, self.task_id, self.mem_ns, range(rev, end))
-            parts = [raw and _chain.split(raw) for raw in page] + [None]
-            if last is None and not any(page):
-                return
+            page = yield from history.fetch_revisions(self.store, self.task_id, self.mem_ns, range(rev, last + 2))
+            parts = [_chain.split(raw) if raw else None for raw in page] + [None]
             for index, raw in enumerate(page[: max(1, len(page) - 1)]):
-                stored, following = parts[index] or None, parts[index + 1] or None
+                stored, following = parts[index : index + 2]
                 if raw is None:
-                    if last is None and not any(page[index:]):
-                        return
-                    if not (yield from history.was_removed(self.store, self.task_id, self.mem_ns, rev)):
+                    if not (yield from self._was_removed(self.mem_ns, rev)):
                         self.report(rev, "missing", "the entry was removed")
                 else:
                     self.entries, self.last, self.last_raw = self.entries + 1, rev, raw
                     promised = following.prev_hash.hex() if following else head_hash if rev == last else None
-                    if not self._is_sound(rev, stored, previous, promised):
+                    if not (yield from self._is_sound(rev, stored, _Neighbours(previous, following, promised))):
                         stored = None
                     elif stored:
                         if first_seal and stored.seal.hex() != first_seal:
@@ -68,34 +76,74 @@ class _Walk:
                         yield from self._check_parents(rev, stored)
                 rev, previous, first_seal = rev + 1, stored, None
 
-    def _is_sound(self, rev: int, stored: Stored | None, previous: Stored | None, promised: str | None) -> bool:
-        sealer = self.store.sealer
+    def headless_log(self) -> Op[None]:
+        """With no head to say where the log ends, only a scan can tell its end from a gap."""
+        pattern = "[1-9]*:" + re.sub(r"[][*?\\]", r"\\\g<0>", self.mem_ns)
+        last, cursor = 0, None
+        while cursor != b"0":
+            scan = cursor or 0, "MATCH", pattern, "COUNT", 20
+            cursor, found = yield from self.store.on_task(self.task_id, "HSCAN", "data", *scan)
+            for rev, _, name in (name.partition(b":") for name in found[::2]):
+                if rev.isdigit() and name == self.mem_ns.encode():
+                    last = max(last, int(rev))
+        yield from self.log(last)
+
+    def _was_removed(self, mem_ns: str, rev: int, *, by_pruning: bool = False) -> Op[bool]:
+        try:
+            if by_pruning:
+                return rev < (yield from history.oldest(self.store, self.task_id, mem_ns))
+            return (yield from history.was_removed(self.store, self.task_id, mem_ns, rev))
+        except Damaged:
+            return False  # a forged note excuses nothing, and is reported with its own namespace
+
+    def _sealed(self, stored: Stored) -> bool:
+        return self.store.sealer.is_sealed(self.task_id, self.mem_ns, stored)
+
+    def _is_sound(self, rev: int, stored: Stored | None, around: _Neighbours) -> Op[bool]:
         if stored is None:
             self.report(rev, "unreadable", "the entry is not in the stored format")
             return False
-        linked = previous is None or (stored.prev_seal, stored.prev_hash) == (
-            previous.seal,
-            previous.mem_hash,
-        )
-        if sealer.is_sealed(self.task_id, self.mem_ns, stored):
-            if stored.fields.get("rev") != rev:
-                self.report(rev, "misplaced", f"revision {stored.fields.get('rev')} was swapped or replayed here")
-                return False
-            if not linked:
+        sealed, claimed = self._sealed(stored), stored.fields.get("rev")
+        if sealed and claimed == rev:
+            if not _follows(stored, around.previous):
                 self.report(rev, "broken_link", f"the entry does not follow revision {rev - 1}")
             self.writers.add(str(stored.fields.get("by")))
             return True
-        if not sealer.accepts(stored.fields.get("key")):
-            self.report(rev, "forged", "the entry is not sealed with any of this client's secrets")
-        elif not linked:
-            self.report(rev, "foreign", "the entry is forged, or comes from another task or namespace")
-        elif promised is None:
-            self.report(rev, "changed", "the content or the metadata was changed")
-        elif promised != stored.mem_hash.hex():
-            self.report(rev, "changed_content", "the content was changed")
+        if isinstance(claimed, int) and claimed != rev and self.store.sealer.accepts(stored.fields.get("key")):
+            self.report(rev, *(yield from self._misplacement(rev, claimed, stored)))
         else:
-            self.report(rev, "changed", "the metadata was changed, or the entry and its hashes were rewritten")
+            self.report(rev, *self._alteration(stored, around))
         return False
+
+    def _misplacement(self, rev: int, claimed: int, stored: Stored) -> Op[tuple[str, str]]:
+        """What happened to an entry that names another revision."""
+        (raw,) = yield from history.fetch(self.store, self.task_id, [entry_field(self.mem_ns, claimed)])
+        there = _chain.split(raw) if raw else None
+        if there and there.fields.get("rev") == rev:
+            return "swapped", f"the entry was swapped with revision {claimed}"
+        if claimed < rev and (there is None or there.seal == stored.seal):
+            return "replayed", f"revision {claimed} was replayed here"
+        return "misplaced", f"revision {claimed} was moved here: entries were removed or reordered"
+
+    def _alteration(self, stored: Stored, around: _Neighbours) -> tuple[str, str]:
+        """Why an entry does not match its seal, claiming no more than its neighbours prove."""
+        previous, following, mem_hash = around
+        vouched = following if following and self._sealed(following) else None
+        if self.store.sealer.key_id and _NO_SECRET.is_sealed(self.task_id, self.mem_ns, stored._replace(fields={})):
+            return "forged", "the entry was written or rewritten without the secret: its seal is a plain hash"
+        if not self.store.sealer.accepts(stored.fields.get("key")):
+            return "unknown_secret", "the entry is forged, or sealed with a secret that this client lacks"
+        if vouched and self._sealed(stored._replace(seal=vouched.prev_seal)):
+            return "changed_metadata", "its seal was changed"
+        if previous and self._sealed(stored._replace(prev_seal=previous.seal, prev_hash=previous.mem_hash)):
+            return "changed_metadata", "its link to the entry before was changed"
+        if not _follows(stored, previous) or (vouched and vouched.prev_seal != stored.seal):
+            return "foreign", "the entry comes from another task or namespace, or is forged"
+        if mem_hash not in (None, stored.mem_hash.hex()):
+            return "changed_content", "the content was changed"
+        if vouched:
+            return "changed_metadata", "the metadata was changed"
+        return "changed", "the metadata was changed, or the content with its hash, or the whole entry was put here"
 
     def _check_parents(self, rev: int, stored: Stored) -> Op[None]:
         parents = stored.fields.get("parents") or []
@@ -105,7 +153,7 @@ class _Walk:
             fields = [entry_field(name, parent_rev) for name, parent_rev, *_ in parents[: history.PAGE]]
             page = yield from history.fetch(self.store, self.task_id, fields)
             for (name, parent_rev, _, seal), raw in zip(parents, page, strict=False):
-                if raw is None and parent_rev < (yield from history.oldest(self.store, self.task_id, name)):
+                if raw is None and (yield from self._was_removed(name, parent_rev, by_pruning=True)):
                     continue
                 if raw is None or raw[:32].hex() != seal:
                     self.report(rev, "parent", f"its parent, revision {parent_rev} of {name}, is gone or different")
@@ -124,7 +172,7 @@ class _Walk:
             ):
                 return
         else:
-            yield from self.log(None)
+            yield from self.headless_log()
         self.report(head["rev"], "desync", f"the head disagrees with the log, which ends at revision {self.last}")
 
     def kept(self, head: Entry) -> Op[None]:
@@ -181,7 +229,7 @@ def rebuild(store: Store, /, task_id: str, mem_ns: str) -> Op[Entry]:
     while True:
         before, _ = yield from store.script("head", task_id, {"ns": mem_ns})
         walk = _Walk(store, task_id, mem_ns)
-        yield from walk.log(None)
+        yield from walk.headless_log()
         if walk.problems:
             raise Damaged(f"The log does not verify: {walk.problems[0]}.", "Restore the task from a backup.")
         if not walk.last_raw:
