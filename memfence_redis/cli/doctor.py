@@ -1,0 +1,36 @@
+"""`memfence doctor`."""
+
+from typing import Annotated
+
+import typer
+
+from . import common
+
+
+def register(app: typer.Typer) -> None:
+    common.add(app, "Maintain", doctor, "doctor", "doctor --replicas 2 --json")
+
+
+def doctor(
+    replicas: Annotated[int, typer.Option(help="The replicas= that your clients and workers use.")] = 0,
+    url: common.Url = common.DEFAULT_URL,
+    prefix: common.Prefix = common.DEFAULT_PREFIX,
+    as_json: common.AsJson = False,
+) -> None:
+    """Check that a Redis can keep the guarantees, and say how to mend what cannot. It stores nothing."""
+    from .._doctor import examine
+
+    with common.connect(url, prefix, replicas=replicas) as fence:
+        findings = examine(fence)
+    ok = all(finding.verdict.status != "failed" for finding in findings)
+    if as_json:
+        checks = [{"check": check, **verdict._asdict(), "nodes": nodes} for check, verdict, nodes in findings]
+        common.print_json({"ok": ok, "checks": checks})
+    else:
+        everyone = {node for finding in findings for node in finding.nodes}
+        for check, (status, detail, remedy), nodes in findings:
+            where = f" ({', '.join(nodes)})" if 0 < len(nodes) < len(everyone) else ""
+            print(f"{status:<8} {check:<12} {common.plain(detail + where)}")
+            if remedy:
+                print(f"{'':<21} {common.plain(remedy)}")
+    raise typer.Exit(0 if ok else 1)
