@@ -23,7 +23,7 @@ UNCONFIRMED = {
     "sentinel, no replicas=": "--topology sentinel --fault failover",
     "cluster, no replicas=": "--topology cluster --fault failover",
 }
-LOAD = "--processes 2 --concurrency 32 --fault-every 0.8"
+LOAD = "--processes 2 --concurrency 32 --fault-every 1.4"
 COUNTS = ("operations", "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs")
 
 

@@ -10,7 +10,7 @@ from . import common
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(load)
+    common.add(app, "Run", load, "load", "load --naive --duration 5", "load --topology cluster --replicas 1")
 
 
 def _option(text: str, *names: str) -> Any:
@@ -89,9 +89,7 @@ def _show(report: dict[str, Any]) -> None:
 
     clients = f"{report['processes']} × {report['concurrency']} {'naive ' if report['naive'] else ''}clients"
     print(f"{report['operations']:,} operations by {clients} on {report['server']}, seed {report['seed']}\n")
-    print(
-        f"{'scenario':<10}{'operations':>12}{'a second':>10}{'p50 ms':>10}{'p99 ms':>10}{'conflicts':>11}{'unanswered':>12}"
-    )
+    print("scenario    operations  a second    p50 ms    p99 ms  conflicts  unanswered")
     for name, row in report["scenarios"].items():
         p50, p99 = ("-" if row[key] is None else f"{row[key]:,.1f}" for key in ("p50_ms", "p99_ms"))
         print(

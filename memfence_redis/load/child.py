@@ -30,7 +30,7 @@ class Child:
         topology = relays.topology if relays else targets.from_url(plan.url)
         self._fence = AsyncMemFence(topology, prefix=plan.prefix, replicas=plan.replicas)
         self._scenario: str | None = None
-        self._stopping = asyncio.Event()
+        self._stopping, self._idle = asyncio.Event(), asyncio.Event()
 
     async def run(self, name: str, orders: Path) -> None:
         async with self._fence, asyncio.TaskGroup() as tasks:
@@ -50,8 +50,8 @@ class Child:
                     else:
                         await asyncio.sleep(_POLL)
             self._stopping.set()
-            for actor in actors if self._scenario == "pipeline" else ():
-                actor.cancel()  # their runs are finished by the parent
+            await asyncio.wait(actors)
+            self._idle.set()
 
     async def _act(self, actor: Actor) -> None:
         while not self._stopping.is_set():
@@ -59,10 +59,10 @@ class Child:
 
     async def _work(self) -> None:
         app, plan = pipeline.build(self._journal, self._plan.payload), self._plan
-        while not self._stopping.is_set():
+        while not self._idle.is_set():
             with contextlib.suppress(Unavailable, OutcomeUnknown):  # it was started in the middle of an outage
                 async with Worker(app, self._fence, concurrency=4 * plan.concurrency, lease=plan.lease):
-                    await self._stopping.wait()
+                    await self._idle.wait()
 
     async def _disturb(self, fault: str) -> None:
         """A fault counts only if it hit something."""

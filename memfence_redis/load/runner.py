@@ -133,7 +133,7 @@ def recover(plan: Plan, fence: MemFence, folder: Path, own: Journal) -> int:
     with Worker(pipeline.build(own, plan.payload), fence, concurrency=64, lease=max(plan.lease, 10)):
         fewest, give_up = float("inf"), 0.0
         while True:
-            effects = list(fence.effects())
+            effects = [effect for effect in fence.effects() if effect.tool == "charge"]  # not the probes'
             fresh = [effect for effect in effects if effect.state == "unknown" and effect.id not in unknown]
             receipts = {order: receipt for _, order, receipt in journal.read(folder, "effect")} if fresh else {}
             for effect in fresh:

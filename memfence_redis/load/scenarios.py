@@ -105,7 +105,7 @@ class Actor:
         self._journal.note("submit", task_id)
         this.operations += 1
         with self._unless_rolled_back():
-            status = await run.wait(timeout=10 * self._plan.lease)
+            status = await run.wait(timeout=3 * self._plan.lease)
             this.operations += status.landed
             if status.state == "done":
                 self._journal.note("receipt", task_id, await run.result())

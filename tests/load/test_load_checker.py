@@ -1,0 +1,131 @@
+"""The checker, on the traces of a small honest run that are then falsified."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+from memfence_redis import AsyncMemFence, Worker
+from memfence_redis.load import journal, payloads, pipeline
+from memfence_redis.load.checker import Checker, check_tidy
+from memfence_redis.load.findings import Findings
+from memfence_redis.load.plan import Plan
+from memfence_redis.load.runner import recover
+from memfence_redis.load.scenarios import Actor
+from memfence_redis.load.stored import Stored
+
+PLAN = Plan(lease=30)
+
+
+class Traces:
+    def __init__(self, fence, folder, notes):
+        self.fence, self.folder, self.notes, self.stored = fence, folder, notes, Stored(fence)
+
+    async def play(self):
+        async with (
+            AsyncMemFence.from_url(self.fence.url, prefix=self.fence.prefix) as fence,
+            Worker(pipeline.build(self.notes, PLAN.payload), fence),
+        ):
+            actor = Actor(fence, PLAN, self.notes, "a")
+            for scenario in "hot", "hot", "hot", "locks", "effects", "pipeline":
+                await actor.play(scenario)
+        ((_, self.run),) = journal.read(self.folder, "submit")
+
+    def edit(self, kind, task_id, command, *args):
+        return self.stored.call(self.stored.key(kind, task_id), command, *args)
+
+    def append(self, task_id, mem_ns, agent_id, op="extra", token=0, stale=False):
+        head = self.fence.head(task_id, mem_ns)
+        self.fence.grant(task_id, mem_ns, agent_id)
+        payload = payloads.following(None if stale else head.payload, op, PLAN.payload, token)
+        self.fence.commit(head, payload, agent_id=agent_id)
+
+    def check(self, lossy=()):
+        findings = Findings()
+        findings.lossy += lossy
+        Checker(self.stored, self.folder, PLAN.payload, findings).check()
+        return findings
+
+
+@pytest.fixture
+def traces(client, tmp_path):
+    with journal.Journal(tmp_path, "test") as notes:
+        made = Traces(client, tmp_path, notes)
+        asyncio.run(made.play())
+        yield made
+        made.stored.remove_all()
+
+
+def first_op(traces):
+    return traces.fence.head("hot", "count").payload["op"]
+
+
+def stick(traces):
+    (field,) = (name for name in traces.stored.task(traces.run).records if name.startswith("run:"))
+    run = json.loads(traces.edit("records", traces.run, "HGET", field))
+    traces.edit("records", traces.run, "HSET", field, json.dumps(run | {"state": "running"}))
+
+
+FALSIFIED = {
+    "linear-head/lost-update": lambda t: t.notes.note("written", "hot", "gone", 2, "0" * 64),
+    "linear-head/stale-write": lambda t: t.append("hot", "count", "writer", stale=True),
+    "linear-head/stray-head": lambda t: t.edit("data", "hot", "HDEL", "3:count"),
+    "linear-head/refused-write-landed": lambda t: t.notes.note("refused", "hot", first_op(t)),
+    "one-writer/foreign-write": lambda t: t.append("hot", "count", "other"),
+    "one-writer/stale-write": lambda t: [t.append("hot", "count", "writer", f"op{n}", token=n) for n in (2, 1)],
+    "atomic-step/lost-run": lambda t: t.fence.delete(t.run),
+    "atomic-step/stuck-run": stick,
+    "atomic-step/partial-step": lambda t: t.append(t.run, "plan", "plan"),
+    "in-order/out-of-order": lambda t: t.append(t.run, "notes", "note", "note0"),
+    "effect-once/duplicate-effect": lambda t: t.notes.note("effect", t.run, "again"),
+    "effect-once/wrong-result": lambda t: t.notes.note("receipt", t.run, "made up"),
+    "join-once/wrong-join": lambda t: t.append(t.run, "found", "merge"),
+    "resend-safe/applied-twice": lambda t: t.append("hot", "count", "writer", first_op(t)),
+    "intact/altered-entry": lambda t: t.edit(
+        "data", "hot", "HSET", "1:count", t.stored.task("hot").data["2:count"][:-1]
+    ),
+    "intact/wrong-read": lambda t: t.notes.note("read", False, "somewhere"),
+    "tidy/scraps": lambda t: t.edit("data", t.run, "HSET", "input:1", "left"),
+}
+
+
+def test_an_honest_run_passes_and_claims_no_more_than_it_saw(traces):
+    findings = traces.check()
+    assert not findings.violations
+    assert findings.verdict("join-once")["verdict"] == "pass"
+    assert findings.verdict("contained")["verdict"] == findings.verdict("resend-safe")["verdict"] == "not exercised"
+
+
+@pytest.mark.parametrize("expected", FALSIFIED)
+def test_each_check_can_fail(traces, expected):
+    guarantee, check = expected.split("/")
+    FALSIFIED[expected](traces)
+    assert check in traces.check().verdict(guarantee)["violations"]
+
+
+def test_a_key_that_outlives_its_task_is_untidy(traces):
+    traces.edit("stray", "hot", "SET", "left")
+    findings = Findings()
+    check_tidy(traces.stored, traces.fence.delete, findings)
+    assert findings.violations == {"tidy": {"leftover-key": 1}}
+
+
+def test_only_a_loss_during_a_lossy_failover_is_put_down_to_it(traces):
+    FALSIFIED["linear-head/lost-update"](traces)
+    *_, (at, *_) = journal.read(traces.folder, "written")
+    during, before = traces.check([(at - 1, at + 1)]), traces.check([(at - 2, at - 1)])
+    assert (during.losses, during.count("lost-update")) == ({"lost-update": 1}, 0)
+    assert (before.losses, before.count("lost-update")) == ({}, 1)
+
+
+def test_recovery_settles_an_unknown_effect_from_the_journal(traces, monkeypatch):
+    async def charge(order):
+        traces.notes.note("effect", order, "receipt")
+        raise TimeoutError
+
+    monkeypatch.setattr(pipeline, "charging", lambda notes: charge)
+    run = traces.fence.submit("plan", task_id="run-unknown")
+    assert recover(replace(PLAN, lease=10), traces.fence, traces.folder, traces.notes) == 1
+    assert run.result(timeout=0) == "receipt"
+    assert not traces.check().violations

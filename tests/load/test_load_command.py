@@ -1,0 +1,150 @@
+"""`memfence load` as a user runs it."""
+
+import contextlib
+import json
+import random
+import secrets
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import eventually, stored_keys
+
+import memfence_redis
+from memfence_redis import InvalidInput, MemFence, _scripts
+from memfence_redis._servers import binaries
+from memfence_redis._servers.server import Server
+from memfence_redis.load import probes, runner, target
+from memfence_redis.load.findings import GUARANTEES, Findings
+from memfence_redis.load.plan import SCENARIOS, Plan
+
+NO_URL = {"MEMFENCE_URL": ""}
+SMALL = "--processes", 2, "--concurrency", 4
+
+
+def verdicts(report):
+    return {name: found["examples"] or found["verdict"] for name, found in report["guarantees"].items()}
+
+
+def test_a_short_seeded_run_keeps_every_guarantee(memfence):
+    done = memfence("load", "--json", "--seed", 7, "--duration", 6, "--fault-every", 0.3, *SMALL, extra_env=NO_URL)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
+    assert done.returncode == 0
+    assert tuple(sorted(report["scenarios"])) == tuple(sorted(SCENARIOS))
+    assert report["operations"] > 0
+    assert sum(report["faults"].values()) > 0
+
+
+def test_it_runs_on_fakeredis(memfence, tmp_path):
+    done = memfence("load", "--duration", 2, "--fault", "flush,cut", *SMALL, extra_env=NO_URL | {"PATH": str(tmp_path)})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "on a private fakeredis" in done.stdout
+    assert "0 lost updates" in done.stdout
+
+
+def test_naive_writers_lose_updates(memfence):
+    done = memfence("load", "--json", "--naive", "--scenario", "hot", "--duration", 2, "--fault", "none", *SMALL)
+    report = json.loads(done.stdout)
+    assert done.returncode == 1
+    assert report["lost_updates"] > 0
+    assert report["guarantees"]["effect-once"]["verdict"] == "not exercised"
+
+
+def test_load_alone_catches_a_commit_that_does_not_compare(memfence, tmp_path):
+    """The command runs in tmp_path, so it imports this copy of the package."""
+    package = shutil.copytree(Path(memfence_redis.__file__).parent, tmp_path / "memfence_redis")
+    script = shutil.copytree(_scripts.shipped("lua"), package / "lua", dirs_exist_ok=True) / "lib" / "write.lua"
+    guard = "ns.rev ~= write.rev or ns.seal ~= write.seal or (ns.rev > 0 and ns.hash ~= write.hash)"
+    assert guard in script.read_text()
+    script.write_text(script.read_text().replace(guard, "false"))
+    done = memfence("load", "--json", "--scenario", "hot", "--duration", 2, "--fault", "none", *SMALL)
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["stale_writes_accepted"] > 0
+
+
+@pytest.mark.parametrize("name", ["cluster", "acl"])
+def test_a_users_deployment_is_left_as_it_was(backends, name):
+    backend, prefix = backends(name), f"test:{secrets.token_hex(6)}"
+    with MemFence.from_url(backend.url, prefix=prefix) as fence:
+        mine = fence.commit(fence.head("hot", "count"), "mine", agent_id="me")
+        before = stored_keys(backend, prefix)
+        report = runner.run(Plan(url=backend.url, prefix=prefix, duration=2, fault_every=0.3, processes=2))
+        assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
+        assert set(report["faults"]) == {"kill", "suspend", "drop", "cut"}
+        assert stored_keys(backend, prefix) == before
+        assert fence.head("hot", "count") == mine
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_removes_its_keys(memfence, client, one_backend, interruption):
+    process = memfence.start("load", "--duration", 600, *SMALL, stderr=subprocess.PIPE)
+    eventually(lambda: any(key.endswith(":data:hot") for key in stored_keys(one_backend, client.prefix)), 90)
+    process.send_signal(interruption)
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130
+    assert stored_keys(one_backend, client.prefix) == []
+
+
+@pytest.mark.parametrize(
+    ("topology", "replicas", "faults"),
+    [("sentinel", 2, ("failover",)), ("cluster", 1, ("failover", "reshard"))],
+)
+def test_confirmed_writes_outlive_a_change_of_server(any_binary, monkeypatch, topology, replicas, faults):
+    monkeypatch.setattr(binaries, "require", lambda: any_binary)
+    plan = Plan(topology=topology, replicas=replicas, faults=faults, duration=3, fault_every=0.1, processes=1)
+    report = runner.run(plan)
+    assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
+    assert sum(report["faults"].values()) > 0
+    assert report["failover_losses"] == {}
+
+
+def test_faults_really_reach_the_server(any_binary, monkeypatch):
+    monkeypatch.setattr(binaries, "find", lambda: any_binary)
+    with contextlib.ExitStack() as stack:
+        servers = target.start(Plan(), stack)
+        admin, chance = servers._primary(None).admin, random.Random(0)
+        admin.set("kept", 1)
+        sha, run_id = admin.script_load("return 1"), admin.info()["run_id"]
+        servers.inflict("flush", chance)
+        assert admin.script_exists(sha) == [False]
+        servers.inflict("restart", chance)
+        assert (admin.info()["run_id"] != run_id, admin.get("kept")) == (True, "1")
+        limits = []
+        monkeypatch.setattr(target.time, "sleep", lambda seconds: limits.append(admin.info()["maxmemory"]))
+        servers.inflict("oom", chance)
+        assert [*limits, admin.info()["maxmemory"]] == [1, 0]
+        monkeypatch.undo()
+
+
+def test_replies_are_dropped_under_tls_too(any_binary):
+    findings = Findings()
+    with Server(any_binary, tls=True) as server:
+        probes.run(Plan(url=server.url), findings)
+    assert not findings.violations
+    assert findings.evidence.total() == len(probes.PROBES)
+
+
+def test_no_fault_is_done_to_a_users_server(one_backend):
+    with pytest.raises(InvalidInput, match="'flush' cannot be done"):
+        runner.run(Plan(url=one_backend.url, faults=("flush",)))
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"scenarios": ("warm",)}, "--scenario"),
+        ({"scenarios": ("locks",), "naive": True}, "--scenario"),
+        ({"faults": ("flood",)}, "--fault"),
+        ({"processes": 0}, "--processes"),
+        ({"duration": float("nan")}, "--duration"),
+        ({"replicas": 1}, "--replicas"),
+        ({"url": "unix:///unused", "topology": "cluster"}, "--topology"),
+    ],
+)
+def test_bad_options_are_named(options, named):
+    with pytest.raises(InvalidInput, match=named):
+        Plan(**options)

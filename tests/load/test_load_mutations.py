@@ -1,0 +1,128 @@
+"""Takes each guard out of the Lua in turn. A named check has to notice."""
+
+import secrets
+import shutil
+from pathlib import Path
+
+import pytest
+
+from memfence_redis import _scripts
+from memfence_redis.load import probes
+from memfence_redis.load.findings import GUARANTEES, Findings
+from memfence_redis.load.plan import Plan
+
+# The check that must fail, the file, the guard's text there, and what takes its place.
+MUTATIONS = {
+    "revision compare": ("linear-head/stale-head", "lib/write", "ns.rev ~= write.rev or ", ""),
+    "hash compare": ("linear-head/stale-head", "lib/write", "ns.hash ~= write.hash", "false"),
+    "seal compare": ("linear-head/head-of-another-chain", "lib/write", "ns.seal ~= write.seal", "false"),
+    "head agrees with log": ("linear-head/missing-head", "lib/write", "not in_sync(write.ns)", "false"),
+    "parents": ("linear-head/moved-parent", "lib/write", "first_moved(write.parents)", "nil"),
+    "reads at landing": ("linear-head/moved-read", "land", "first_moved(A.reads)", "nil"),
+    "reads at an effect": ("linear-head/moved-read", "lib/claim", "first_moved(A.reads)", "nil"),
+    "owner at a write": ("one-writer/foreign-role", "lib/write", "not may_write(ns, write.agents)", "false"),
+    "owner at a lock": ("one-writer/foreign-role", "lock", "not may_write(ns, { A.agent })", "false"),
+    "lock at a write": ("one-writer/held-lock", "lib/write", "lock.holder ~= holder", "false"),
+    "lock at a lock": ("one-writer/held-lock", "lock", "elseif live(ns.lock)", "elseif false"),
+    "rising token": ("one-writer/held-lock", "lib/namespace", "ns.token + 1", "ns.token"),
+    "lease expiry": ("one-writer/lapsed-lock", "lib/namespace", "lease.till > now()", "true"),
+    "lease at a commit": ("one-writer/lapsed-lock", "commit", "not holds_lock(write.ns, A.holder)", "false"),
+    "lease at a renewal": ("one-writer/lapsed-lock", "renew_lock", "holds_lock(A.ns, A.holder)", "true"),
+    "lease at a release": ("one-writer/lapsed-lock", "unlock", "holds_lock(A.ns, A.holder)", "true"),
+    "holder's id": ("one-writer/replaced-holder", "lib/namespace", "lock.holder == holder", "true"),
+    "step's lease": ("one-writer/lapsed-step", "lib/claim", "live(step)", "true"),
+    "step's claim id": ("one-writer/replaced-worker", "lib/claim", "step.claim == A.claim", "true"),
+    "claim at landing": ("one-writer/lapsed-step", "land", "claimed_step()", "find_step(A.step)"),
+    "claim at suspending": ("one-writer/lapsed-step", "suspend", "claimed_step()", "find_step(A.step)"),
+    "claim at renewing": ("one-writer/lapsed-step", "renew_step", "claimed_step()", "get(K.work, 'step:' .. A.step)"),
+    "claim at an effect": ("one-writer/lapsed-step", "claim_effect", "local new =", "A.step = nil local new ="),
+    "step waits for a lock": ("one-writer/step-behind-a-lock", "begin", "ns and live(ns.lock)", "false"),
+    "step takes the lock": ("one-writer/step-behind-a-lock", "begin", "take_lock(name, A.claim, role, till)", ""),
+    "refusal at landing": ("atomic-step/refused-landing", "land", "refusal_of(A.write, A.claim)", "nil"),
+    "landing's write": ("atomic-step/whole-landing", "land", "append(A.write, blob(at))", ""),
+    "landing's follow-ups": ("atomic-step/whole-landing", "land", "  follow_up(step, at)\n", ""),
+    "begun once": (
+        "in-order/message-delivered-twice",
+        "begin",
+        "step.state == 'queued' and step.message",
+        "step.message",
+    ),
+    "lane entry": ("in-order/lane-order", "lib/step", "lane and find_step(lane.last)", "nil"),
+    "retry holds its lane": (
+        "in-order/lane-order",
+        "suspend",
+        "    enqueue(step)",
+        "leave_lane(step) enter_lane(step)",
+    ),
+    "effect claim": ("effect-once/repeated-effect", "claim_effect", "local old = find_effect()", "local old = {}"),
+    "done effect": ("effect-once/repeated-effect", "claim_effect", "running = true, done = true", "running = true"),
+    "running effect": ("effect-once/running-effect", "claim_effect", "running = true, done = true", "done = true"),
+    "effect mismatch": ("effect-once/other-arguments", "claim_effect", "STARTED[state] and not same", "false"),
+    "unknown effect": ("effect-once/unknown-effect", "claim_effect", "and new.idempotent", ""),
+    "effect's lease": ("effect-once/stalled-effect", "lib/effect", "effect.till <= now()", "false"),
+    "effect's renewer": ("effect-once/stalled-effect", "renew_effect", "effect.owner == A.owner", "true"),
+    "effect's finisher": ("effect-once/stalled-effect", "finish_effect", "effect.owner == mine.owner", "true"),
+    "join count": ("join-once/join-counting", "lib/join", "join.ended == join.count", "true"),
+    "branch's parts": ("join-once/join-counting", "lib/join", "branch.open + 1", "branch.open"),
+    "arrival at a join": ("join-once/join-counting", "land", "close_part(step.part)", ""),
+    "receipt of a commit": ("resend-safe/resent-commit", "lib/transition", "ahead == 0", "false"),
+    "receipt of a landing": ("resend-safe/resent-landing", "lib/transition", "ahead == 0", "false"),
+    "receipt of a claim": ("resend-safe/resent-claim", "lib/transition", "ahead == 0", "false"),
+    "stragglers": ("resend-safe/straggler", "lib/transition", "ahead > 0", "false"),
+    "commit key": ("resend-safe/repeated-key", "commit", "redis.call('HEXISTS', K.data, key_field) == 1", "false"),
+    "submit key": ("resend-safe/repeated-submit", "submit", "find_run(A.run)", "false"),
+    "entry stored as sent": (
+        "intact/awkward-values",
+        "lib/write",
+        "ns.rev), entry)",
+        "ns.rev), (entry:gsub('1%.0', '1')))",
+    ),
+    "acknowledgement": ("tidy/finished-run", "lib/queue", "later('XACK', QUEUE[step.role], GROUP, step.message)", ""),
+    "memos removed": ("tidy/finished-run", "lib/lifecycle", "  forget_memos(step)\n", ""),
+    "inputs removed": ("tidy/finished-run", "lib/lifecycle", "put(K.data, 'input:' .. step.id, false)", ""),
+    "branches removed": ("tidy/finished-run", "land", "remove_branches(step.span)", ""),
+    "lock released": ("tidy/finished-run", "lib/lifecycle", "release_lock(step.ns, step.claim)", ""),
+    "delete's data": ("tidy/deleted-task", "delete", "K.memory, K.data)", "K.memory)"),
+    "delete's messages": ("tidy/deleted-task", "delete", "acknowledge(record)", ""),
+    "delete's timers": ("tidy/deleted-task", "delete", "set_timer(step_timer(record), nil)", ""),
+    "delete's index": ("tidy/deleted-task", "delete", "later('ZREM', K.tasks, A.task)", ""),
+}
+
+
+def probe(url):
+    findings = Findings()
+    probes.run(Plan(url=url, prefix=f"test:{secrets.token_hex(6)}"), findings)
+    return findings
+
+
+@pytest.fixture
+def lua(tmp_path, monkeypatch):
+    """A copy of the scripts, which this process loads in place of the real ones."""
+    folder = Path(shutil.copytree(_scripts.shipped("lua"), tmp_path / "lua"))
+    monkeypatch.setattr(_scripts, "shipped", lambda name: folder)
+    _scripts.load.cache_clear()
+    yield folder
+    _scripts.load.cache_clear()
+
+
+def test_the_real_scripts_pass_every_probe(backend):
+    findings = probe(backend.url)
+    assert {name: findings.verdict(name)["examples"] for name in findings.violations} == {}
+    assert set(findings.evidence) == set(GUARANTEES)
+    assert findings.evidence.total() == len(probes.PROBES)
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_a_missing_guard_is_caught(name, lua, one_backend, monkeypatch):
+    expected, script, guard, replacement = MUTATIONS[name]
+    guarantee, check = expected.split("/")
+    path = lua / f"{script}.lua"
+    source = path.read_text()
+    assert source.count(guard) == 1, f"{script}.lua has changed: give this mutation the guard's new text"
+    path.write_text(source.replace(guard, replacement))
+    monkeypatch.setattr(probes, "PROBES", [p for p in probes.PROBES if p[2].__name__ == check.replace("-", "_")])
+
+    verdict = probe(one_backend.url).verdict(guarantee)
+
+    assert verdict["violations"] == {check: 1}
+    assert "script could not" not in verdict["examples"][0], "the mutation broke the script instead of weakening it"
