@@ -26,6 +26,7 @@ _STATES = {
     "dead": "red",
     "denied": "red",
 }
+_LEAST_PROSE = 20
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
@@ -65,33 +66,41 @@ def heading(title: str) -> None:
     say(text(title, "bold underline"))
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers go to the right. Columns with nothing in them are left out, and the last one gives way first."""
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], spare: Sequence[str] = ()) -> None:
+    """Empty columns are left out, and in a narrow terminal the `spare` ones too. Only the last one wraps."""
     from rich.table import Table
 
-    cells, console = list(rows), _console()
-    used = [index for index in range(len(columns)) if any(row[index] not in (None, "") for row in cells)]
-    grid = Table(box=None, pad_edge=False, header_style="dim")
-    lines = [[text(f"{row[i]:,}" if isinstance(row[i], int) else row[i]) for i in used] for row in cells]
-    widths = [max(len(columns[i]), *(line[at].cell_len for line in lines)) for at, i in enumerate(used)]
-    room = console.width - sum(widths[:-1]) - 2 * (len(used) - 1)
-    if used and room < min(widths[-1], 24):
-        # Too narrow: rather than break ids in two, the last column goes under its row.
-        for line in [[text(columns[index], "dim") for index in used], *lines]:
-            for cell, width in zip(line, widths[:-1], strict=False):
-                cell.pad_right(width - cell.cell_len + 2)
-            say(*line[:-1])
-            if line[-1] and line[-1].plain != columns[used[-1]]:
-                say("  ", text(f"{columns[used[-1]]}: ", "dim"), line[-1])
+    console, cells, widths, numeric = _console(), {}, {}, set()
+    for name, values in zip(columns, zip(*rows, strict=True), strict=False):
+        if any(value not in (None, "") for value in values):
+            numeric |= {name for value in values if isinstance(value, int)}
+            cells[name] = [text(f"{value:,}" if isinstance(value, int) else value) for value in values]
+            widths[name] = max(len(name), *(cell.cell_len for cell in cells[name]))
+    last = columns[-1]
+
+    def too_wide() -> bool:
+        least = (min(widths[name], _LEAST_PROSE) if name == last else widths[name] for name in cells)
+        return sum(width + 2 for width in least) - 2 > console.width
+
+    for name in spare:
+        if too_wide():
+            cells.pop(name, None)
+    if too_wide():
+        # Rather than cut an id short, give each row a line or two of its own.
+        for row in zip(*cells.values(), strict=True):
+            say(text("  ").join(Text.assemble(text(f"{n} ", "dim"), c) for n, c in zip(cells, row, strict=True) if c))
         return
-    for index in used:
-        numbers = any(isinstance(row[index], int) for row in cells)
-        grid.add_column(
-            columns[index], justify="right" if numbers else "left", overflow="fold", no_wrap=index != used[-1]
-        )
-    for line in lines:
-        grid.add_row(*line)
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for name in cells:
+        grid.add_column(name, justify="right" if name in numeric else "left", overflow="fold", no_wrap=name != last)
+    for row in zip(*cells.values(), strict=True):
+        grid.add_row(*row)
     console.print(grid)
+
+
+def headline(reason: str | None) -> str:
+    """Without the advice that follows it, which a table has no room for."""
+    return clipped((reason or "").partition(". ")[0], 100)
 
 
 def page_of(items: Iterable[T], limit: int, page: int) -> tuple[list[T], str | None]:
@@ -125,6 +134,7 @@ def entries(found: Iterable[Entry]) -> None:
     table(
         ("namespace", "rev", "written by", "step", "when", "hash", "content"),
         ((e.mem_ns, e.mem_rev, e.agent_id, e.step_id, ago(e.timestamp), e.mem_hash[:8], content(e)) for e in found),
+        spare=("hash", "step"),
     )
 
 
@@ -133,6 +143,7 @@ def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:
         branches = f"{run.branches_ended:,}/{run.branches:,}" if run.branches else None
         progress = f"{run.landed:,}/{run.steps:,}", branches, ago(run.changed)
         ids = run.task_id if with_task else None, run.run_id
-        return *ids, run.role, state(run.state), *progress, clipped(run.reason or "", 100)
+        return *ids, run.role, state(run.state), *progress, headline(run.reason)
 
-    table(("task", "run", "role", "state", "steps", "branches", "changed", "reason"), map(row, found))
+    spare = "branches", "steps", "role", "run", "changed"
+    table(("task", "run", "role", "state", "steps", "branches", "changed", "reason"), map(row, found), spare)

@@ -86,8 +86,8 @@ def policy(
             ),
         )
         output.say()
-    unseen = "Listed are the tools that exist once the app is imported. A plain function run as an effect is allowed."
-    return output.say(output.text(unseen, "dim"))
+    output.say(output.text("These are the tools that exist once the app is imported.", "dim"))
+    return output.say(output.text("A plain function run as an effect has no policy, and is allowed.", "dim"))
 
 
 def _print_role(role: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from ..client import MemFence
 from ..errors import Damaged, InvalidInput
 from ..models import Effect, Entry, Incident, StepStatus
 from ..ui._findings import Finding, counted
-from ..ui._report import INCIDENTS, Report, few_branches, report, revision
+from ..ui._report import INCIDENTS, Report, few_of, report, revision
 from ..ui._values import clipped, compact, pretty
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, TaskId, Url
@@ -41,7 +41,8 @@ def show(
             return (common.print_json if as_json else print_entry)(revision(fence, task_id, mem_ns, rev))
         task = report(fence, task_id)
         written = [name for name, place in task.namespaces.items() if place.mem_rev != 0]
-        names = written if everything or as_json else few_branches(written, _BRANCHES)[0][:_NAMESPACES]
+        names = written if everything or as_json else few_of(written, _BRANCHES, _NAMESPACES)
+        names += [name for name in written if task.namespaces[name].mem_rev is None and name not in names]
         heads = _heads(fence, task, names)
     if as_json:
         findings, places = ([row._asdict() for row in rows] for rows in (task.findings, task.namespaces.values()))
@@ -101,7 +102,7 @@ def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool)
 def _steps(steps: list[StepStatus]) -> None:
     def row(step: StepStatus) -> tuple[object, ...]:
         who = step.step_id, step.role, output.state(step.state), step.branch
-        detail = step.worker if step.state == "running" else clipped(step.error or "", 100)
+        detail = step.worker if step.state == "running" else output.headline(step.error)
         return *who, step.failures or None, step.crashes or None, step.until and output.ago(step.until), detail
 
     output.table(("step", "role", "state", "branch", "failures", "crashes", "until", "detail"), map(row, steps))

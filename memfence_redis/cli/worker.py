@@ -21,7 +21,7 @@ from .._threads import in_thread
 from ..runtime.worker import Worker
 from . import common
 
-_HAND_BACK_SECONDS = 3
+_HAND_BACK_SECONDS = 5
 _EXIT_SECONDS = 2
 
 

@@ -90,9 +90,16 @@ def _sole_expression(function: Any) -> ast.expr | None:
         if isinstance(node, ast.Lambda | ast.FunctionDef)
         and (node.lineno, getattr(node, "name", "<lambda>")) == (function.__code__.co_firstlineno, function.__name__)
     ]
+    # Of several lambdas on one line, it is the one whose body holds this code.
+    places = {(line, column) for line, _, column, end in function.__code__.co_positions() if end}
+    found = [node for node in found if not isinstance(node, ast.Lambda) or places & _starts(node.body)]
     if len(found) != 1:
         return None
     if isinstance(found[0], ast.Lambda):
         return found[0].body
     first, *rest = found[0].body[bool(ast.get_docstring(found[0])) :] or found[0].body
     return first.value if isinstance(first, ast.Return) and not rest else None
+
+
+def _starts(expression: ast.expr) -> set[tuple[int, int]]:
+    return {(node.lineno, node.col_offset) for node in ast.walk(expression) if isinstance(node, ast.expr)}

@@ -114,14 +114,14 @@ def _in_order(mem_ns: str) -> tuple[str, int, str]:
     return family(mem_ns), len(mem_ns), mem_ns  # so that branch 9 comes before branch 10
 
 
-def few_branches(names: Iterable[str], most: int) -> tuple[list[str], Counter[str]]:
-    """The names with only the first branches of each family, and how many of each were left out."""
-    kept, seen = [], Counter[str]()
-    for name in names:
-        seen[family(name)] += name != family(name)
-        if name == family(name) or seen[family(name)] <= most:
+def few_of(names: list[str], branches: int, most: int) -> list[str]:
+    """At most `most` of the names, in order, with only the last `branches` of each family. Branches give way first."""
+    kept, seen = [name for name in names if name == family(name)], Counter[str]()
+    for name in reversed(names):
+        if name != family(name) and seen[family(name)] < branches:
+            seen[family(name)] += 1
             kept.append(name)
-    return kept, Counter({name: count - most for name, count in seen.items() if count > most})
+    return sorted(kept[:most], key=_in_order)
 
 
 def intact(entries: Callable[[], Iterator[Entry]], damaged: Callable[[Damaged], object]) -> Iterator[Entry]:

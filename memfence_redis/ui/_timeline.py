@@ -8,7 +8,7 @@ from typing import Any
 from .._ops.survey import Standing
 from ..client import MemFence
 from ._findings import about_effect
-from ._report import INCIDENTS, Report, family, few_branches, intact
+from ._report import INCIDENTS, Report, family, few_of, intact
 from ._values import gist
 
 _MOST_TRACKS = 200
@@ -17,16 +17,13 @@ Event = dict[str, Any]
 
 
 def timeline(fence: MemFence, task: Report, depth: int, branches: int, match: str) -> dict[str, Any]:
-    """The last `depth` revisions of the namespaces that contain `match`, and the first `branches` of each fan-out."""
-    names, hidden = few_branches([name for name in task.namespaces if match in name], branches)
-    tracks: dict[str, dict[str, Any]] = defaultdict(lambda: {"events": [], "earlier": 0, "damaged": False})
-    for name in names[:_MOST_TRACKS]:
-        tracks[name] = _revisions(fence, task, name, depth)
+    """The last `depth` revisions of the namespaces that contain `match`, and the last `branches` of each family."""
     others = _effects_and_incidents(task)
-    unwritten = sorted(name for name in others.keys() - set(task.namespaces) if match in name)
-    unwritten, also_hidden = few_branches(unwritten, branches)
-    for name in [*tracks, *unwritten[:_MOST_TRACKS]]:
-        tracks[name]["events"] += sorted(others[name], key=lambda event: event["at"])[-depth:]
+    matching = [name for name in task.namespaces | others if match in name]
+    names = few_of(matching, branches, _MOST_TRACKS)
+    tracks = {name: _revisions(fence, task, name, depth, set(names)) for name in names}
+    for name, track in tracks.items():
+        track["events"] += sorted(others[name], key=lambda event: event["at"])[-depth:]
     columns = _assign_columns(tracks)
     began: dict[str, int] = {}
     for name, track in tracks.items():
@@ -40,12 +37,11 @@ def timeline(fence: MemFence, task: Report, depth: int, branches: int, match: st
         ],
         "columns": columns,
         "has_earlier": any(track["earlier"] or len(others[name]) > depth for name, track in tracks.items()),
-        "hidden_branches": hidden.total() + also_hidden.total(),
-        "hidden_tracks": max(0, len(names) - _MOST_TRACKS),
+        "hidden": len(matching) - len(names),
     }
 
 
-def _revisions(fence: MemFence, task: Report, name: str, depth: int) -> dict[str, Any]:
+def _revisions(fence: MemFence, task: Report, name: str, depth: int, drawn: set[str]) -> dict[str, Any]:
     problems = len(task.findings)
     newest = partial(fence.history, task.task_id, name, reverse=True, limit=depth)
     events: list[Event] = [
@@ -56,9 +52,9 @@ def _revisions(fence: MemFence, task: Report, name: str, depth: int) -> dict[str
             "mem_rev": entry.mem_rev,
             "untrusted": entry.trust == "untrusted",
             "text": gist(entry.payload),
-            "parents": [[parent.mem_ns, parent.mem_rev] for parent in entry.parents[:_MOST_TRACKS]],
+            "parents": [[parent.mem_ns, parent.mem_rev] for parent in entry.parents if parent.mem_ns in drawn],
         }
-        for entry in intact(newest, task.damaged)
+        for entry in (intact(newest, task.damaged) if name in task.namespaces else ())
     ][::-1]
     for earlier, later in pairwise(events):
         later["at"] = max(earlier["at"], later["at"])  # writers' clocks differ, but the chain's order is certain

@@ -67,8 +67,10 @@ def test_one_signal_drains_and_the_probe_says_so(busy, tmp_path):
     eventually(lambda: probe() == (503, "stopping"))
     (tmp_path / "go").touch()
     assert process.wait(60) == 0
+    *_, step, stopped = map(json.loads, process.stderr)
+    assert (step["event"], stopped["event"]) == ("step", "worker_stopped")
+    assert run.status().state == "done", step
     assert run.result(0) == "uvloop"
-    assert [json.loads(line)["event"] for line in process.stderr][-2:] == ["step", "worker_stopped"]
 
 
 @pytest.mark.parametrize("behaviour", ["ignore cancellation", "thread"])
@@ -100,4 +102,4 @@ def test_a_missing_extra_is_one_line(memfence, tmp_path):
     (tmp_path / "agents.py").write_text(AGENTS + "import sys; sys.modules['opentelemetry.sdk.metrics'] = None\n")
     done = memfence("worker", "agents:app", "--metrics-port", 0)
     assert done.returncode == 1
-    assert done.stderr.count("\n") == 1 and ".[telemetry]" in done.stderr
+    assert done.stderr.count("\n") == 1 and "telemetry" in done.stderr

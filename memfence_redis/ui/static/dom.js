@@ -50,6 +50,7 @@ export function region(selector, draw) {
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+export const headline = (reason) => clipped((reason ?? "").split(". ")[0], 200); // without the advice that follows
 export const badge = (state, label = state) => h(`span.badge.${state}`, {}, label);
 export const button = (label, onclick, kind = "") => h(`button.${kind}`, { type: "button", onclick }, label);
 export const empty = (text) => h("p.empty", {}, text);

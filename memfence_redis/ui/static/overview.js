@@ -1,7 +1,9 @@
 // The whole store: what waits for a person, the queues and their workers, runs and tasks.
 
 import { effectButtons, retryButton } from "./actions.js";
-import { badge, button, clipped, duration, empty, h, number, region, table, taskLink, time, title } from "./dom.js";
+import {
+  badge, button, clipped, duration, empty, h, headline, number, region, table, taskLink, time, title,
+} from "./dom.js";
 import { ask, refresh } from "./server.js";
 
 const STATES = ["", "running", "blocked", "failed", "cancelled", "done"];
@@ -14,11 +16,10 @@ export function runsTable(runs, withTask) {
     run.role,
     badge(run.state),
     `${number(run.landed)}/${number(run.steps)}`,
-    run.branches ? `${number(run.branches_ended)}/${number(run.branches)}` : "",
     time(run.changed),
-    h("span.aside", { title: run.reason }, run.reason),
+    h("span.aside", { title: run.reason }, headline(run.reason)),
   ];
-  return table([withTask ? "task" : "run", "role", "state", "#steps", "#branches", "changed", "reason"], runs.map(row));
+  return table([withTask ? "task" : "run", "role", "state", "#steps", "changed", "reason"], runs.map(row));
 }
 
 const waitingEffect = (effect) =>

@@ -1,19 +1,19 @@
 // One task: why it is stuck, its tracks, the event that is selected, and its steps and runs.
 
 import { effectButtons, retryButton } from "./actions.js";
-import { badge, button, clipped, counted, h, number, region, table, time, title } from "./dom.js";
+import { badge, button, clipped, counted, h, headline, number, region, table, time, title } from "./dom.js";
 import { inspector } from "./inspector.js";
 import { runsTable } from "./overview.js";
 import { ask, refresh } from "./server.js";
 import { legend, tracksView } from "./tracks.js";
 
-const MOST = { depth: 1280, branches: 320 };
+const MOST = { depth: 1280, branches: 80 };
 const LABELS = { pending: "approval", unknown: "in doubt", dead: "dead letter", no_worker: "no worker" };
 
 function stepsTable(steps) {
   const detail = (step) => {
     if (step.state === "joining") return `${number(step.branches_ended)} of ${number(step.branches)} branches`;
-    if (!step.traceback) return step.state === "running" ? step.worker : clipped(step.error ?? "", 200);
+    if (!step.traceback) return step.state === "running" ? step.worker : headline(step.error);
     const input = step.input && h("pre", {}, `input: ${step.input}`);
     return h("details", {}, h("summary", {}, clipped(step.error ?? "", 200)), input, h("pre", {}, step.traceback));
   };
@@ -43,10 +43,9 @@ export function taskPage(task) {
     ]);
   const details = inspector(task, (key) => tracks.mark(key));
   const tracks = tracksView(details.select);
-  const hidden = region("div.buttons", (earlier, branches, others) => [
+  const hidden = region("div.buttons", (earlier, others) => [
     earlier && more("Earlier revisions", "depth"),
-    branches > 0 && [h("span.muted", {}, `${number(branches)} more branches`), more("More branches", "branches")],
-    others > 0 && h("span.muted", {}, `${number(others)} more namespaces: use the filter`),
+    others > 0 && [h("span.muted", {}, `${counted(others, "namespace")} not shown`), more("More branches", "branches")],
   ]);
   const filter = h("input", {
     type: "search", placeholder: "Filter namespaces", "aria-label": "Filter namespaces",
@@ -66,7 +65,7 @@ export function taskPage(task) {
       heading.show(data.state, data.totals);
       findings.show(data.findings, Object.fromEntries(decidable));
       memory.hidden = false;
-      hidden.show(data.has_earlier, data.hidden_branches, data.hidden_tracks, view.depth, view.branches);
+      hidden.show(data.has_earlier, data.hidden, view.depth, view.branches);
       tracks.show(data.tracks, data.columns);
       details.show(data);
       steps.show(data.steps, data.totals.steps);

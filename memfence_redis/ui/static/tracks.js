@@ -73,7 +73,7 @@ function drawing(tracks, columns, room, select) {
         const [left, top] = places.get(keyOf(mem_ns, { mem_rev })) ?? [];
         const bend = x(event) - pitch / 2;
         const curve = `M${left} ${top}H${x(event) - pitch}C${bend} ${top} ${bend} ${y(row)} ${x(event)} ${y(row)}`;
-        if (left !== undefined) links.push(svg("path.link", { d: curve }));
+        if (left !== undefined) links.push(svg("path.merge", { d: curve }));
       }
       const choose = () => select(track.mem_ns, event);
       const attributes = {

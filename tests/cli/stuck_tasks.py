@@ -1,0 +1,70 @@
+"""An app whose runs get stuck in every way, for the tests of the command line and the web view."""
+
+from memfence_redis import App, NoRetry, tool
+
+BIG = 2**70 + 1
+ODD_TEXT = "\x1b[2J[bold]loud[/bold] <b id=odd>tag</b> \u202eback"
+
+app = App()
+repaired = set()
+
+
+@tool(policy=lambda order, amount: "ask" if amount > 50 else "allow", roles=["support"], untrusted="never")
+def refund(order, amount):
+    return {"refunded": amount}
+
+
+@tool
+def send_mail(to):
+    if to not in repaired:
+        raise TimeoutError("the provider did not answer")
+    return "sent"
+
+
+@app.role("support", writes="chat", reads=["profile"], rate=500)
+async def support(step):
+    arguments = {"order": BIG, "amount": 80}
+    step.write({"summary": "Refunding."})
+    return await step.effect(refund, arguments, key=step.input)
+
+
+@app.role("mailer", writes="tool/mail")
+async def mailer(step):
+    return await step.effect(send_mail, {"to": step.input})
+
+
+@app.role("parser", writes="parsed")
+async def parser(step):
+    if step.task_id not in repaired:
+        raise NoRetry("the invoice has no total")
+    return "parsed"
+
+
+@app.role("planner", writes="plan")
+async def planner(step):
+    step.write({"summary": f"Search {step.input} sources."})
+    step.fan_out("retriever", range(step.input), join="bridge")
+
+
+@app.role("retriever", writes="retrieve")
+async def retriever(step):
+    step.write({"summary": f"Source {step.input}"})
+
+
+@app.role("bridge", writes="retrieve")
+async def bridge(step):
+    step.bridge([branch.entry for branch in step.branches], {"summary": "Merged."})
+    return BIG
+
+
+def stuck(fence, role, given=None, task_id="t"):
+    run = fence.submit(role, given, task_id=task_id)
+    assert run.wait(60).state in ("blocked", "failed")
+    return run
+
+
+def commit_all(fence, task_id, mem_ns, *payloads, agent_id="writer"):
+    head = fence.head(task_id, mem_ns)
+    for payload in payloads:
+        head = fence.commit(head, payload, agent_id=agent_id)
+    return head
