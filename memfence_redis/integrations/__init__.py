@@ -1,0 +1,1 @@
+"""Adapters for other frameworks. Each needs its extra, and uses only the public API."""

@@ -1,0 +1,147 @@
+"""Storing and loading checkpoints."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef, _TranscriptWrite
+
+from . import _transcripts
+from ._codec import Codec
+from ._drive import Op
+from ._log import Log, Record, Saved, reading
+from ._places import Place
+from ._turns import Base, Turn, root_turn
+
+
+def put(
+    codec: Codec,
+    turn: Turn,
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+) -> Op[RunnableConfig]:
+    parent_id, versions = get_checkpoint_id(config) or None, checkpoint["channel_versions"]
+    record = {
+        "parent": parent_id,
+        "checkpoint": codec.dump({name: part for name, part in checkpoint.items() if name != "channel_values"}),
+        "metadata": codec.dump(get_checkpoint_metadata(config, metadata)),
+    }
+
+    def draft(log: Log) -> Op[Record]:
+        base = turn.base
+        if not base or (base.edition, base.id) != (log.edition, parent_id):
+            parent = (yield from log.saved(parent_id)) if parent_id else None
+            base = parent and _base(log, parent, codec.load(parent.record["checkpoint"]))
+        values: Record = {}
+        for name, value in checkpoint["channel_values"].items():
+            home = base.homes.get(name) if base else None
+            # new_versions alone will not do: it is empty for a copy, whose parent is not what it copied.
+            same = base and name not in new_versions and name in versions and versions[name] == base.versions.get(name)
+            if home and same:
+                values[name] = home
+            elif isinstance(value, _TranscriptWrite | _TranscriptRef):
+                values[name] = yield from _transcripts.cell_for(codec, log, name, value, home)
+            else:
+                values[name] = codec.dump(value)
+        return record | {"values": values}
+
+    entry = yield from turn.append(checkpoint["id"], draft)
+    turn.base = _base(Log(turn.place, entry), Saved(entry.mem_rev, entry.payload, []), checkpoint)
+    turn.passed.add(parent_id)
+    return turn.place.config(checkpoint["id"])
+
+
+def _base(log: Log, saved: Saved, checkpoint: Checkpoint) -> Base:
+    return Base(log.edition, saved.id, dict(checkpoint["channel_versions"]), saved.homes())
+
+
+def put_writes(
+    codec: Codec, turn: Turn, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+) -> Op[None]:
+    if writes:
+        yield from turn.append(config["configurable"]["checkpoint_id"], codec.batch(writes, task_id, task_path))
+
+
+def begin(config: RunnableConfig) -> Op[tuple[Log, Turn]]:
+    """Opens the config's namespace for a run that may go on to write it."""
+    place = Place.of(config)
+    if root := root_turn(config, place):
+        yield from root.claim()  # first, so that no other run can still change what the subgraph is about to read
+    log = yield from Log.open(place)
+    return log, Turn(place, log.head, root).begin(config)
+
+
+def addressed(log: Log, config: RunnableConfig) -> Op[Saved | None]:
+    checkpoint_id = get_checkpoint_id(config) or log.latest
+    return (yield from log.saved(checkpoint_id)) if checkpoint_id else None
+
+
+def get_tuple(codec: Codec, config: RunnableConfig) -> Op[CheckpointTuple | None]:
+    def load() -> Op[CheckpointTuple | None]:
+        log, turn = yield from begin(config)
+        saved = yield from addressed(log, config)
+        if not saved or saved.hidden:
+            return None
+        (loaded,) = yield from as_tuples(codec, log, [saved])
+        turn.base = _base(log, saved, loaded.checkpoint)
+        turn.slots[log.edition, saved.id] = yield from log.slots_taken(saved.id)
+        return loaded
+
+    return reading(load)
+
+
+def as_tuples(codec: Codec, log: Log, found: list[Saved]) -> Op[list[CheckpointTuple]]:
+    yield from log.records(rev for saved in found for rev in saved.homes().values())  # in one request
+    tuples = []
+    for saved in found:
+        record, cells = saved.record, (yield from log.cells(saved.homes()))
+        checkpoint = codec.load(record["checkpoint"])
+        checkpoint["channel_values"] = {name: codec.load(cell) for name, cell in cells.items()}
+        parent = log.place.config(record["parent"]) if record["parent"] else None
+        metadata = codec.load(record["metadata"])
+        tuples.append(CheckpointTuple(log.place.config(saved.id), checkpoint, metadata, parent, codec.pending(saved)))
+    return tuples
+
+
+def delta_history(codec: Codec, config: RunnableConfig, channels: Iterable[str]) -> Op[dict[str, DeltaChannelHistory]]:
+    def load() -> Op[dict[str, DeltaChannelHistory]]:
+        log = yield from Log.open(Place.of(config))
+        saved = yield from addressed(log, config)
+        histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+        waiting = set(histories)
+        for ancestor in (yield from log.ancestors(saved, waiting)) if saved else ():
+            for write in reversed(codec.pending(ancestor, waiting)):
+                histories[write[1]]["writes"].append(write)
+            seeds = {name: rev for name, rev in ancestor.homes().items() if name in waiting}
+            for name, cell in (yield from log.cells(seeds)).items():
+                histories[name]["seed"] = codec.load(cell)
+            waiting -= seeds.keys()
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    return reading(load)
+
+
+def transcript(codec: Codec, config: RunnableConfig, ref: _TranscriptRef) -> Op[_Transcript]:
+    def load() -> Op[_Transcript]:
+        log = yield from Log.open(Place.of(config))
+        saved = yield from addressed(log, config)
+        name, _, cell = yield from _transcripts.locate(log, ref, saved.homes() if saved else {})
+        stored = (yield from _transcripts.messages(log, name, cell))[: ref.head]
+        entries = [_TranscriptEntry(seq, id_, codec.load(value)) for seq, (id_, value) in enumerate(stored, 1)]
+        # Each run is told to fork, which costs nothing here, so two branches never share a transcript's id.
+        return _Transcript(ref.transcript_id, entries, has_later_entries=True)
+
+    return reading(load)

@@ -1,0 +1,151 @@
+"""LangGraph's saver interface. Each method only picks a rule and a way to run it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from memfence_redis import AsyncMemFence, MemFence
+
+from . import _checkpoints, _upkeep
+from ._codec import Codec
+from ._drive import Op, arun, run
+from ._listing import Listing
+from ._turns import Turn
+
+
+class MemFenceSaver(BaseCheckpointSaver[int]):
+    """A LangGraph checkpointer. When two runs advance one thread at once, one of them raises StaleHead.
+
+    Either client serves both `invoke` and `ainvoke`. The client stays yours to close.
+    """
+
+    def __init__(self, fence: MemFence | AsyncMemFence, *, serde: SerializerProtocol | None = None) -> None:
+        super().__init__(serde=serde)
+        self._blocking, self._aio = MemFence.sharing(fence), AsyncMemFence.sharing(fence)
+
+    @property
+    def _codec(self) -> Codec:
+        return Codec(self.serde)  # LangGraph copies a saver and swaps its serializer
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return run(self._blocking, _checkpoints.get_tuple(self._codec, config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await arun(self._aio, _checkpoints.get_tuple(self._codec, config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        rest: Op[Any] | None = Listing(self._codec, config, filter, before, limit).start()
+        while rest:
+            page, rest = run(self._blocking, rest)
+            yield from page
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        rest: Op[Any] | None = Listing(self._codec, config, filter, before, limit).start()
+        while rest:
+            page, rest = await arun(self._aio, rest)
+            for item in page:
+                yield item
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        turn = Turn.of(config)
+        with turn.gate:
+            return run(self._blocking, _checkpoints.put(self._codec, turn, config, checkpoint, metadata, new_versions))
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        turn = Turn.of(config)
+        async with turn.gates[asyncio.get_running_loop()]:
+            return await arun(
+                self._aio, _checkpoints.put(self._codec, turn, config, checkpoint, metadata, new_versions)
+            )
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        turn = Turn.of(config)
+        with turn.gate:
+            run(self._blocking, _checkpoints.put_writes(self._codec, turn, config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        turn = Turn.of(config)
+        async with turn.gates[asyncio.get_running_loop()]:
+            await arun(self._aio, _checkpoints.put_writes(self._codec, turn, config, writes, task_id, task_path))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return run(self._blocking, _checkpoints.delta_history(self._codec, config, channels))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await arun(self._aio, _checkpoints.delta_history(self._codec, config, channels))
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return run(self._blocking, _checkpoints.transcript(self._codec, config, ref))
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return await arun(self._aio, _checkpoints.transcript(self._codec, config, ref))
+
+    def delete_thread(self, thread_id: str) -> None:
+        run(self._blocking, _upkeep.delete_thread(thread_id))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await arun(self._aio, _upkeep.delete_thread(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        run(self._blocking, _upkeep.delete_for_runs(self._codec, run_ids))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await arun(self._aio, _upkeep.delete_for_runs(self._codec, run_ids))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        run(self._blocking, _upkeep.copy_thread(self._codec, source_thread_id, target_thread_id))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await arun(self._aio, _upkeep.copy_thread(self._codec, source_thread_id, target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        run(self._blocking, _upkeep.prune(self._codec, thread_ids, strategy))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await arun(self._aio, _upkeep.prune(self._codec, thread_ids, strategy))
