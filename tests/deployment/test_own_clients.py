@@ -1,0 +1,107 @@
+"""The user's own redis-py client, whatever its settings."""
+
+import fakeredis
+import pytest
+import redis
+import redis.asyncio
+from deploying import both_clients, bump, echo_app, exercise, opened
+from harness import BINARIES, unwrapped, usable
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from memfence_redis import ConfigError, MemFence, Unavailable, Worker
+from memfence_redis._servers.relay import Relay
+from memfence_redis._servers.server import Server
+
+both_libraries = pytest.mark.parametrize("library", [redis, redis.asyncio], ids=["redis", "redis.asyncio"])
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(usable(BINARIES[0]), password="secret") as started:
+        yield started
+
+
+def works(kind, client):
+    with opened(kind, client) as fence:
+        exercise(fence)
+        with Worker(echo_app(), unwrapped(fence)):
+            assert fence.submit("echo", ["é", 1.0]).result(timeout=30) == ["é", 1.0]
+
+
+@both_clients
+@both_libraries
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"protocol": 2, "socket_timeout": None, "db": 2},
+        {"protocol": 3, "decode_responses": True, "client_name": "mine", "health_check_interval": 1},
+        {"encoding": "latin-1", "decode_responses": True, "max_connections": 1, "socket_keepalive": True},
+    ],
+    ids=["resp2", "resp3-decoding", "latin-1"],
+)
+def test_any_settings(kind, library, server, settings):
+    works(kind, library.Redis(host="127.0.0.1", port=server.port, password="secret", **settings))
+
+
+@both_libraries
+def test_pools_and_credential_providers(library, server):
+    provider = redis.UsernamePasswordCredentialProvider("default", "secret")
+    pool = library.BlockingConnectionPool(host="127.0.0.1", port=server.port, credential_provider=provider, timeout=1)
+    works("blocking", library.Redis(connection_pool=pool))
+
+
+@both_libraries
+@pytest.mark.parametrize("option", ["tls", "unix"])
+def test_tls_and_unix_clients(library, any_binary, option):
+    with Server(any_binary, **{option: True}) as server:
+        works("asyncio", library.Redis.from_url(server.url))
+        if option == "tls":
+            certificate = str(server.folder / "cert.pem")
+            works("blocking", library.Redis(host="127.0.0.1", port=server.port, ssl=True, ssl_ca_certs=certificate))
+
+
+@both_clients
+def test_the_clients_own_retries_apply_nothing_twice(kind, server):
+    with Relay(server.url) as relay:
+        client = redis.Redis("127.0.0.1", relay.port, password="secret", retry=Retry(NoBackoff(), 10))
+        with opened(kind, client) as fence:
+            head = bump(fence)
+            dropped = relay.drop_reply()
+            assert fence.commit(head, 2, agent_id="counter").mem_rev == 2
+            assert dropped.is_set()
+            assert fence.head("t", "count").mem_rev == 2
+
+
+def test_the_client_is_left_open_and_unchanged(server):
+    with redis.Redis("127.0.0.1", server.port, password="secret", decode_responses=True) as client:
+        connection, settings = client.client_id(), dict(client.connection_pool.connection_kwargs)
+        works("blocking", client)
+        assert (client.client_id(), client.connection_pool.connection_kwargs) == (connection, settings)
+
+
+@both_clients
+@pytest.mark.parametrize("fake", [fakeredis.FakeRedis, fakeredis.FakeAsyncRedis, fakeredis.FakeStrictRedis])
+@pytest.mark.parametrize("settings", [{}, {"protocol": 3, "decode_responses": True}], ids=["plain", "resp3-decoding"])
+def test_fakeredis_in_process(kind, fake, settings):
+    works(kind, fake(**settings))
+
+
+@both_clients
+def test_fakeredis_shares_its_data_and_its_outages(kind):
+    fake = fakeredis.FakeServer()
+    with fakeredis.FakeRedis(server=fake) as client, opened(kind, client, patience=0) as fence:
+        bump(fence)
+        assert client.exists(f"{fence.prefix}:manifest")
+        fake.connected = False
+        with pytest.raises(Unavailable):
+            fence.head("t", "count")
+        fake.connected = True
+        assert bump(fence).payload == 2
+
+
+@pytest.mark.parametrize("thing", [None, "redis://:hunter2@127.0.0.1", redis.Redis, redis.Sentinel([])])
+def test_what_is_no_client_is_refused(thing):
+    with pytest.raises(ConfigError, match="not a redis-py client") as caught:
+        MemFence(thing)
+    assert "hunter2" not in str(caught.value)
