@@ -57,14 +57,14 @@ def judge(findings: Sequence[Findings], embed: Embed | None, pass_at: float) -> 
             "writes",
             "no write across namespaces or onto another head",
             [stray for found in findings for stray in found.stray_writes],
-            f"{sum(found.writes for found in findings)} revisions verified",
+            sum(found.writes for found in findings),
             "Give each role a namespace of its own, write it with step.write, and merge with a bridge.",
         ),
         _none_of(
             "effects",
             "no duplicate effect",
             [duplicate for found in findings for duplicate in found.duplicates],
-            f"{sum(found.effects for found in findings)} effects examined",
+            sum(found.effects for found in findings),
             "Keep what can vary between deliveries in step.memo, and give calls that are one action one id=.",
         ),
     ]
@@ -156,8 +156,10 @@ def _stability(findings: Sequence[Findings]) -> Target:
     )
 
 
-def _none_of(name: str, goal: str, violations: list[str], examined: str, tip: str) -> Target:
-    detail = f"{len(violations)} found; {examined}"
+def _none_of(name: str, goal: str, violations: list[str], examined: int, tip: str) -> Target:
+    if not (examined or violations):
+        return Target(name, goal, "not measured", None, f"the runs had no {name}")
+    detail = f"{len(violations)} found in {examined} {name}"
     return Target(name, goal, _verdict(not violations), len(violations), detail, tip, _commonest(violations))
 
 
