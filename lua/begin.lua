@@ -3,14 +3,15 @@
 -- args: step, message, roles (its role), claim, lease, attempts, worker, writes?, alone?
 -- outcomes: begun | gone | locked | suspect
 --#include transition
---#include lifecycle
+--#include start
 
 -- A step that was running when two workers died may be the cause. It runs apart from other suspects, so that
 -- further crashes are counted against the right step.
 local SUSPECT_AFTER, SUSPECT_WAIT = 2, 500
 local role = A.roles[1]
 
-local function wait_for_lock(step, name, ns)
+local function wait_for_lock(step, name)
+  local ns = namespace(name)
   step.wants = name
   move(step, 'paused', ns.lock.till)
   ns.waiters = ns.waiters or {}
@@ -38,28 +39,18 @@ return transition(function()
     return { outcome = 'suspect' }
   end
 
-  local name = not step.outbox and A.writes and A.writes .. (step.branch and '/#' .. step.branch or '') or nil
-  local ns, till = name and namespace(name), now() + A.lease
-  if ns and live(ns.lock) then
-    wait_for_lock(step, name, ns)
+  if not start_step(step, A) then
+    wait_for_lock(step, namespace_for(step, A))
     return { outcome = 'locked' }
-  elseif ns then
-    take_lock(name, A.claim, role, till)
   end
-  step.claim, step.ns, step.wants, step.worker, step.attempts = A.claim, name, nil, A.worker, A.attempts
-  step.alone, step.start_hash = A.alone, step.start_hash or (ns and ns.hash) or ''
-  move(step, 'running', till)
   return { outcome = 'begun' }
 end, function(reply)
-  if reply.outcome ~= 'begun' then
-    return
+  if reply.outcome == 'begun' then
+    local step = describe_step(reply, A.step, A)
+    if not step then
+      return { '{"outcome":"gone"}' }
+    end
+    local entry = step.ns and describe_head(reply, step.ns) or false
+    return { cjson.encode(reply), entry, redis.call('HGET', K.data, 'input:' .. step.id) }
   end
-  local task = find_task()
-  local step = task and find_step(A.step)
-  if not (step and step.claim == A.claim and live(step)) then
-    return { '{"outcome":"gone"}' }
-  end
-  reply.step, reply.incarnation, reply.drift = step, task.incarnation, task.drift and task.drift[role]
-  local entry = step.ns and describe_head(reply, step.ns) or false
-  return { cjson.encode(reply), entry, redis.call('HGET', K.data, 'input:' .. step.id) }
 end)

@@ -30,8 +30,8 @@ local function unlist(field, record, reply)
       reply.need = record.role
       return false
     end
-    acknowledge(record)
     tally(record, -1)
+    acknowledge(record)
     set_timer(step_timer(record), nil)
   elseif kind == 'run' then
     later('ZREM', K.runs, id .. ':' .. A.task)

@@ -1,12 +1,14 @@
 -- Lands a step: its write, its result, its follow-ups, its arrival at a join and its acknowledgement.
+-- With `terms`, the caller also begins its one follow-up, if that could be queued at once.
 -- keys: receipt memory data work records due runs counts
--- args: step, claim, roles, reads?, write?, result?, sends?, fans?, carry?, untrusted?, drift?, retention?
+-- args: step, claim, roles, reads?, write?, result?, sends?, fans?, carry?, untrusted?, drift?, retention?, terms?
 -- blobs: the entry and the result if there are any, each send's input, then each join's input and its branches'
 -- outcomes: landed | lost | moved | over_budget | stale | busy | not_owner | faded | desync
 --#include transition
 --#include claim
 --#include write
 --#include join
+--#include start
 
 -- Without a budget of its own, a run has room for wide fan-outs but not for an endless loop.
 local function budget_exceeded(run)
@@ -19,11 +21,13 @@ local function budget_exceeded(run)
 end
 
 local function follow_up(step, at)
+  local sent
   for _, send in ipairs(A.sends or {}) do
     at = at + 1
     open_part(step.part)
-    create_step({ role = send.role, run = step.run, branch = step.branch, part = step.part,
-      tolerant = step.tolerant, carry = A.carry, outbox = send.outbox }, blob(at), send.delay)
+    sent = { role = send.role, run = step.run, branch = step.branch, part = step.part,
+      tolerant = step.tolerant, carry = A.carry, outbox = send.outbox }
+    create_step(sent, blob(at), send.delay)
   end
   for _, fan in ipairs(A.fans or {}) do
     fan_out(step, fan, at + 1)
@@ -32,6 +36,7 @@ local function follow_up(step, at)
   for index = 2, #A.roles do
     put(K.counts, A.roles[index], '1')
   end
+  return sent
 end
 
 return transition(function()
@@ -81,12 +86,19 @@ return transition(function()
   run.landed = run.landed + 1
   touch(task)
   remove_step(step)
-  follow_up(step, at)
+  local sent = follow_up(step, at)
   if step.span then
     remove_branches(step.span)
   end
   close_part(step.part)
-  return { outcome = 'landed' }
+  local begun = A.terms and sent.state == 'queued' and start_step(sent, A.terms)
+  return { outcome = 'landed', begun = begun and sent.id or nil }
 end, function(reply)
-  return reply.ns and answer_with_head(reply, reply.ns)
+  local step = reply.begun and describe_step(reply, reply.begun, A.terms)
+  if not step then
+    return reply.ns and answer_with_head(reply, reply.ns)
+  elseif step.ns and not (A.write and A.write.ns == step.ns) then
+    return answer_with_head(reply, step.ns)
+  end
+  return { cjson.encode(reply) } -- any head it needs is the entry that the caller has just written
 end)

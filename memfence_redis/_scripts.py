@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _INCLUDE = re.compile(r"^--#include (\w+)\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^local function (\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 _KEYS = re.compile(r"^-- keys: (.*)$", re.MULTILINE)
 
 
@@ -35,9 +36,17 @@ def _with_includes(path: Path, seen: set[str]) -> str:
     return _INCLUDE.sub(include, path.read_text(encoding="utf-8"))
 
 
+def _without_unused(body: str) -> str:
+    """Redis builds every function anew on each call, so one that is never called still costs."""
+    for match in reversed(list(_FUNCTION.finditer(body))):
+        if not re.search(rf"\b{match[1]}\b", body[match.end() :]):
+            body = body[: match.start()] + body[match.end() :]
+    return body
+
+
 @cache
 def load(name: str) -> Script:
-    body = _with_includes(shipped("lua") / f"{name}.lua", set())
+    body = _without_unused(_with_includes(shipped("lua") / f"{name}.lua", set()))
     keys = tuple(_KEYS.findall(body)[0].split())
     bindings = "".join(f"  {key} = KEYS[{number}],\n" for number, key in enumerate(keys, 1))
     source = f"local K = {{\n{bindings}}}\n{body}".encode()

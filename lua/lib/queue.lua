@@ -8,11 +8,10 @@ for index, role in ipairs(A.roles or {}) do
   QUEUE[role] = KEYS[#KEYS - #A.roles + index]
 end
 
-local ON_QUEUE = { queued = true, running = true }
 local tallies = {}
 
 local function tally(step, change)
-  if step.state and not ON_QUEUE[step.state] then
+  if step.state and step.state ~= 'queued' and not step.message then
     local field = step.role .. ':' .. step.state
     tallies[field] = (tallies[field] or 0) + change
   end

@@ -29,11 +29,11 @@ end
 -- Moves a step to a state, or out of existence, with a timer if `till` is given.
 local function move(step, state, till)
   local before, had_timer = counts_as(step), step.till or step.message
+  tally(step, -1)
   if state ~= 'running' then
     acknowledge(step)
     step.claim = nil
   end
-  tally(step, -1)
   step.state, step.till = state, till
   tally(step, 1)
   if till or had_timer then

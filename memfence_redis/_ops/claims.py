@@ -83,14 +83,16 @@ class Claim:
         self._pins: dict[str, int] = self.record.get("pins", {})
         self._calls: Counter[str] | None = None
 
-    def load(self, reply: Record, entry: bytes | None, stored_input: bytes | None) -> Op[None]:
+    def load(self, reply: Record, head: Entry | bytes | None, stored_input: bytes | None) -> Op[None]:
         """Everything the handler is given."""
         try:
             self.input = _chain.unwrap(stored_input, f"input of step {self.step_id}")
         except (ValueError, Damaged) as error:
             raise InvalidInput(error.args[0], "Cancel the run and submit it again.") from None
-        if mem_ns := self.record.get("ns"):
-            self.head = writes.head_from(self.store, self.task_id, mem_ns, reply, entry)
+        if (mem_ns := self.record.get("ns")) and isinstance(head, Entry):
+            self.head = head  # the step before has just written it
+        elif mem_ns and not isinstance(head, Entry):
+            self.head = writes.head_from(self.store, self.task_id, mem_ns, reply, head)
             if self.head.mem_rev and not any(role in reply["head"].get("owners", ()) for role in self.rules.owners):
                 raise writes.refusal("not_owner", self.head, reply, self.agent_id)
         if "span" in self.record:

@@ -1,7 +1,7 @@
 """What a handler stages, and the two ways an attempt ends: landed, or suspended."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -13,6 +13,20 @@ from .addresses import Address
 from .claims import Claim, Lost
 from .requests import KeepSwept, Op
 from .store import Record, present
+
+
+class Begun(NamedTuple):
+    """A step that is now this worker's: the script's reply, its head, and its stored input."""
+
+    reply: Record
+    head: Entry | bytes | None
+    stored_input: bytes | None
+
+
+class Landing(NamedTuple):
+    outcome: str
+    entry: Entry | None = None
+    follow_up: Begun | None = None
 
 
 class Staged:
@@ -122,8 +136,12 @@ class Staged:
         max_chain = claim.rules.max_chain or self._store.max_chain
         return writes.prepare(self._store, claim.head, encoded, fields, claim.rules.owners, max_chain, parents)
 
-    def land(self, result: Any, trace: dict[str, str] | None = None) -> Op[tuple[str, Entry | None]]:
-        """Returns "landed" or "over_budget", and the entry written."""
+    def sole_follow_up(self) -> str | None:
+        """The role, if all that follows is one step that is due at once."""
+        return self._sends[0]["role"] if len(self._sends) == 1 == len(self._sends[0]) and not self._fans else None
+
+    def land(self, result: Any, trace: dict[str, str] | None, terms: Record | None) -> Op[Landing]:
+        """The outcome is "landed" or "over_budget". With `terms`, also tries to begin the sole follow-up."""
         claim, store, write = self._claim, self._store, self._sealed()
         fence = claim.fence()
         args = {**fence, "roles": list(self._roles), "sends": self._sends or None, "fans": self._fans or None}
@@ -139,23 +157,26 @@ class Staged:
             args["carry"] = runs.carry_of({"untrusted": claim.untrusted, "trail": trail, "trace": trace})
         if claim.measures.get("λ_state", False) is not False and "branch" not in claim.record:
             args["drift"] = orjson.dumps(claim.drift[-6:]).decode()
-        args["retention"] = store.retention
+        args["retention"], args["terms"] = store.retention, terms
         reply, found = yield from store.script(
             "land", claim.task_id, args, blobs + self._send_inputs + self._fan_inputs
         )
         outcome = reply["outcome"]
-        if outcome == "landed":
-            yield from upkeep.wake_named(store, reply)
-            if delays := [send["delay"] for send in self._sends if "delay" in send]:
-                yield KeepSwept(min(delays) / 1000)
-        elif outcome == "over_budget":
+        if outcome == "over_budget":
             yield from upkeep.stop(store, claim.task_id, claim.record["run"], cancel=False)
-            return outcome, None
-        else:
+            return Landing(outcome)
+        if outcome != "landed":
             claim.heed(reply, fence)
             real = writes.head_from(store, claim.task_id, reply["ns"], reply, found[0])
             raise writes.refusal(outcome, real, reply, claim.agent_id)
-        return outcome, write.entry if write else None
+        if "wake" in reply:
+            yield from upkeep.wake_named(store, reply)
+        entry = write.entry if write else None
+        if "step" in reply:
+            return Landing(outcome, entry, Begun(reply, found[0] if found else entry, self._send_inputs[0]))
+        if delays := [send["delay"] for send in self._sends if "delay" in send]:
+            yield KeepSwept(min(delays) / 1000)
+        return Landing(outcome, entry)
 
 
 def deliver(claim: Claim) -> Op[None]:

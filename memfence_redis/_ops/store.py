@@ -6,6 +6,7 @@ import random
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -165,22 +166,28 @@ def script_call(
     receipt: str = "",
 ) -> Call:
     script = _scripts.load(name)
-    declared = [
-        keys[key]
-        if keys and key in keys
-        else partition.task_key(key, task_id)
-        if key in _keys.TASK_KEYS
-        else partition.receipt(receipt)
-        if key == "receipt"
-        else partition.key(key)
-        for key in script.keys
-    ]
+    stems, shared = _key_names(name, partition)
+    declared = [partition.receipt(receipt)] if receipt else []
+    declared += [stem + task_id for stem in stems]
+    declared += shared
+    if keys:
+        declared = [keys.get(key, usual) for key, usual in zip(script.keys, declared, strict=True)]
     if "roles" in args:
         declared += map(partition.queue, args["roles"])
     args["task"] = task_id
     encoded = orjson.dumps(present(args))
     command = (b"EVALSHA", script.sha, len(declared), *declared, encoded, next(_caller.numbers), *blobs)
     return Call(partition.slot, command, script)
+
+
+@lru_cache(4096)
+def _key_names(script: str, partition: Partition) -> tuple[list[str], list[str]]:
+    """After its receipt, a script declares the task's keys, whose names end in the task's id, then the partition's."""
+    names = [name for name in _scripts.load(script).keys if name != "receipt"]
+    return (
+        [partition.task_key(name, "") for name in names if name in _keys.TASK_KEYS],
+        [partition.key(name) for name in names if name not in _keys.TASK_KEYS],
+    )
 
 
 def present(fields: Record) -> Record:

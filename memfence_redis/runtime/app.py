@@ -22,6 +22,10 @@ class Role:
     rate: float | None
     concurrency: int | None
 
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.rate or self.concurrency)
+
 
 class App:
     """A set of roles. It holds no connection, so it can be built at import and run against any store."""

@@ -8,12 +8,13 @@ import random
 import time
 import traceback
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _events
 from .._keys import Partition
 from .._ops import landing
 from .._ops.claims import Blocked, Claim, Interrupted, Lost, Moved
+from .._ops.landing import Begun
 from .._ops.requests import Lease
 from .._ops.store import Record, new_id, script_call
 from .._threads import in_thread
@@ -38,6 +39,15 @@ if TYPE_CHECKING:
 
 _NEVER_RETRIED = (NoRetry, InvalidInput, NotOwner, Denied, GuardTripped)
 _REPAIR_RECHECK = 5.0
+# A chain of quick steps keeps its slot for this long, since the queue would cost more than they do.
+# Then it goes to the back of the queue, so that it starves nothing.
+_TIME_SLICE = 0.1
+_NO_SPAN = contextlib.nullcontext()
+
+
+class Message(NamedTuple):
+    id: str
+    step_id: int
 
 
 class HandedBack(Interrupted):
@@ -45,71 +55,72 @@ class HandedBack(Interrupted):
 
 
 class Attempt:
-    def __init__(self, worker: "Worker", role: Role, partition: Partition, message: str) -> None:
-        self._worker, self._role, self._partition = worker, role, partition
-        self._message, _, timer = message.partition(" ")
-        _, step_id, _, self._task_id = timer.split(":", 3)
-        self._step_id = int(step_id)
+    """`work` is a message from the queue, or a follow-up that the step before began as it landed."""
+
+    def __init__(
+        self,
+        worker: "Worker",
+        role: Role,
+        partition: Partition,
+        task_id: str,
+        work: "Message | Begun",
+        slice_ends: float,
+    ) -> None:
+        self._worker, self._role, self._partition, self._task_id = worker, role, partition, task_id
+        self._work, self._slice_ends = work, slice_ends
         self._claim: Claim | None = None
         self._handling: asyncio.Task[Any] | None = None
         self._alone = False
+        self.successor: Attempt | None = None
+
+    @classmethod
+    def of_message(cls, worker: "Worker", role: Role, partition: Partition, taken: str) -> "Attempt":
+        message_id, _, timer = taken.partition(" ")
+        _, step_id, _, task_id = timer.split(":", 3)
+        return cls(worker, role, partition, task_id, Message(message_id, int(step_id)), time.monotonic() + _TIME_SLICE)
 
     async def run(self) -> bool:
         """Returns whether a handler was started."""
         try:
-            reply, found = await self._begin()
-            if reply["outcome"] == "suspect" and not self._worker._has_suspect:
-                self._alone = self._worker._has_suspect = True
-                reply, found = await self._begin()
-            if reply["outcome"] == "begun":
-                await self._under_lease(reply, found)
-                return "outbox" not in reply["step"]
-            if reply["outcome"] == "suspect":
-                self._worker._drivers.background.sweep_within(0.5)
+            begun = self._work if isinstance(self._work, Begun) else await self._begin(self._work)
+            if begun:
+                await self._under_lease(begun)
         except MemFenceError as error:
             # Nothing is lost: the step's timer sends it round again.
-            _events.emit(
-                logging.WARNING,
-                "step_abandoned",
-                task_id=self._task_id,
-                step_id=self._step_id,
-                error=str(error),
-            )
+            _events.emit(logging.WARNING, "step_abandoned", task_id=self._task_id, error=str(error))
         finally:
             if self._alone:
                 self._worker._has_suspect = False
-        return self._claim is not None
+        return self._claim is not None and "outbox" not in self._claim.record
 
-    async def _begin(self) -> tuple[Record, list[Any]]:
-        worker, rules = self._worker, self._role.rules
-        args = {
-            "step": self._step_id,
-            "message": self._message,
-            "roles": [rules.name],
-            "claim": new_id(),
-            "lease": worker._lease_ms,
-            "attempts": rules.attempts,
-            "worker": worker.name,
-            "writes": rules.writes,
-            "alone": self._alone,
-        }
-        return await worker._drivers.aio.run(
-            worker._store.script("begin", self._task_id, args, partition=self._partition, confirm=False)
-        )
+    def _terms(self, role: Role) -> Record:
+        worker, rules = self._worker, role.rules
+        terms = {"claim": new_id(), "lease": worker._lease_ms, "attempts": rules.attempts, "worker": worker.name}
+        if rules.writes:
+            terms["writes"] = rules.writes
+        return terms
 
-    async def _under_lease(self, reply: Record, found: list[Any]) -> None:
+    async def _begin(self, message: Message) -> Begun | None:
+        worker, args = self._worker, self._terms(self._role)
+        args |= {"step": message.step_id, "message": message.id, "roles": [self._role.rules.name], "alone": self._alone}
+        op = worker._store.script("begin", self._task_id, args, partition=self._partition, confirm=False)
+        reply, found = await worker._drivers.aio.run(op)
+        if reply["outcome"] == "suspect":
+            if not worker._has_suspect:
+                self._alone = worker._has_suspect = True
+                return await self._begin(message)
+            worker._drivers.background.sweep_within(0.5)
+        return Begun(reply, *found) if reply["outcome"] == "begun" else None
+
+    async def _under_lease(self, begun: Begun) -> None:
         worker, started = self._worker, time.monotonic()
-        claim = self._claim = Claim(worker._store, self._role.rules, self._task_id, reply, worker._lease_ms / 1000)
-        lease = Lease(self._renewal, claim.lease, self._role.timeout, partial(self._lose, asyncio.get_running_loop()))
+        claim = Claim(worker._store, self._role.rules, self._task_id, begun.reply, worker._lease_ms / 1000)
+        self._claim, lease = claim, Lease(self._renewal, claim.lease, self._role.timeout, self._lose)
         worker._drivers.background.keep(lease)
         entry, failure = None, None
-        with (
-            _events.step_span(claim.origin(), claim.carry.get("trace"))
-            if _events.step_span
-            else contextlib.nullcontext()
-        ):
+        with _events.step_span(claim.origin(), claim.carry.get("trace")) if _events.step_span else _NO_SPAN:
             try:
-                outcome, entry = await self._handle_and_land(claim, reply, found)
+                outcome, entry, _ = await self._handle_and_land(claim, begun)
             except GeneratorExit:
                 raise
             except BaseException as error:
@@ -122,12 +133,13 @@ class Attempt:
 
     def _renewal(self) -> Any:
         assert self._claim
-        args = {"step": self._step_id, "claim": self._claim.record["claim"], "lease": self._worker._lease_ms}
+        args = {"step": self._claim.step_id, "claim": self._claim.record["claim"], "lease": self._worker._lease_ms}
         return script_call("renew_step", self._partition, self._task_id, args)
 
-    def _lose(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _lose(self) -> None:
+        assert self._worker._loop
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(self.interrupt, Lost())
+            self._worker._loop.call_soon_threadsafe(self.interrupt, Lost())
 
     def interrupt(self, interruption: Interrupted) -> None:
         """Cancels the handler, if that is where the attempt is."""
@@ -140,16 +152,28 @@ class Attempt:
         if self._claim:
             await self._suspend(self._claim, self._claim.interrupt(HandedBack()))
 
-    async def _handle_and_land(self, claim: Claim, reply: Record, found: list[Any]) -> tuple[str, Entry | None]:
+    async def _handle_and_land(self, claim: Claim, begun: Begun) -> landing.Landing:
         run, staged, result = self._worker._drivers.aio.run, landing.Staged(claim), None
-        await run(claim.load(reply, *found))
+        await run(claim.load(*begun))
         if self._worker._leaving.is_set():
             raise HandedBack
         if "outbox" in claim.record:
             await run(landing.deliver(claim))
         else:
             result = await self._handle(claim, staged)
-        return await run(staged.land(result, _events.current_trace()))
+        role = self._successor_role(staged)
+        landed = await run(staged.land(result, _events.current_trace(), role and self._terms(role)))
+        if role and landed.follow_up:
+            work = landed.follow_up
+            self.successor = Attempt(self._worker, role, self._partition, self._task_id, work, self._slice_ends)
+        return landed
+
+    def _successor_role(self, staged: landing.Staged) -> Role | None:
+        """The follow-up's role, if it may skip the queue and have this attempt's slot."""
+        role = self._worker._roles.get(staged.sole_follow_up() or "")
+        if not role or role.is_limited or self._role.is_limited or self._worker._stopping.is_set():
+            return None
+        return role if time.monotonic() < self._slice_ends else None
 
     async def _handle(self, claim: Claim, staged: landing.Staged) -> Any:
         role, drivers = self._role, self._worker._drivers

@@ -111,7 +111,7 @@ class Intake:
         finally:
             worker._slots.release(count - len(messages))
             for message in messages:
-                worker._spawn(self._attempt(Attempt(worker, role, partition, message), permit))
+                worker._spawn(self._attempt(Attempt.of_message(worker, role, partition, message), permit))
             if permit and self._gate and not messages:
                 await self._gate.leave(permit, used=False)
         (self._backlogged.add if count == len(messages) > 0 else self._backlogged.discard)(queue)
@@ -124,6 +124,9 @@ class Intake:
             used = await attempt.run()
         finally:
             worker._attempts.discard(attempt)
-            worker._slots.release(1)
+            if attempt.successor:
+                worker._spawn(self._attempt(attempt.successor, None))
+            else:
+                worker._slots.release(1)
             if permit and self._gate:
                 await self._gate.leave(permit, used)

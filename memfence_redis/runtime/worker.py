@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import os
 import re
@@ -103,7 +104,7 @@ class Worker:
         """Works until stop() is called. It raises if it cannot reach Redis at first, and outlives any later outage."""
         if self._loop:
             raise InvalidInput("This worker has already been run.", "Make a new one.")
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
         heartbeat = None
         try:
             layout = await self._drivers.aio.run(self._store.adopt(create=True))
@@ -127,19 +128,19 @@ class Worker:
             await self._leave()
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=self._context.copy())  # no step sees another's context variables
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     async def _watch(self, layout: Layout) -> None:
         """One wait serves all the roles without limits; on Cluster, a wait cannot span partitions."""
-        free = [role for role in self._roles.values() if not (role.rate or role.concurrency)]
+        free = [role for role in self._roles.values() if not role.is_limited]
         groups: list[tuple[list[Any], Gate | None]] = [(free, None)] if free else []
         groups += [
             ([role], Gate(self._store, self._drivers, role, self._lease_ms))
             for role in self._roles.values()
-            if role not in free
+            if role.is_limited
         ]
         spans = [(p,) for p in layout.partitions] if self._drivers.topology.sharded else [layout.partitions]
         intakes = [Intake(self, roles, span, gate) for roles, gate in groups for span in spans]
