@@ -23,7 +23,9 @@ UNCONFIRMED = {
     "sentinel, no replicas=": "--topology sentinel --fault failover",
     "cluster, no replicas=": "--topology cluster --fault failover",
 }
-LOAD = "--processes 2 --concurrency 32 --fault-every 1.4"
+LOAD = "--processes 3 --fault-every 1"
+# Odd seeds play all five scenarios. Even seeds supply the volume, which contention on one head cannot.
+MIXES = ("--scenario many --concurrency 96", "--concurrency 8")
 COUNTS = ("operations", "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs")
 
 
@@ -39,7 +41,7 @@ def main() -> int:
     started = time.monotonic()
 
     def run(name: str, arguments: str, seed: int) -> None:
-        command = f"load --json {LOAD} {arguments} --duration {options.duration} --seed {seed}"
+        command = f"load --json {LOAD} {MIXES[seed % 2]} {arguments} --duration {options.duration} --seed {seed}"
         done = subprocess.run(
             [sys.executable, "-m", "memfence_redis", *command.split()], capture_output=True, text=True
         )
@@ -61,9 +63,11 @@ def main() -> int:
             if failures or (total["operations"] >= options.operations and total["faults"] >= options.faults):
                 return
 
-    with ThreadPoolExecutor(len(CONFIRMED)) as lanes:
-        list(lanes.map(repeat, CONFIRMED))
-        list(lanes.map(run, UNCONFIRMED, UNCONFIRMED.values(), [1] * len(UNCONFIRMED)))
+    with ThreadPoolExecutor(len(CONFIRMED) + len(UNCONFIRMED)) as pool:
+        lanes = [pool.submit(repeat, name) for name in CONFIRMED]
+        lanes += [pool.submit(run, name, arguments, 1) for name, arguments in UNCONFIRMED.items()]
+    for lane in lanes:
+        lane.result()
 
     for name in CONFIRMED:
         print(f"{name}: {dict(totals(reports[name]))}")

@@ -46,7 +46,7 @@ class Findings:
         return sum(checks[check] for checks in self.violations.values())
 
     def verdict(self, guarantee: str) -> dict[str, Any]:
-        failed, evidence = self.violations.get(guarantee, {}), self.evidence[guarantee]
+        failed, evidence = self.violations.get(guarantee, Counter()), self.evidence[guarantee]
         return {
             "verdict": "violated" if failed else "pass" if evidence else "not exercised",
             "checks": evidence,

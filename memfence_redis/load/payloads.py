@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 # Values that a careless encoder changes.
-AWKWARD = [2**53 + 1, 1.0, 0.1, True, None, [], {}, "é\u2028😀\x00"]
+AWKWARD: list[Any] = [2**53 + 1, 1.0, 0.1, True, None, [], {}, "é\u2028😀\x00"]
 
 
 def following(old: Any, op: str, size: int, token: int = 0) -> dict[str, Any]:

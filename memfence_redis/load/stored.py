@@ -117,7 +117,8 @@ class Stored:
                 self._run(ask(Batch([call_on(key, "UNLINK") for key in keys[start : start + _PAGE]])))
 
     def _hash(self, key: str) -> dict[str, bytes]:
-        fields, cursor = {}, None
+        fields: dict[str, bytes] = {}
+        cursor = None
         while cursor != b"0":
             cursor, flat = self.call(key, "HSCAN", cursor or 0, "COUNT", _PAGE)
             fields.update(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))

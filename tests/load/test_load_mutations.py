@@ -36,8 +36,8 @@ MUTATIONS = {
     "claim at suspending": ("one-writer/lapsed-step", "suspend", "claimed_step()", "find_step(A.step)"),
     "claim at renewing": ("one-writer/lapsed-step", "renew_step", "claimed_step()", "get(K.work, 'step:' .. A.step)"),
     "claim at an effect": ("one-writer/lapsed-step", "claim_effect", "local new =", "A.step = nil local new ="),
-    "step waits for a lock": ("one-writer/step-behind-a-lock", "begin", "ns and live(ns.lock)", "false"),
-    "step takes the lock": ("one-writer/step-behind-a-lock", "begin", "take_lock(name, A.claim, role, till)", ""),
+    "step waits for a lock": ("one-writer/step-behind-a-lock", "lib/start", "ns and live(ns.lock)", "false"),
+    "step takes the lock": ("one-writer/step-behind-a-lock", "lib/start", "take_lock(name, ", "select(1, "),
     "refusal at landing": ("atomic-step/refused-landing", "land", "refusal_of(A.write, A.claim)", "nil"),
     "landing's write": ("atomic-step/whole-landing", "land", "append(A.write, blob(at))", ""),
     "landing's follow-ups": ("atomic-step/whole-landing", "land", "  follow_up(step, at)\n", ""),
@@ -47,6 +47,7 @@ MUTATIONS = {
         "step.state == 'queued' and step.message",
         "step.message",
     ),
+    "follow-up waits its turn": ("in-order/follow-up-in-a-busy-lane", "land", "sent.state == 'queued'", "true"),
     "lane entry": ("in-order/lane-order", "lib/step", "lane and find_step(lane.last)", "nil"),
     "retry holds its lane": (
         "in-order/lane-order",

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._ops import landing, upkeep
 from ..._ops.claims import Claim, Lost, Moved, Rules
-from ..._ops.store import new_id
+from ..._ops.store import Record, new_id, present
 from ...errors import LockBusy, StaleHead
 from ...runtime.step import SyncStep
 from .bench import LONG_LEASE, Bench, Broken, Probes, refused, require
@@ -29,14 +29,22 @@ class _Hand:
 
     def begin(self, taken: str) -> SyncStep | None:
         bench, (message, _, timer) = self._bench, taken.partition(" ")
-        args = {"step": int(timer.split(":")[1]), "message": message, "roles": [self.role], "claim": new_id()}
-        args |= {"lease": _LEASE_MS, "attempts": 5, "worker": "probe", "writes": self._rules.writes}
+        args = {"step": int(timer.split(":")[1]), "message": message, "roles": [self.role], **self._terms()}
         reply, found = bench.run(bench.store.script("begin", bench.task_id, args))
         if reply["outcome"] != "begun":
             return None
         claim = Claim(bench.store, self._rules, bench.task_id, reply, LONG_LEASE)
         bench.run(claim.load(reply, *found))
         return SyncStep(claim, landing.Staged(claim), bench.fence._drivers)
+
+    def _terms(self) -> Record:
+        terms = {"claim": new_id(), "lease": _LEASE_MS, "attempts": 5, "worker": "probe", "writes": self._rules.writes}
+        return present(terms)
+
+    def follows_on(self, step: SyncStep) -> bool:
+        """Lands the step with a follow-up for this role, and says whether that began in the same script."""
+        step.send(self.role)
+        return self._bench.run(step._staged.land(None, None, self._terms())).follow_up is not None
 
     def ready(self) -> list[SyncStep]:
         """Begins every step that can run now."""
@@ -53,7 +61,7 @@ class _Hand:
         return self.only()
 
     def land(self, step: SyncStep) -> None:
-        self._bench.run(step._staged.land(None))
+        self._bench.run(step._staged.land(None, None, None))
 
     def retry(self, step: SyncStep) -> None:
         self._bench.run(landing.suspend(step._subject, "paused", error="planned", traceback="planned"))
@@ -130,6 +138,13 @@ def lane_order(bench: Bench) -> None:
         order.append(step.input)
         end(step)
     require(order == [0, 0, 1, 2], f"a lane ran in the order {order}")
+
+
+@probes.add("pipeline", "in-order")
+def follow_up_in_a_busy_lane(bench: Bench) -> None:
+    busy = _Hand(bench, "next")
+    busy.started()
+    require(not busy.follows_on(_Hand(bench).started()), "a follow-up began ahead of its lane")
 
 
 @probes.add("pipeline", "atomic-step")
