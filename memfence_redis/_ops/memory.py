@@ -32,7 +32,8 @@ def head(store: Store, /, task_id: str, mem_ns: str, *, model: type[BaseModel] |
 def look_up(store: Store, task_id: str, mem_ns: str, key: str | None = None) -> Op[tuple[Entry, bool]]:
     """The entry that `key` already made and True, or else the head and False."""
     seen = store.heads_seen.get((task_id, mem_ns))
-    reply, (raw, first) = yield from store.script("head", task_id, {"ns": mem_ns, "key": key})
+    # The write that a key made may never have reached the replicas.
+    reply, (raw, first) = yield from store.script("head", task_id, {"ns": mem_ns, "key": key}, confirm_read=bool(key))
     if first:
         return store.sealer.open(task_id, mem_ns, reply["rev"], first), True
     entry = writes.head_from(store, task_id, mem_ns, reply, raw)

@@ -125,6 +125,7 @@ class Store:
         partition: Partition | None = None,
         keys: dict[str, str] | None = None,
         confirm: bool = True,
+        confirm_read: bool = False,
         patience: float | None = None,
     ) -> Op[tuple[Record, list[Any]]]:
         """Runs a script on a task, or on `keys` in a partition. Returns its outcome and any values after it."""
@@ -132,7 +133,9 @@ class Store:
         if partition is None:
             partition = (self.layout or (yield from self.adopt(script.has_receipt))).partition_of(task_id)
         if not script.has_receipt:
-            reply = yield script_call(name, partition, task_id, args, keys)
+            call = script_call(name, partition, task_id, args, keys)
+            call.confirm_in = partition if confirm_read else None
+            reply = yield call
             return orjson.loads(reply[0]), reply[1:]
         free = _caller.free_receipts
         try:

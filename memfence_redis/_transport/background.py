@@ -76,6 +76,8 @@ class Background:
         self._store = store
         self._renewals = Blocking(topology, 0, 0, self)
         self._upkeep = Blocking(topology, replicas, min(patience, 1), self)
+        # Or one silent shard would hold up the leases and timers of all the others.
+        self._renewals.shard_wait = self._upkeep.shard_wait = 0.5
         self._leases: dict[Lease, _Schedule] = {}
         self._renewer = Chore("memfence-leases", self._renew)
         self._sweeper = Chore("memfence-sweep", self._sweep)

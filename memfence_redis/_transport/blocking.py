@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import wait
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +14,7 @@ from hiredis import ReplyError, pack_command
 
 from .._ops.requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep
 from .._threads import in_thread
-from ..errors import MemFenceError
+from ..errors import MemFenceError, OutcomeUnknown
 from . import failures
 from .failures import Resending, Retry
 from .topology import Node, Topology
@@ -87,6 +88,8 @@ class _Pool:
 
 
 class Blocking:
+    shard_wait: float | None = None  # how long a batch waits for a shard, where a later batch will ask again
+
     def __init__(self, topology: Topology, replicas: int, patience: float, background: "Background") -> None:
         self.topology, self._replicas, self._patience, self._background = (
             topology,
@@ -191,10 +194,16 @@ class Blocking:
             except (Retry, MemFenceError) as error:
                 replies[index] = error.final() if isinstance(error, Retry) else error
         jobs = [partial(self._pipeline, node, [calls[index] for index in indexes]) for node, indexes in by_node.items()]
-        others: list[Callable[[], list[Any]]] = [in_thread(job).result for job in jobs[1:]]
-        answered = [job() for job in jobs[:1]] + [result() for result in others]
+        if self.shard_wait and self.topology.sharded:
+            futures = [in_thread(job) for job in jobs]
+            wait(futures, self.shard_wait)
+            late = [OutcomeUnknown("A shard has not answered yet.")] * len(calls)
+            answered = [future.result() if future.done() else late for future in futures]
+        else:
+            others = [in_thread(job) for job in jobs[1:]]
+            answered = [job() for job in jobs[:1]] + [other.result() for other in others]
         for indexes, answers in zip(by_node.values(), answered, strict=True):
-            for index, answer in zip(indexes, answers, strict=True):
+            for index, answer in zip(indexes, answers, strict=False):
                 replies[index] = answer
         return replies
 

@@ -26,6 +26,7 @@ class Link:
         self._unsent: list[bytes] = []
         self._pending: deque[asyncio.Future[Any]] = deque()
         self._confirmation: tuple[list[tuple[Any, ...]], list[asyncio.Future[Any]]] | None = None
+        self._confirming: asyncio.Future[Any] | None = None
 
     def send(self, command: tuple[Any, ...]) -> asyncio.Future[Any]:
         lone = not self._pending
@@ -56,7 +57,11 @@ class Link:
         return future
 
     def _take_unsent(self) -> tuple[bytes, int]:
-        if self._confirmation:
+        # One WAIT at a time: each can hold the connection for a second, and the next covers all writes before it.
+        if self._confirmation and (self.closed or not self._confirming or self._confirming.done()):
+            self._confirming = self._confirmation[1][-1]
+            if not self.loop.is_closed():
+                self._confirming.add_done_callback(lambda _: self._flush())
             self._unsent += map(hiredis.pack_command, self._confirmation[0])
             self._pending += self._confirmation[1]
             self._confirmation = None
@@ -92,9 +97,9 @@ class SocketLink(Link):
         sock.setblocking(False)
 
     def _flush(self) -> None:
-        if not self._unsent:
-            return
         data, _ = self._take_unsent()
+        if not data:
+            return
         if not self._backlog:
             sent = self._write(data)
             if sent < len(data) and not self.closed:
@@ -163,9 +168,9 @@ class ThreadLink(Link):
     _busy = False
 
     def _flush(self) -> None:
-        if self._unsent and not self._busy:
+        if not self._busy and (batch := self._take_unsent())[1]:
             self._busy = True
-            exchange = in_thread(partial(self._exchange, *self._take_unsent()))
+            exchange = in_thread(partial(self._exchange, *batch))
             exchange.add_done_callback(self._hand_over)
 
     def _exchange(self, data: bytes, count: int) -> list[Any]:
