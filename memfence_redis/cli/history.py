@@ -4,6 +4,7 @@ import contextlib
 import heapq
 import time
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice, takewhile
 from typing import Annotated
@@ -21,6 +22,7 @@ from .show import print_entry
 
 OnlyNamespace = Annotated[str | None, typer.Argument(metavar="[NAMESPACE]", help="Only this namespace.")]
 _POLL_SECONDS = 0.25
+_OVERLAP = timedelta(seconds=2)
 _RUNS_REMEMBERED = 100_000
 
 
@@ -143,7 +145,11 @@ class _Follower:
         entries = [e for name in self._moved() for e in intact(partial(self._entries, name, last), self._warn)]
         self._heads |= {entry.mem_ns: (entry.mem_rev, entry.seal) for entry in entries}
         events = [run for run in runs if self._states.get((run.task_id, run.run_id)) != run.state]
-        self._since = max([self._since, *(run.changed for run in runs)])
+        if runs:
+            # A listing is no snapshot, so the next one overlaps it; but never with what came before the first.
+            newest = datetime.fromisoformat(max(run.changed for run in runs))
+            overlap = timedelta() if last else _OVERLAP
+            self._since = max(self._since, (newest - overlap).isoformat(timespec="microseconds"))
         self._states |= {(run.task_id, run.run_id): run.state for run in runs}
         while len(self._states) > _RUNS_REMEMBERED:
             del self._states[next(iter(self._states))]

@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -37,8 +36,7 @@ def run() -> None:
     )
     app.callback()(lambda: None)
     for name in _MODULES:
-        if find_spec(f"{__package__}.{name}"):
-            import_module(f"{__package__}.{name}").register(app)
+        import_module(f"{__package__}.{name}").register(app)
     common.configure_logging()
     try:
         app(prog_name="memfence")

@@ -1,6 +1,7 @@
 """Tables and lines for a terminal. Everything goes through `text`, so nothing stored is obeyed as markup or code."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import islice
@@ -119,7 +120,9 @@ def ago(timestamp: str) -> str:
 
 
 def finding(found: Finding) -> None:
-    say(text("! ", "bold yellow") if found.stuck else text("- ", "dim"), found.text)
+    sign = text("! ", "bold yellow") if found.stuck else text("- ", "dim")
+    for index, line in enumerate(textwrap.wrap(plain(found.text), _console().width - 2, break_on_hyphens=False)):
+        say("  " if index else sign, line)
     for command in found.commands:
         say("    ", text(command, "cyan"))
 

@@ -70,7 +70,7 @@ def explain(
     for run in runs[:1]:
         if run.state in ("failed", "cancelled") and run.run_id not in with_dead_letters:
             why = f": {_sentence(run.reason)}" if run.reason else "."
-            yield Finding(run.state, run.state == "failed", f"The last run, {run.run_id}, is {run.state}{why}")
+            yield Finding(run.state, run.state == "failed", f"The last run, {run.run_id}, ended as {run.state}{why}")
 
 
 def about_locks(places: list[Standing], steps: list[StepStatus]) -> Iterator[Finding]:

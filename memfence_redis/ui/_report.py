@@ -43,7 +43,8 @@ class Report:
     incidents: list[Incident]
 
     def damaged(self, error: Damaged) -> None:
-        self.findings.insert(0, _damage(self.task_id, error))
+        """Listed after the other things that are stuck, which a thousand damaged branches must not bury."""
+        self.findings.insert(sum(finding.stuck for finding in self.findings), _damage(self.task_id, error))
 
 
 def report(fence: MemFence, task_id: str) -> Report:
