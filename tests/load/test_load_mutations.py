@@ -40,7 +40,7 @@ MUTATIONS = {
     "step takes the lock": ("one-writer/step-behind-a-lock", "lib/start", "take_lock(name, ", "select(1, "),
     "refusal at landing": ("atomic-step/refused-landing", "land", "refusal_of(A.write, A.claim)", "nil"),
     "landing's write": ("atomic-step/whole-landing", "land", "append(A.write, blob(at))", ""),
-    "landing's follow-ups": ("atomic-step/whole-landing", "land", "  follow_up(step, at)\n", ""),
+    "landing's follow-ups": ("atomic-step/whole-landing", "land", "= follow_up(step, at)", "= nil"),
     "begun once": (
         "in-order/message-delivered-twice",
         "begin",

@@ -73,6 +73,6 @@ def test_it_keeps_the_login_of_a_tcp_server(any_binary):
         assert relay.commands["ACL"] == 1
 
 
-def test_it_refuses_tls():
-    with pytest.raises(ConfigError, match="rediss"):
-        Relay("rediss://127.0.0.1:1")
+def test_it_stands_in_front_of_one_server_only():
+    with pytest.raises(ConfigError, match="one server"):
+        Relay("redis+cluster://127.0.0.1:1")
