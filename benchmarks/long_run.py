@@ -34,8 +34,9 @@ def main() -> int:
     parser.add_argument("--operations", type=int, default=1_000_000)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--duration", type=float, default=60, help="seconds of load in each run")
-    parser.add_argument("--reports", type=Path, default=Path("long_run.jsonl"))
+    parser.add_argument("--reports", type=Path, default=Path("reports/long_run.jsonl"))
     options = parser.parse_args()
+    options.reports.parent.mkdir(parents=True, exist_ok=True)
     reports: defaultdict[str, list[dict]] = defaultdict(list)
     failures: list[str] = []
     started = time.monotonic()
