@@ -29,13 +29,13 @@ return transition(function()
       later('XACK', QUEUE[role], GROUP, A.message)
     end
     if not (step and step.role == role and step.state == 'queued') then
-      set_timer(timer_name('step', A.step, role), step and step.role == role and step.till)
+      set_timer(step_timer(A.step, role), step and step.role == role and step.till)
     end
     return { outcome = 'gone' }
   elseif is_over(find_run(step.run)) then
     return { outcome = 'gone' } -- the run's timer removes it
   elseif step.crashes >= SUSPECT_AFTER and not A.alone then
-    set_timer(step_timer(step), now() + SUSPECT_WAIT)
+    set_timer(step_timer(step.id, step.role), now() + SUSPECT_WAIT)
     return { outcome = 'suspect' }
   end
 

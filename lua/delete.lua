@@ -32,7 +32,7 @@ local function unlist(field, record, reply)
     end
     tally(record, -1)
     acknowledge(record)
-    set_timer(step_timer(record), nil)
+    set_timer(step_timer(record.id, record.role), nil)
   elseif kind == 'run' then
     later('ZREM', K.runs, id .. ':' .. A.task)
     set_timer(timer_name('run', id, ''), nil)

@@ -10,7 +10,7 @@ if not step then
 end
 step.till = now() + A.lease
 put(K.work, 'step:' .. step.id, step)
-set_timer(timer_name('step', step.id, step.role), step.till)
+set_timer(step_timer(step.id, step.role), step.till)
 if step.ns and holds_lock(step.ns, A.claim) then
   local ns = namespace(step.ns)
   ns.lock.till = step.till

@@ -37,11 +37,12 @@ end
 return transition(function()
   local run = find_task() and find_run(A.run)
   local reply = { outcome = 'more', clean = A.clean }
-  if run and not run.stopped and run.state ~= 'done' and (A.cancel or is_over(run)) then
+  -- A run that has failed by itself keeps its dead letters past its deadline.
+  if run and not run.stopped and run.state ~= 'done' and (A.cancel or (is_over(run) and run.state ~= 'failed')) then
     stop_run(A.run, A.cancel and 'cancelled' or 'failed', A.cancel and 'it was cancelled' or 'it passed its deadline')
     reply.first = true
   elseif not (run and run.stopped) then
-    set_timer(run_timer(A.run), run and run.deadline)
+    set_timer(run_timer(A.run), run and not is_over(run) and run.deadline)
     return { outcome = 'unchanged' }
   end
 

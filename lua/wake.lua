@@ -21,7 +21,7 @@ local function take_over(step)
 end
 
 return transition(function()
-  local timer, step = timer_name('step', A.step, A.roles[1]), find_task() and find_step(A.step)
+  local timer, step = step_timer(A.step, A.roles[1]), find_task() and find_step(A.step)
   if not step or step.role ~= A.roles[1] or find_run(step.run).stopped then
     set_timer(timer, nil)
     return { outcome = 'gone' }

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
@@ -14,6 +15,19 @@ Verdict = Literal["allow", "ask", "never"]
 Policy = Verdict | Callable[..., Verdict]
 Harmless = type[Exception] | tuple[type[Exception], ...]
 VERDICTS = ("allow", "ask", "never")
+
+
+# A plain function becomes a Tool anew on each call, and reading its signature is slow.
+_signatures: weakref.WeakKeyDictionary[Any, inspect.Signature] = weakref.WeakKeyDictionary()
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        if not inspect.isfunction(function):
+            return inspect.signature(function)
+        return _signatures.get(function) or _signatures.setdefault(function, inspect.signature(function))
+    except ValueError:  # some built-ins have none
+        return None
 
 
 class Tool(Generic[P, R]):
@@ -57,10 +71,7 @@ class Tool(Generic[P, R]):
         self.harmless: tuple[type[Exception], ...] = (RetryLater, *kinds)
         self.timeout = None if timeout is None else _checks.seconds(timeout, "timeout")
         self.settle = _checks.seconds(settle, "settle", zero=True)
-        try:
-            self._signature: inspect.Signature | None = inspect.signature(function)
-        except ValueError:  # some built-ins have none
-            self._signature = None
+        self._signature = _signature_of(function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

@@ -39,6 +39,11 @@ local function timer_name(kind, id, role)
   return kind .. ':' .. id .. ':' .. role .. ':' .. A.task
 end
 
+-- Timers that are due together fire in the order of their names, which the padding makes the order sent.
+local function step_timer(id, role)
+  return timer_name('step', ('%010d'):format(id), role)
+end
+
 local function set_timer(name, at)
   timers[name] = at or false
 end

@@ -17,10 +17,6 @@ local function tally(step, change)
   end
 end
 
-local function step_timer(step)
-  return timer_name('step', step.id, step.role)
-end
-
 local function acknowledge(step)
   if step.message then
     later('XACK', QUEUE[step.role], GROUP, step.message)

@@ -37,7 +37,7 @@ local function move(step, state, till)
   step.state, step.till = state, till
   tally(step, 1)
   if till or had_timer then
-    set_timer(step_timer(step), till)
+    set_timer(step_timer(step.id, step.role), till)
   end
   local after = counts_as(step)
   if before ~= after then
@@ -111,11 +111,11 @@ table.insert(finishers, 1, function(reply)
   for _, step in ipairs(enqueued) do
     if step.state == 'queued' and not step.message then
       if QUEUE[step.role] then
-        step.message = redis.call('XADD', QUEUE[step.role], '*', 'step', step_timer(step))
+        step.message = redis.call('XADD', QUEUE[step.role], '*', 'step', step_timer(step.id, step.role))
       else
         move(step, 'paused', now())
         reply.wake = reply.wake or {}
-        table.insert(reply.wake, step_timer(step))
+        table.insert(reply.wake, step_timer(step.id, step.role))
       end
     end
   end

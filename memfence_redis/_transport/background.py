@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,25 +29,30 @@ class Chore:
 
     def __init__(self, name: str, work: Callable[[], float]) -> None:
         self._name, self._work = name, work
-        self._pid: int | None = None
-        self._due = float("inf")
+        self.reset()
+        _chores.add(self)
+
+    def reset(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._due, self._changed = float("inf"), threading.Condition()
 
     def run_within(self, seconds: float) -> None:
         due = time.monotonic() + seconds
-        if self._pid != os.getpid():
-            self._pid, self._due, self._changed = os.getpid(), due, threading.Condition()
-            threading.Thread(target=self._repeat, args=(self._changed,), name=self._name, daemon=True).start()
-        elif due < self._due:
+        if due < self._due:
             with self._changed:
                 self._due = min(due, self._due)
                 self._changed.notify()
+                if not self._thread:
+                    self._thread = threading.Thread(target=self._repeat, name=self._name, daemon=True)
+                    self._thread.start()
 
-    def _repeat(self, changed: threading.Condition) -> None:
+    def _repeat(self) -> None:
+        changed, thread = self._changed, threading.current_thread()
         while True:
             with changed:
-                while self._pid and self._changed is changed and (left := self._due - time.monotonic()) > 0:
+                while self._thread is thread and (left := self._due - time.monotonic()) > 0:
                     changed.wait(min(left, 3600))
-                if not self._pid or self._changed is not changed:
+                if self._thread is not thread:
                     return
                 self._due = float("inf")
             try:
@@ -55,13 +61,23 @@ class Chore:
                 _events.emit(logging.ERROR, "chore_failed", chore=self._name, error=type(error).__name__)
                 pause = 1
             with changed:
-                self._due = min(self._due, time.monotonic() + pause)
+                if self._thread is thread:
+                    self._due = min(self._due, time.monotonic() + pause)
 
     def stop(self) -> None:
-        if self._pid == os.getpid():
-            with self._changed:
-                self._pid = None
-                self._changed.notify()
+        with self._changed:
+            self._thread, self._due = None, float("inf")
+            self._changed.notify_all()
+
+
+def _forget_threads() -> None:
+    for chore in _chores:
+        chore.reset()
+
+
+_chores: weakref.WeakSet[Chore] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 @dataclass(slots=True)

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import threading
 import uuid
 
@@ -405,3 +406,36 @@ async def test_a_worker_runs_in_the_callers_own_loop(app, client):
         assert await asyncio.to_thread(client.submit("a").result, 30) is True
         assert worker.trouble is None
     assert worker.trouble == "stopping"
+
+
+def test_steps_delayed_together_keep_their_order(app, fence, work):
+    seen = []
+    app.role("a")(lambda step: [step.send("b", number, delay=0.01) for number in range(12)] and None)
+    app.role("b")(lambda step: seen.append(step.input))
+    with work():
+        fence.submit("a").result(30)
+    assert seen == list(range(12))
+
+
+def test_a_quick_endless_chain_does_not_starve_the_queue(app, client):
+    app.role("spin")(lambda step: step.send("spin"))
+    app.role("other")(lambda step: "served")
+    with Worker(app, client, concurrency=1):
+        spinning = client.submit("spin", budget=10**9)
+        eventually(lambda: spinning.status().landed > 3)
+        assert client.submit("other").result(30) == "served"
+        spinning.cancel()
+
+
+def test_a_follow_up_sees_no_context_variable_of_the_step_before(app, client):
+    user = contextvars.ContextVar("user", default="nobody")
+
+    @app.role("a")
+    async def a(step):
+        if step.input:
+            return user.get()
+        user.set("somebody")
+        return step.send("a", True)
+
+    with Worker(app, client):
+        assert client.submit("a").result(30) == "nobody"
