@@ -51,5 +51,5 @@ class Findings:
             "verdict": "violated" if failed else "pass" if evidence else "not exercised",
             "checks": evidence,
             "violations": dict(failed),
-            "examples": self._examples[guarantee],
+            "examples": list(dict.fromkeys(self._examples[guarantee])),
         }
