@@ -6,9 +6,10 @@ The payload's own hash is not stored: it is recomputed on every read, and the se
 """
 
 import hmac
+import time
 from binascii import crc32
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -37,8 +38,13 @@ def dedupe_key(task_id: str, step_id: int, mem_hash: str) -> str:
 
 
 def timestamp(milliseconds: float | None = None) -> str:
-    moment = datetime.now(UTC) if milliseconds is None else datetime.fromtimestamp(milliseconds / 1000, UTC)
-    return moment.isoformat(timespec="microseconds")
+    seconds, micros = divmod(time.time_ns() // 1000 if milliseconds is None else round(milliseconds * 1000), 10**6)
+    return f"{_second(seconds)}.{micros:06}+00:00"
+
+
+@lru_cache(64)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def wrap(data: bytes) -> bytes:
@@ -191,4 +197,7 @@ class Sealer:
 
 
 def _message(task_id: str, mem_ns: str, link: bytes, mem_hash: bytes, metadata: bytes) -> bytes:
-    return framed(b"entry", task_id.encode(), mem_ns.encode(), link, mem_hash, metadata)
+    """framed(b"entry", ...), spelled out because it is on every read and write."""
+    task, name = task_id.encode(), mem_ns.encode()
+    parts = len(task), task, len(name), name, link, mem_hash, len(metadata), metadata
+    return b"5:entry%d:%b%d:%b64:%b32:%b%d:%b" % parts

@@ -74,7 +74,8 @@ class Staged:
             raise InvalidInput(f"The role {claim.agent_id} has no namespace to write.", "Declare one with writes=.")
         if self._write:
             raise InvalidInput("A step writes once.", "Put everything in one payload, or send another step.")
-        writes.labels(claim.agent_id, labels["trust"] or "trusted", False, labels["reason"])
+        if labels["trust"] or labels["reason"] is not None:
+            writes.labels(claim.agent_id, labels["trust"] or "trusted", False, labels["reason"])  # refuses bad ones
         encoded = self._encode(payload, "payload")
         if parents is not None:
             merged, labels["dropped"] = writes.check_bridge(self._store, parents, claim.task_id, encoded[1], dropped)

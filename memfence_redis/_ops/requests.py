@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from .._keys import Partition
@@ -66,15 +66,24 @@ class Lease:
     renewal: Callable[[], Call]
     seconds: float
     limit: float | None = None
-    on_lost: Callable[[], object] | None = None
-    kept_in: "dict[Lease, Any]" = field(default_factory=dict)
+    on_end: Callable[[bool], object] | None = None  # told whether it was the limit, rather than a lapse
+    kept_in: "set[Lease] | None" = None
+    due: float = 0
+    ends: float = float("inf")
 
     @property
     def held(self) -> bool:
-        return self in self.kept_in
+        return self in (self.kept_in or ())
 
     def release(self) -> None:
-        self.kept_in.pop(self, None)
+        if self.kept_in:
+            self.kept_in.discard(self)
+
+    def end(self, *, overdue: bool) -> None:
+        if self.held:
+            self.release()
+            if self.on_end:
+                self.on_end(overdue)
 
 
 @dataclass(slots=True)

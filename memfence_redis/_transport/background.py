@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -30,7 +29,6 @@ class Chore:
     def __init__(self, name: str, work: Callable[[], float]) -> None:
         self._name, self._work = name, work
         self.reset()
-        _chores.add(self)
 
     def reset(self) -> None:
         self._thread: threading.Thread | None = None
@@ -70,23 +68,6 @@ class Chore:
             self._changed.notify_all()
 
 
-def _forget_threads() -> None:
-    for chore in _chores:
-        chore.reset()
-
-
-_chores: weakref.WeakSet[Chore] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
-
-
-@dataclass(slots=True)
-class _Schedule:
-    started: float
-    due: float
-    pid: int
-
-
 class Background:
     def __init__(self, store: Store, topology: Topology, replicas: int, patience: float) -> None:
         self._store = store
@@ -94,10 +75,11 @@ class Background:
         self._upkeep = Blocking(topology, replicas, min(patience, 1), self)
         # Or one silent shard would hold up the leases and timers of all the others.
         self._renewals.shard_wait = self._upkeep.shard_wait = 0.5
-        self._leases: dict[Lease, _Schedule] = {}
+        self._leases: set[Lease] = set()
         self._renewer = Chore("memfence-leases", self._renew)
         self._sweeper = Chore("memfence-sweep", self._sweep)
         self.sweep_every = SWEEP_SECONDS
+        _backgrounds.add(self)
 
     def serve(self, request: Lease | Afterwards | KeepSwept) -> None:
         if isinstance(request, Lease):
@@ -108,10 +90,12 @@ class Background:
             self.sweep_within(min(request.within, self.sweep_every))
 
     def keep(self, lease: Lease) -> None:
-        now = time.monotonic()
-        lease.kept_in = self._leases
-        self._leases[lease] = _Schedule(now, now + lease.seconds / 3, os.getpid())
-        self._renewer.run_within(lease.seconds / 3)
+        now, first = time.monotonic(), lease.seconds / 3
+        if lease.limit is not None:
+            lease.ends, first = now + lease.limit, min(first, lease.limit)
+        lease.kept_in, lease.due = self._leases, now + first
+        self._leases.add(lease)
+        self._renewer.run_within(first)
 
     def sweep_within(self, seconds: float) -> None:
         self._sweeper.run_within(seconds)
@@ -121,25 +105,23 @@ class Background:
             self._upkeep.run(op)
 
     def _renew(self) -> float:
-        now, due = time.monotonic(), {}
-        for lease, schedule in self._leases.copy().items():
-            # A forked child must not keep its parent's leases alive.
-            if schedule.pid != os.getpid() or (lease.limit is not None and now > schedule.started + lease.limit):
-                lease.release()
-            elif schedule.due <= now + lease.seconds / 10:
-                due[lease] = schedule
+        now, due = time.monotonic(), []
+        for lease in self._leases.copy():
+            if now >= lease.ends:
+                lease.end(overdue=True)
+            elif lease.due <= now + lease.seconds / 10:
+                due.append(lease)
         replies = self._renewals.run(_send([lease.renewal() for lease in due])) if due else []
-        for (lease, schedule), reply in zip(due.items(), replies, strict=True):
+        for lease, reply in zip(due, replies, strict=True):
             if isinstance(reply, MemFenceError):
                 # Only Redis can say that it lapsed: the renewal may have arrived.
-                schedule.due = time.monotonic() + lease.seconds / 10 + min(lease.seconds / 20, 0.2)
+                lease.due = time.monotonic() + lease.seconds / 10 + min(lease.seconds / 20, 0.2)
             elif orjson.loads(reply[0])["outcome"] == "renewed":
-                schedule.due = now + lease.seconds / 3
-            elif lease.held:
-                lease.release()
-                if lease.on_lost:
-                    lease.on_lost()
-        return min((schedule.due for schedule in self._leases.copy().values()), default=now + 3600) - time.monotonic()
+                lease.due = now + lease.seconds / 3
+            else:
+                lease.end(overdue=False)
+        wake = min((min(lease.due, lease.ends) for lease in self._leases.copy()), default=now + 3600)
+        return wake - time.monotonic()
 
     def _sweep(self) -> float:
         try:
@@ -147,6 +129,12 @@ class Background:
         except MemFenceError:
             wait = None
         return self.sweep_every if wait is None else min(wait, self.sweep_every)
+
+    def forget_parent(self) -> None:
+        """A forked child has none of these threads, and must not keep its parent's leases alive."""
+        self._leases.clear()
+        self._renewer.reset()
+        self._sweeper.reset()
 
     def close(self) -> None:
         self._leases.clear()
@@ -158,3 +146,8 @@ class Background:
 
 def _send(calls: list[Any]) -> Op[list[Any]]:
     return list((yield Batch(calls)))
+
+
+_backgrounds: weakref.WeakSet[Background] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [background.forget_parent() for background in _backgrounds])

@@ -27,7 +27,7 @@ _MODULES = (
 )
 
 
-def run() -> None:
+def build() -> typer.Typer:
     app = typer.Typer(
         help="Fenced memory, deduplicated effects and atomic steps for multi-agent workers, on Redis.",
         no_args_is_help=True,
@@ -37,9 +37,13 @@ def run() -> None:
     app.callback()(lambda: None)
     for name in _MODULES:
         import_module(f"{__package__}.{name}").register(app)
+    return app
+
+
+def run() -> None:
     common.configure_logging()
     try:
-        app(prog_name="memfence")
+        build()(prog_name="memfence")
     except MemFenceError as error:
         print(f"memfence: {common.plain(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInput) else 1)

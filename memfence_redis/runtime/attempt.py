@@ -50,6 +50,10 @@ class Message(NamedTuple):
     step_id: int
 
 
+class TimedOut(Interrupted):
+    """The role's time-out has passed."""
+
+
 class HandedBack(Interrupted):
     """The worker is stopping."""
 
@@ -70,7 +74,7 @@ class Attempt:
         self._work, self._slice_ends = work, slice_ends
         self._claim: Claim | None = None
         self._handling: asyncio.Task[Any] | None = None
-        self._alone = False
+        self._alone = self._landing = False
         self.successor: Attempt | None = None
 
     @classmethod
@@ -115,7 +119,7 @@ class Attempt:
     async def _under_lease(self, begun: Begun) -> None:
         worker, started = self._worker, time.monotonic()
         claim = Claim(worker._store, self._role.rules, self._task_id, begun.reply, worker._lease_ms / 1000)
-        self._claim, lease = claim, Lease(self._renewal, claim.lease, self._role.timeout, self._lose)
+        self._claim, lease = claim, Lease(self._renewal, claim.lease, self._role.timeout, self._lease_ended)
         worker._drivers.background.keep(lease)
         entry, failure = None, None
         with _events.step_span(claim.origin(), claim.carry.get("trace")) if _events.step_span else _NO_SPAN:
@@ -125,6 +129,9 @@ class Attempt:
                 raise
             except BaseException as error:
                 failure = claim.interruption or error
+                if isinstance(failure, TimedOut):
+                    failure = TimeoutError(f"the handler ran for more than {self._role.timeout} s")
+                    failure = failure.with_traceback(error.__traceback__)  # which says where it hung
                 claim.interrupt(Lost())  # a handler that is still running can do no more
                 outcome = await self._suspend(claim, failure)
             finally:
@@ -136,16 +143,17 @@ class Attempt:
         args = {"step": self._claim.step_id, "claim": self._claim.record["claim"], "lease": self._worker._lease_ms}
         return script_call("renew_step", self._partition, self._task_id, args)
 
-    def _lose(self) -> None:
+    def _lease_ended(self, overdue: bool) -> None:
         assert self._worker._loop
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._worker._loop.call_soon_threadsafe(self.interrupt, Lost())
+            self._worker._loop.call_soon_threadsafe(self.interrupt, TimedOut() if overdue else Lost())
 
     def interrupt(self, interruption: Interrupted) -> None:
-        """Cancels the handler, if that is where the attempt is."""
-        if self._claim and self._handling:
+        """Cancels the handler, or keeps it from starting. A landing that has been sent goes on."""
+        if self._claim and not self._landing:
             self._claim.interrupt(interruption)
-            self._handling.cancel()
+            if self._handling:
+                self._handling.cancel()
 
     async def hand_back(self) -> None:
         """For a handler that ignores being cancelled."""
@@ -161,7 +169,7 @@ class Attempt:
             await run(landing.deliver(claim))
         else:
             result = await self._handle(claim, staged)
-        role = self._successor_role(staged)
+        role, self._landing = self._successor_role(staged), True
         landed = await run(staged.land(result, _events.current_trace(), role and self._terms(role)))
         if role and landed.follow_up:
             work = landed.follow_up
@@ -177,18 +185,14 @@ class Attempt:
 
     async def _handle(self, claim: Claim, staged: landing.Staged) -> Any:
         role, drivers = self._role, self._worker._drivers
-        self._handling = asyncio.current_task()
+        self._handling = asyncio.current_task(self._worker._loop)
         try:
-            async with asyncio.timeout(role.timeout) as limit:
-                if role.is_async:
-                    return await role.handler(Step(claim, staged, drivers))
-                result = await asyncio.wrap_future(
-                    in_thread(partial(_call, role.handler, SyncStep(claim, staged, drivers)))
-                )
-        except TimeoutError:
-            if limit.expired():
-                raise TimeoutError(f"the handler ran for more than {role.timeout} s") from None
-            raise
+            claim.require_going()
+            if role.is_async:
+                return await role.handler(Step(claim, staged, drivers))
+            result = await asyncio.wrap_future(
+                in_thread(partial(_call, role.handler, SyncStep(claim, staged, drivers)))
+            )
         finally:
             self._handling = None
         if inspect.iscoroutine(result):

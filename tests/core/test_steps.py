@@ -344,9 +344,9 @@ def test_a_handler_that_times_out_has_failed_and_is_fenced(app, client, kind):
         except BaseException:
             refused.set()
 
-    app.role("a", timeout=0.05, attempts=1)(waits if kind == "async" else blocks)
+    app.role("a", timeout=0.5, attempts=1)(waits if kind == "async" else blocks)
     with Worker(app, client):
-        assert "more than 0.05 s" in client.submit("a").wait(30).reason
+        assert "more than 0.5 s" in client.submit("a").wait(30).reason
     go.set()
     assert kind == "async" or refused.wait(30)
 
