@@ -25,7 +25,8 @@ return transition(function()
 
   release_lock(step.ns, step.claim)
   if A.state == 'blocked' then
-    step.effect, step.rerun, change_run(step.run).waiting = A.effect, A.rerun, A.error
+    local run = change_run(step.run)
+    step.effect, step.rerun, run.waiting, run.reconciling = A.effect, A.rerun, A.error, A.effect and A.rerun
     move(step, 'blocked', A.delay and now() + A.delay)
     set_followers(step, 'held')
   elseif A.delay then

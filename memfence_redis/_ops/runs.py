@@ -85,26 +85,35 @@ def carry_of(fields: Record) -> str | None:
     return orjson.dumps(fields).decode() if fields else None
 
 
-def status(run: RunRef, /) -> Op[RunStatus]:
-    """The run as it is now."""
+def _record(run: RunRef) -> Op[Record]:
     raw = yield from run.store.on_task(run.task_id, "HGET", "records", f"run:{run.run_id}")
     if raw is None:
         raise InvalidInput(
             f"Task {run.task_id!r} has no run {run.run_id!r}.",
             "Check the ids and the prefix; the task may have been deleted or have expired.",
         )
-    return survey.run_status(run.task_id, run.run_id, record_of(raw, f"run {run.run_id}"))
+    return record_of(raw, f"run {run.run_id}")
+
+
+def status(run: RunRef, /) -> Op[RunStatus]:
+    """The run as it is now."""
+    return survey.run_status(run.task_id, run.run_id, (yield from _record(run)))
 
 
 def wait(run: RunRef, /, timeout: float | None = None) -> Op[RunStatus]:
     """The run's status once it is no longer running, or after `timeout` seconds."""
+    return _wait(run, timeout, for_reconcilers=False)
+
+
+def _wait(run: RunRef, timeout: float | None, *, for_reconcilers: bool) -> Op[RunStatus]:
     give_up = time.monotonic() + (1e9 if timeout is None else _checks.seconds(timeout, "timeout", zero=True))
     pauses = backoff(0.002, 0.1)
     while True:
-        current = yield from status(run)
+        record = yield from _record(run)
+        settling = for_reconcilers and record["state"] == "blocked" and "reconciling" in record
         left = give_up - time.monotonic()
-        if current.state != "running" or left <= 0:
-            return current
+        if left <= 0 or not (record["state"] == "running" or settling):
+            return survey.run_status(run.task_id, run.run_id, record)
         yield Sleep(min(left, next(pauses)))
 
 
@@ -117,8 +126,8 @@ _TIPS = {
 
 
 def result(run: RunRef, /, timeout: float | None = None) -> Op[Any]:
-    """The run's answer. Raises RunFailed, with the reason, if it has none within `timeout` seconds."""
-    ended = yield from wait(run, timeout)
+    """The run's answer. Raises RunFailed, with the reason, if it ends without one, needs a person, or times out."""
+    ended = yield from _wait(run, timeout, for_reconcilers=True)
     if ended.state != "done":
         why = (
             f"is still running after {timeout} s." if ended.state == "running" else f"is {ended.state}: {ended.reason}"

@@ -148,6 +148,11 @@ def _send(calls: list[Any]) -> Op[list[Any]]:
     return list((yield Batch(calls)))
 
 
+def _after_fork() -> None:
+    for background in _backgrounds:
+        background.forget_parent()
+
+
 _backgrounds: weakref.WeakSet[Background] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [background.forget_parent() for background in _backgrounds])
+    os.register_at_fork(after_in_child=_after_fork)

@@ -170,7 +170,7 @@ class Attempt:
         else:
             result = await self._handle(claim, staged)
         role, self._landing = self._successor_role(staged), True
-        landed = await run(staged.land(result, _events.current_trace(), role and self._terms(role)))
+        landed = await run(staged.land(result, _events.current_trace(), self._terms(role) if role else None))
         if role and landed.follow_up:
             work = landed.follow_up
             self.successor = Attempt(self._worker, role, self._partition, self._task_id, work, self._slice_ends)

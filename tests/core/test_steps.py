@@ -213,8 +213,8 @@ def test_an_unknown_effect_blocks_without_using_attempts(app, fence, work, settl
         if settled_by == "person":
             assert run.wait(30).state == "blocked"
             fence.resolve(next(fence.effects()).id, applied=True, result="found")
-        eventually(lambda: run.status().state == "done")
-    assert run.result() == "found" and calls == ["handler", "send", "handler"]
+        assert run.result(30) == "found"
+    assert calls == ["handler", "send", "handler"]
 
 
 def test_other_arguments_on_a_retry_block_until_a_person_accepts_the_first_result(app, fence, work):
