@@ -7,6 +7,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+__all__ = [
+    "Branch",
+    "Effect",
+    "EffectState",
+    "Entry",
+    "Envelope",
+    "HeadRef",
+    "Incident",
+    "Limits",
+    "Parent",
+    "Problem",
+    "QueueStatus",
+    "RunState",
+    "RunStatus",
+    "StateKeys",
+    "StepStatus",
+    "Trust",
+    "Verification",
+]
+
 Trust = Literal["trusted", "untrusted"]
 RunState = Literal["running", "blocked", "failed", "cancelled", "done"]
 EffectState = Literal["pending", "approved", "denied", "running", "done", "failed", "unknown"]
