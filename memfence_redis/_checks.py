@@ -18,7 +18,7 @@ brief.maxstring = brief.maxother = 60
 def identifier(value: Any, what: str, limit: int = 512) -> str:
     """Any text that is not empty."""
     if not isinstance(value, str):
-        raise InvalidInput(f"{what} must be text, not {brief.repr(value)}.", f"Pass str({what}).")
+        raise InvalidInput(f"{what} must be text, not {brief.repr(value)}.", "Convert it with str().")
     try:
         size = len(value.encode())
     except UnicodeEncodeError:

@@ -110,7 +110,8 @@ class Claim:
                 branch = record_of(raw or b"", "a branch")
                 rev, _, mem_ns = branch.get("entry", "").partition(":")
                 entry = self.store.sealer.open(self.task_id, mem_ns, int(rev), stored_entry) if rev else None
-                self.branches_untrusted |= entry.trust == "untrusted" if entry else "untrusted" in branch
+                untrusted = entry.trust == "untrusted" if entry else "untrusted" in branch
+                self.branches_untrusted |= untrusted or "error" in branch  # an error can quote anything
                 self.branches.append(
                     Branch(
                         input=_chain.unwrap(stored_input, "input of a branch"),

@@ -111,3 +111,12 @@ def test_ten_thousand_branches(real_backend, client):
         run = client.submit("fan", [0] * 10_000)
         assert run.result(110) == 10_000
     assert len(joins) == 1 and len(client.head(run.task_id, "work").parents) == 10_000
+
+
+@pytest.mark.parametrize(("inputs", "untrusted"), [([0], False), ([2], True)])
+def test_a_failed_branchs_error_is_untrusted(client, inputs, untrusted):
+    app, _ = fan_app(broken={1})
+    app.role("outer")(lambda step: step.fan_out("branch", step.input, join="look", on_failure="partial"))
+    app.role("look")(lambda step: bool(step.branches) and step.untrusted)
+    with Worker(app, client):
+        assert client.submit("outer", inputs).result(30) is untrusted
