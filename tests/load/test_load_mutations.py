@@ -85,7 +85,7 @@ MUTATIONS = {
     "lock released": ("tidy/finished-run", "lib/lifecycle", "release_lock(step.ns, step.claim)", ""),
     "delete's data": ("tidy/deleted-task", "delete", "K.memory, K.data)", "K.memory)"),
     "delete's messages": ("tidy/deleted-task", "delete", "acknowledge(record)", ""),
-    "delete's timers": ("tidy/deleted-task", "delete", "set_timer(step_timer(record), nil)", ""),
+    "delete's timers": ("tidy/deleted-task", "delete", "set_timer(step_timer(record.id, record.role), nil)", ""),
     "delete's index": ("tidy/deleted-task", "delete", "later('ZREM', K.tasks, A.task)", ""),
 }
 
