@@ -1,9 +1,9 @@
 -- The dedupe claim: set-if-absent, with an owner, a lease and the hash of the arguments. Inside a step it also
 -- checks the step's lease and pins its reads.
 -- keys: receipt memory data work records open
--- args: key, effect (the new record), lease, ask?, waiter?, and for a step: step, claim, reads?, untrusted?
--- blob: the arguments
--- outcomes: claimed | lapsed | running | done | unknown | mismatch | pending | denied | moved | lost
+-- args: key, effect (the new record), lease, policy (allow | ask | never), waiter?; blob: the arguments
+-- and for a step: step, claim, reads?, untrusted?, caught?
+-- outcomes: claimed | lapsed | running | done | unknown | mismatch | pending | denied | forbidden | moved | lost
 --#include transition
 --#include claim
 --#include effect
@@ -15,33 +15,58 @@ local new = A.effect
 local function wait_on(effect, outcome)
   add_waiter(effect)
   save_effect(effect)
+  if A.step then -- so that cancelling the step can withdraw what it asked for
+    local step = claimed_step()
+    step.asked = step.asked or {}
+    step.asked[effect.address] = true
+  end
   return { outcome = outcome }
 end
 
+local function replace(old, state)
+  new.state, new.changed = state, now()
+  new.waiters, new.duplicate, new.overruled, new.denials = old.waiters, old.duplicate, old.overruled, old.denials
+  if old.keep then later('PERSIST', K.records) end
+  put(K.data, ARGUMENTS, blob(1))
+end
+
 local function start(old)
-  new.till, new.changed, new.state = now() + A.lease, now(), 'running'
-  new.runs, new.by = (old and old.runs or 0) + 1, old and old.state ~= 'failed' and old.by or nil
-  if not old then
+  replace(old or {}, 'running')
+  new.till, new.runs = now() + A.lease, (old and old.runs or 0) + 1
+  new.by = old and old.state ~= 'failed' and old.by or nil
+  if old then
+    save_effect(new)
+  else
     redis.call('HSETNX', K.records, EFFECT, cjson.encode(new))
     fields_of(loaded, K.records)[EFFECT] = new
     later('ZADD', K.open, now(), new.address)
-  else
-    new.waiters, new.duplicate, new.overruled = old.waiters, old.duplicate, old.overruled
-    save_effect(new)
-    if old.keep then later('PERSIST', K.records) end
   end
-  put(K.data, ARGUMENTS, blob(1))
   return { outcome = 'claimed' }
 end
 
 local function ask(old)
-  new.state, new.changed, new.owner = 'pending', now(), nil
-  if old then
-    new.waiters, new.runs, new.overruled = old.waiters, old.runs, old.overruled
-    if old.keep then later('PERSIST', K.records) end
-  end
-  put(K.data, ARGUMENTS, blob(1))
+  replace(old or {}, 'pending')
+  new.owner, new.asker, new.runs = nil, A.waiter, old and old.runs
   return wait_on(new, 'pending')
+end
+
+-- What has happened stays happened, whatever the policy says now.
+local function already_started(old)
+  local admitted = old.state == 'done' and old.admitted and old.admitted[A.waiter]
+  if old.args ~= new.args and not admitted then
+    if not A.waiter then
+      return { outcome = 'mismatch' }
+    end
+    old.conflicts = old.conflicts or {}
+    old.conflicts[A.waiter] = true
+    return wait_on(old, 'mismatch')
+  elseif A.waiter and drop_conflict(old, A.waiter) then
+    save_effect(old)
+  end
+  if old.state ~= 'unknown' then
+    return { outcome = old.state }
+  end
+  return new.idempotent and A.policy ~= 'never' and start(old) or wait_on(old, 'unknown')
 end
 
 return transition(function()
@@ -50,25 +75,19 @@ return transition(function()
     return refusal
   end
   local old = find_effect()
-  local state, same = old and old.state, old and (old.args == new.args or old.also == new.args)
-  if STARTED[state] and not same then
-    if not A.waiter then
-      return { outcome = 'mismatch' }
+  local state, denial = old and old.state, old and old.denials and old.denials[new.args]
+  if STARTED[state] then
+    return already_started(old)
+  elseif A.policy == 'never' or denial then
+    return { outcome = denial and 'denied' or 'forbidden', denial = denial or nil }
+  elseif state == 'pending' or state == 'approved' then
+    if old.args == new.args then
+      return state == 'approved' and start(old) or wait_on(old, 'pending')
+    elseif old.asker and old.asker ~= A.waiter then
+      return wait_on(old, 'mismatch') -- or two steps would replace each other's request for ever
     end
-    old.conflict = new.args
-    return wait_on(old, 'mismatch')
-  elseif state == 'unknown' and new.idempotent then
-    return start(old)
-  elseif state == 'unknown' or (state == 'pending' and same) then
-    return wait_on(old, state)
-  elseif STARTED[state] or (state == 'denied' and same) then
-    return { outcome = state }
-  elseif state == 'approved' and same then
-    return start(old)
-  elseif A.ask or ASKED[state] then
-    return ask(old)
   end
-  return start(old)
+  return (A.policy == 'ask' or ASKED[state]) and ask(old) or start(old)
 end, function(reply)
   if reply.outcome ~= 'claimed' then
     return answer_with_effect(reply)

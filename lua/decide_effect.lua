@@ -17,11 +17,11 @@ local function resolve(effect)
     if effect.state ~= 'unknown' then
       return { outcome = effect.state == 'failed' and 'already' or 'wrong_state' }
     end
-    effect.overruled, effect.conflict = effect.overruled or {}, nil
+    effect.overruled, effect.conflicts = effect.overruled or {}, nil
     effect.overruled[effect.owner] = true
     return decide(effect, 'failed')
   end
-  local troubled = effect.duplicate or effect.conflict or effect.error
+  local troubled = effect.duplicate or effect.conflicts or effect.error
   if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
     return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
   end
@@ -29,8 +29,11 @@ local function resolve(effect)
     put(K.data, RESULT, blob(1))
   end
   -- A step that came back with other arguments is told to take this result.
-  effect.also = effect.conflict or effect.also
-  effect.duplicate, effect.conflict, effect.error = nil, nil, nil
+  for waiter in pairs(effect.conflicts or {}) do
+    effect.admitted = effect.admitted or {}
+    effect.admitted[waiter] = true
+  end
+  effect.duplicate, effect.conflicts, effect.error = nil, nil, nil
   return decide(effect, 'done')
 end
 
@@ -45,6 +48,10 @@ return transition(function()
   elseif effect.state == A.verdict or (A.verdict == 'approved' and effect.by and effect.owner) then
     return { outcome = 'already' }
   elseif effect.state == 'pending' or effect.state == 'approved' or effect.state == 'denied' then
+    -- Kept by arguments, so that its asker still hears of it after another request has taken this one's place.
+    local denials = effect.denials or {}
+    denials[effect.args] = A.verdict == 'denied' and { by = A.by, reason = A.reason } or nil
+    effect.denials = next(denials) and denials
     return decide(effect, A.verdict)
   end
   return { outcome = 'wrong_state' }

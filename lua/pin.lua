@@ -1,7 +1,7 @@
 -- Checks a step's lease and its reads, and pins them. With `memo`, also looks that value up, or stores the blob
 -- unless one is there. With `layout`, pins that prompt layout for the task unless one is there.
 -- keys: receipt memory data work records
--- args: step, claim, reads?, untrusted?, memo?, layout?; blob: the memo's value?
+-- args: step, claim, reads?, untrusted?, caught?, memo?, layout?; blob: the memo's value?
 -- outcomes: pinned | moved | lost
 --#include transition
 --#include claim

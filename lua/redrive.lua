@@ -7,7 +7,7 @@
 
 return transition(function()
   local step = find_task() and find_step(A.step)
-  if not step or step.role ~= A.roles[1] or is_over(find_run(step.run)) then
+  if not step or step.role ~= A.roles[1] or find_run(step.run).stopped then
     return { outcome = 'unchanged' }
   elseif step.state == 'dead' then
     step.failures, step.crashes = 0, 0
@@ -16,6 +16,9 @@ return transition(function()
     unblock(step)
   else
     return { outcome = 'unchanged' }
+  end
+  if is_over(find_run(step.run)) then
+    change_run(step.run).deadline = nil -- a person's word outranks a deadline that has passed
   end
   if A.fresh then
     forget_memos(step)

@@ -1,6 +1,6 @@
 -- Stops a run, which fences all its steps at once, then removes them a page a call. Without `cancel` it stops
 -- only a run that is past its deadline. `clean` says that this pass over the task has found nothing so far.
--- keys: receipt memory data work records due runs counts open
+-- keys: receipt memory data work records due runs counts
 -- args: run, cancel?, cursor, clean, roles
 -- outcomes: stopped | more | unchanged
 --#include transition
@@ -8,16 +8,15 @@
 
 local RECHECK = 5000
 
--- Nobody should be asked to approve what will never run.
-local function withdraw_request(step)
-  local field = step.effect and 'effect:' .. step.effect:match('^%x*')
-  local effect = field and get(K.records, field)
-  if effect and (effect.state == 'pending' or effect.conflict) then
-    effect.state, effect.conflict = effect.state == 'pending' and 'denied' or effect.state, nil
-    put(K.records, field, effect)
-    if effect.state ~= 'unknown' then
-      later('ZREM', K.open, effect.address)
-    end
+-- Names the effects that the step waited on, some of them in other slots, for the caller to withdraw.
+local function name_requests(step, reply)
+  local asked = step.asked or {}
+  if step.effect then
+    asked[step.effect] = true
+  end
+  for address in pairs(asked) do
+    reply.withdraw = reply.withdraw or {}
+    table.insert(reply.withdraw, { address = address, step = step.id, role = step.role })
   end
 end
 
@@ -27,7 +26,7 @@ local function remove(kind, id, record, reply)
   elseif kind == 'join' then
     remove_join(record)
   elseif QUEUE[record.role] then
-    withdraw_request(record)
+    name_requests(record, reply)
     remove_step(record)
   else
     reply.need = record.role
@@ -41,7 +40,7 @@ return transition(function()
   if run and not run.stopped and run.state ~= 'done' and (A.cancel or (is_over(run) and run.state ~= 'failed')) then
     stop_run(A.run, A.cancel and 'cancelled' or 'failed', A.cancel and 'it was cancelled' or 'it passed its deadline')
     reply.first = true
-  elseif not (run and run.stopped) then
+  elseif not (run and (run.stopped or A.cancel)) then -- a run that is done may still have dead branches
     set_timer(run_timer(A.run), run and not is_over(run) and run.deadline)
     return { outcome = 'unchanged' }
   end
@@ -52,7 +51,7 @@ return transition(function()
     if record and record.run == A.run then
       local kind, id = page[2][index]:match('^(%a+):(%d+)$')
       remove(kind, id, record, reply)
-      reply.clean = false
+      reply.clean, reply.first = false, reply.first or not run.stopped or nil
     end
   end
   reply.cursor = page[1]

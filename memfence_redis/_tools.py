@@ -63,6 +63,11 @@ class Tool(Generic[P, R]):
         kinds: Any = harmless if isinstance(harmless, tuple | list) else (harmless,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
             raise InvalidInput(f"harmless is {harmless!r}.", "Pass an exception class or a tuple of them.")
+        try:
+            if reconcile and (expected := _signature_of(reconcile)):
+                expected.bind("effect key", "arguments")
+        except TypeError:
+            raise InvalidInput("reconcile cannot be called.", "Pass a function of (effect_key, arguments).") from None
         functools.update_wrapper(self, function, updated=())
         self.function, self.policy, self.untrusted, self.returns = function, policy, untrusted, returns
         self.name = _checks.name(own_name if name is None else name, "The tool's name")
@@ -87,16 +92,15 @@ class Tool(Generic[P, R]):
                 raise InvalidInput(f"{self.name}: {error}.", f"It takes {self._signature}.") from None
         return functools.partial(self.function, **arguments)
 
-    def _needs_approval(self, arguments: dict[str, Any], role: str | None, untrusted: bool) -> bool:
+    def _verdict(self, arguments: dict[str, Any], role: str | None, untrusted: bool) -> tuple[str, str]:
+        """The policy for this call, and what to say if it is "never"."""
         if self.roles is not None and role not in self.roles:
             raise Denied(f"{self.name} may be called only by: {', '.join(self.roles)}; not by {role!r}.")
         verdict = self.policy(**arguments) if callable(self.policy) else self.policy
         _checks.one_of(verdict, f"What the policy of {self.name} returned", *VERDICTS)
-        if verdict == "never":
-            raise Denied(f"The policy of {self.name} forbids this call.")
-        if untrusted and self.untrusted == "never":
-            raise Denied(f"{self.name} may not be called after untrusted content has been read.")
-        return verdict == "ask" or (untrusted and self.untrusted == "ask")
+        if untrusted and VERDICTS.index(self.untrusted) > VERDICTS.index(verdict):
+            return self.untrusted, f"{self.name} may not be called after untrusted content has been read."
+        return verdict, f"The policy of {self.name} forbids this call."
 
 
 @overload

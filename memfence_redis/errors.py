@@ -117,9 +117,13 @@ class RunFailed(MemFenceError):
 class RetryLater(MemFenceError):
     """Raise it in a handler or a tool to run the step again after `seconds`, at no cost in attempts."""
 
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"Asked to retry in {seconds} s.")
-        self.seconds = seconds
+    def __init__(self, seconds: float | str) -> None:
+        """Takes text too, as a Retry-After header is. What is not a usable number, such as a date, means a minute."""
+        try:
+            self.seconds = max(float(seconds), 0) if float(seconds) < 1e9 else 60
+        except (TypeError, ValueError):
+            self.seconds = 60
+        super().__init__(f"Asked to retry in {self.seconds:g} s.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.seconds,)

@@ -23,6 +23,6 @@ local function pin_reads()
     step.pins = step.pins or {}
     step.pins[read.ns] = read.rev
   end
-  step.untrusted = A.untrusted or step.untrusted
+  step.untrusted, step.caught = A.untrusted or step.untrusted, A.caught or step.caught
   put(K.work, 'step:' .. step.id, step)
 end

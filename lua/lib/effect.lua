@@ -16,10 +16,11 @@ local function find_effect()
   return effect
 end
 
--- Open effects are listed for operators. Only closed ones expire.
+-- Effects that may need a person are listed as open. Only the others expire.
 local function save_effect(effect)
   put(K.records, EFFECT, effect)
-  if CLOSED[effect.state] and not effect.duplicate and not effect.conflict then
+  local closed = CLOSED[effect.state] or (effect.state == 'unknown' and effect.idempotent)
+  if closed and not effect.duplicate and not effect.conflicts then
     later('ZREM', K.open, effect.address)
     if effect.keep then later('PEXPIRE', K.records, effect.keep) end
   else
@@ -34,6 +35,16 @@ local function add_waiter(effect)
     effect.waiters = effect.waiters or {}
     effect.waiters[A.waiter] = true
   end
+end
+
+-- An effect's `conflicts` are the steps that came to it with other arguments. Returns whether this one was there.
+local function drop_conflict(effect, waiter)
+  local was_there = effect.conflicts and effect.conflicts[waiter]
+  if was_there then
+    effect.conflicts[waiter] = nil
+    effect.conflicts = next(effect.conflicts) and effect.conflicts
+  end
+  return was_there
 end
 
 -- Returns a reply that names the blocked steps, for the caller to wake.

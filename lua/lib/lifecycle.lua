@@ -41,7 +41,7 @@ local function forget_memos(step)
   for name in pairs(step.memos or {}) do
     put(K.data, 'memo:' .. step.id .. ':' .. name, false)
   end
-  step.memos, step.pins = nil, nil
+  step.memos, step.pins, step.caught = nil, nil, nil
 end
 
 local function remove_step(step)

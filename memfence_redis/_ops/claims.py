@@ -1,6 +1,5 @@
 """One attempt at a step: its claim, what it reads, its memos and its effects."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,12 +20,15 @@ from ..errors import (
     NotOwner,
 )
 from ..models import EMPTY_HASH, Branch, Entry
-from . import effects, history, memory, writes
+from . import effects, history, memory, upkeep, writes
 from .addresses import Address
+from .caught import Caught
 from .requests import Invoke, Op
 from .store import Record, Store, record_of
 
 _TRAIL = 16
+# The role of the steps that submit to another task. Every worker serves it, and no user can name it.
+OUTBOX = "@outbox"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Claim:
         self.untrusted = "untrusted" in self.carry or "untrusted" in self.record
         self.trail: list[str] = self.carry.get("trail", [])
         self.drift: list[float] = orjson.loads(reply["drift"]) if "drift" in reply else []
-        self.waiter: str | None = f"step:{self.step_id}:{rules.name}:{task_id}"
+        self.waiter: str | None = upkeep.waiter_name(task_id, self.step_id, rules.name)
         self.input: Any = None
         self.head: Entry | None = None
         self.branches: list[Branch] = []
@@ -81,7 +83,9 @@ class Claim:
         self.measures: Record = {}
         self._reads: dict[str, Entry] = {}
         self._pins: dict[str, int] = self.record.get("pins", {})
-        self._calls: Counter[str] | None = None
+        self._calls: dict[str, int] = {}
+        self.failed_calls: dict[str, tuple[Any, Address]] = {}  # by tool: the last, until it is called again
+        self.caught = Caught(self.record.get("caught"))
 
     def load(self, reply: Record, head: Entry | bytes | None, stored_input: bytes | None) -> Op[None]:
         """Everything the handler is given."""
@@ -162,6 +166,7 @@ class Claim:
             "claim": self.record["claim"],
             "reads": watched or None,
             "untrusted": self.untrusted,
+            "caught": self.caught.to_store(),
         }
 
     def heed(self, reply: Record, fence: Record) -> None:
@@ -212,8 +217,7 @@ class Claim:
         return self.store.sealer.open(self.task_id, mem_ns, rev, raw)
 
     def next_call(self, tool_name: str) -> int:
-        self._calls = self._calls or Counter()
-        self._calls[tool_name] += 1
+        self._calls[tool_name] = self._calls.get(tool_name, 0) + 1
         return self._calls[tool_name]
 
     def _refuse_echo(self, kind: str, name: str, content: bytes | None) -> None:
@@ -270,7 +274,10 @@ def effect(
     store, declared = claim.store, as_tool(tool)
     if (key is None and keep is not None) or (key is not None and id is not None):
         raise InvalidInput("id= is for an effect within the step; key= and keep= for one across tasks.", "Pick one.")
-    if key is None:
+    failed = claim.failed_calls.pop(declared.name, None)
+    if key is None and id is None and failed and failed[0] == (arguments or {}):
+        address = failed[1]  # trying the same again is the same effect, with the same key for its provider
+    elif key is None:
         which = claim.next_call(declared.name) if id is None else f"id:{store.key(id, 'id')}"
         parts = store.prefix, claim.task_id, claim.incarnation, claim.step_id, declared.name, which
         address = Address(_chain.digest_of("step", *parts)[:32], claim.task_id)
@@ -278,27 +285,43 @@ def effect(
         address = effects.business(store, declared, key)
     if claim.rules.echo_guard:
         claim._refuse_echo("tool call", declared.name, _canonical.encode(arguments, store.limits, "arguments")[0])
-    return _perform(
-        claim, effects.Attempt(store, declared, arguments, address, claim.lease, key, keep=keep, guard=claim)
-    )
+    attempt = effects.Attempt(store, declared, arguments, address, claim.lease, key, keep=keep, guard=claim)
+    attempt.most_runs = claim.rules.attempts
+    return _perform(claim, attempt, counted=key is None and id is None)
 
 
-def _perform(claim: Claim, attempt: effects.Attempt) -> Op[Any]:
+def _perform(claim: Claim, attempt: effects.Attempt, counted: bool) -> Op[Any]:
+    tool, address = attempt.tool, attempt.address
+    replayed = claim.caught.replay(address.key, tool.harmless)
     try:
+        if replayed:
+            raise replayed
         return (yield from attempt.run())
-    except (ApprovalRequired, EffectMismatch, EffectUnknown) as error:
-        if not error.effect_id.startswith(attempt.address.key) or (
-            attempt.tool.idempotent and isinstance(error, EffectUnknown)
-        ):
-            raise
-        rerun_in = error.ask_in if isinstance(error, effects.Unsettled) else None
-        reason = str(error)
-        if isinstance(error, EffectMismatch):
-            reason = (
-                f"{error.args[0]} Make the step ask for the same (see memo) and run `memfence retry`, "
-                f"or give it the first call's result: memfence resolve {error.effect_id} --applied"
-            )
-        raise claim.interrupt(Blocked(reason, attempt.address, rerun_in)) from error
+    except Exception as error:
+        if not replayed and _needs_a_person(attempt, error):
+            raise claim.interrupt(_blocked(error, address)) from error
+        if attempt.raised:
+            claim.caught.add(address.key, error)
+        if counted and (replayed or attempt.raised):
+            claim.failed_calls[tool.name] = dict(attempt.arguments or {}), address
+        raise
     finally:
         claim.effect_existed = bool(claim.effect_existed) or attempt.existed
-        claim.untrusted |= attempt.tool.returns == "untrusted"  # what it raises is outside content too
+        claim.untrusted |= tool.returns == "untrusted"  # what it raises is outside content too
+
+
+def _needs_a_person(attempt: effects.Attempt, error: Exception) -> bool:
+    if not isinstance(error, ApprovalRequired | EffectMismatch | EffectUnknown):
+        return False
+    is_ours = error.effect_id.startswith(attempt.address.key)  # rather than from an effect inside the tool
+    return is_ours and not (attempt.tool.idempotent and isinstance(error, EffectUnknown))
+
+
+def _blocked(error: Exception, address: Address) -> Blocked:
+    reason = str(error)
+    if isinstance(error, EffectMismatch):
+        reason = (
+            f"{error.args[0]} Make the step ask for the same (see memo) and run `memfence retry`, "
+            f"or give it the first call's result: memfence resolve {error.effect_id} --applied"
+        )
+    return Blocked(reason, address, error.ask_in if isinstance(error, effects.Unsettled) else None)

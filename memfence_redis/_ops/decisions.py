@@ -32,7 +32,7 @@ def describe(store: Store, address: Address) -> Op[Effect | None]:
         decided_by=record.get("by"),
         reason=record.get("reason"),
         duplicate="duplicate" in record,
-        mismatch="conflict" in record,
+        mismatch="conflicts" in record,
     )
 
 

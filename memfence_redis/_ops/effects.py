@@ -20,6 +20,7 @@ from ..errors import (
     InvalidInput,
     LockBusy,
     MemFenceError,
+    NoRetry,
     OutcomeUnknown,
 )
 from . import upkeep
@@ -58,6 +59,10 @@ class Unsettled(EffectUnknown):
     """An unknown effect whose reconciler can be asked in `ask_in` seconds."""
 
     ask_in: float = 0
+
+
+class Exhausted(NoRetry):
+    """Without this, a tool that always fails and a reconciler that always says so would take turns for ever."""
 
 
 def effect(
@@ -99,7 +104,9 @@ class Attempt:
     keep: float | None = None
     agent_id: str | None = None
     guard: Guard | None = None
+    most_runs: int | None = None
     existed: bool = False
+    raised: bool = False
 
     def run(self) -> Op[Any]:
         if not isinstance(self.arguments, Mapping | None):
@@ -109,7 +116,7 @@ class Attempt:
         arguments, guard, tool = dict(self.arguments or {}), self.guard, self.tool
         data, _ = _canonical.encode(arguments, self.store.limits, "arguments")
         call = tool._bind(arguments, self.address.key)
-        ask = tool._needs_approval(
+        policy, forbidden = tool._verdict(
             arguments, guard.agent_id if guard else self.agent_id, bool(guard and guard.untrusted)
         )
         lease = _checks.milliseconds(self.lease, "lease")
@@ -128,7 +135,7 @@ class Attempt:
         pauses = backoff(0.004, 0.2)
         while True:
             record["owner"] = new_id()
-            args = {"effect": record, "lease": lease, "ask": ask, "waiter": guard and guard.waiter}
+            args = {"effect": record, "lease": lease, "policy": policy, "waiter": guard and guard.waiter}
             reply, found = yield from self._claim(args, _chain.wrap(data))
             outcome = reply["outcome"]
             if outcome == "claimed":
@@ -143,7 +150,11 @@ class Attempt:
                 yield Sleep(next(pauses))
             elif outcome == "unknown" and reply.get("effect", {}).get("state") == "unknown":
                 yield from self._reconcile(reply, arguments, give_up)
-            elif outcome in ("mismatch", "pending", "denied"):
+            elif outcome == "forbidden":
+                raise Denied(forbidden)
+            elif outcome == "denied":
+                raise self._refusal(outcome, record | reply["denial"])
+            elif outcome in ("mismatch", "pending"):
                 raise self._refusal(outcome, reply.get("effect", record))
 
     def _claim(self, args: Record, arguments: bytes) -> Op[tuple[Record, list[Any]]]:
@@ -191,6 +202,9 @@ class Attempt:
         """Records it, and raises what the caller should see."""
         overdue = isinstance(error, Overdue)
         why = f"it ran for more than {self.tool.timeout} s" if overdue else f"it raised {type(error).__name__}"
+        if not overdue and str(error):
+            why += ": " + str(error)[:300].encode(errors="backslashreplace").decode().rstrip(".")
+        self.raised = True
         harmless = isinstance(error, self.tool.harmless) and not overdue
         if not isinstance(error, Exception):
             with contextlib.suppress(MemFenceError):
@@ -267,13 +281,18 @@ class Attempt:
             cause = error.cause if isinstance(error, Abandoned) else error
             if not isinstance(cause, Exception):
                 raise cause from None
-            raise self._unknown(record, self.tool.settle) from cause
+            why = f"{record.get('error')}, and its reconciler raised {type(cause).__name__}"
+            raise self._unknown({**record, "error": why}, self.tool.settle) from cause
         if answer is None:
             raise self._unknown(record, self.tool.settle)
         verdict = "not_applied" if answer is False else "applied"
         args = {"args": record["args"], "owner": record["owner"], "verdict": verdict, "by": "its reconciler"}
         decided, _ = yield from self.address.script(self.store, "decide_effect", args, [result])
         yield from upkeep.wake_waiters(self.store, self.address, decided.get("waiters", ()))
+        if answer is False and self.most_runs and record["runs"] >= self.most_runs:
+            raise Exhausted(
+                f"{self.tool.name} was tried {record['runs']} times and never landed: {record.get('error')}."
+            )
 
     def _id(self, record: Record) -> str:
         return self.address.public_id(record["args"])
@@ -298,7 +317,8 @@ class Attempt:
     def _refusal(self, outcome: str, record: Record) -> MemFenceError:
         name, effect_id = self.tool.name, self._id(record)
         if outcome == "mismatch":
-            return EffectMismatch(f"{name} was already called under this key with other arguments.", None, effect_id)
+            done = "asked for" if record.get("state") in ("pending", "approved") else "called"
+            return EffectMismatch(f"{name} was already {done} under this key with other arguments.", None, effect_id)
         if outcome == "pending":
             return ApprovalRequired(
                 f"{name} needs approval.", f"Run: memfence approve {effect_id} (or deny)", effect_id

@@ -10,7 +10,7 @@ from ..errors import InvalidInput
 from ..models import Entry, Trust
 from . import runs, upkeep, writes
 from .addresses import Address
-from .claims import Claim, Lost
+from .claims import OUTBOX, Claim, Lost
 from .requests import KeepSwept, Op
 from .store import Record, present
 
@@ -85,19 +85,25 @@ class Staged:
 
     def send(self, role: str, value: Any, delay: float | None, outbox: Record | None = None) -> None:
         self._require_room(1)
-        send = present({"role": self._store.role(role, "role"), "delay": runs.delay_of(delay), "outbox": outbox})
+        send = present(
+            {
+                "role": role if outbox else self._store.role(role, "role"),
+                "delay": runs.delay_of(delay),
+                "outbox": outbox,
+            }
+        )
         self._send_inputs.append(self._input(value))
         self._sends.append(send)
         self._roles[role], self._steps = None, self._steps + 1
 
     def submit(self, role: str, value: Any, task_id: str, delay: float | None) -> None:
-        """Another task is in another slot, so this lands as a step of the same role that does the submitting."""
+        """Another task is in another slot, so this lands as a step that does the submitting."""
         outbox = {
             "role": self._store.role(role, "role"),
             "task": self._store.task_id(task_id),
             "delay": runs.delay_of(delay),
         }
-        self.send(self._claim.agent_id, value, None, present(outbox))
+        self.send(OUTBOX, value, None, present(outbox))
 
     def fan_out(self, role: str, inputs: Iterable[Any], join: str | None, join_input: Any, on_failure: str) -> None:
         _checks.one_of(on_failure, "on_failure", "fail", "partial")
@@ -199,6 +205,7 @@ def suspend(
     error: str | None = None,
     traceback: str | None = None,
     effect: Address | None = None,
+    cause: BaseException | None = None,
     patience: float | None = None,
 ) -> Op[None]:
     """Ends the attempt without landing. It costs an attempt only if there is a traceback."""
@@ -213,6 +220,7 @@ def suspend(
         "failed": traceback is not None,
         "rerun": state == "blocked" and delay is not None,
     }
+    args["caught"] = claim.caught.to_keep(cause)
     if effect:
         args |= {"effect": str(effect), "delay": args["delay"] or 30_000}
     if error:

@@ -141,7 +141,7 @@ def result(run: RunRef, /, timeout: float | None = None) -> Op[Any]:
 
 
 def cancel(run: RunRef, /) -> Op[bool]:
-    """Stops the run and discards its steps, dead letters too. Returns False if it had already ended."""
+    """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to stop or discard."""
     yield from status(run)
     return (yield from upkeep.stop(run.store, run.task_id, run.run_id, cancel=True))
 

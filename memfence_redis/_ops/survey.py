@@ -13,6 +13,7 @@ from ..errors import MemFenceError
 from ..models import Effect, Incident, QueueStatus, RunState, RunStatus, StepStatus
 from . import decisions, history, upkeep
 from .addresses import Address
+from .claims import OUTBOX
 from .requests import Batch, Call, Op, Page
 from .store import Record, Store, record_of, script_call
 
@@ -266,6 +267,8 @@ def queues(store: Store, /) -> Op[list[QueueStatus]]:
     listed = []
     for role in sorted({field.decode().partition(":")[0] for page in fields for field in page}):
         count = yield from depth(store, role)
+        if role == OUTBOX and not any(count.values()):
+            continue
         listed.append(
             QueueStatus(
                 role=role,
@@ -277,7 +280,7 @@ def queues(store: Store, /) -> Op[list[QueueStatus]]:
                 dead=count["dead"],
                 unreadable=count["unreadable"],
                 oldest=count["age"] / 1000,
-                workers=tuple(sorted(name for name, roles in workers if role in roles)),
+                workers=tuple(sorted(name for name, roles in workers if role in (*roles, OUTBOX))),
             )
         )
     return listed

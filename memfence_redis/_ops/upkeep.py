@@ -69,6 +69,10 @@ def stop(store: Store, task_id: str, run_id: str, *, cancel: bool) -> Op[bool]:
     while True:
         reply, _ = yield from store.script("stop", task_id, args)
         yield from wake_named(store, reply)
+        for request in reply.get("withdraw", ()):
+            address, waiter = Address.parse(request["address"]), waiter_name(task_id, request["step"], request["role"])
+            withdrawn, _ = yield from address.script(store, "withdraw_effect", {"waiter": waiter})
+            yield from wake_waiters(store, address, withdrawn.get("waiters", ()))
         stopped = stopped or "first" in reply
         if reply["outcome"] != "more":
             return stopped
@@ -83,6 +87,11 @@ def wake_named(store: Store, reply: Record) -> Op[None]:
             yield from fire(store, timer)
         except MemFenceError:
             return  # the caller's own work is done, and their timers are due
+
+
+def waiter_name(task_id: str, step_id: int, role: str) -> str:
+    """How an effect knows a step that is blocked on it."""
+    return f"step:{step_id}:{role}:{task_id}"
 
 
 def wake_waiters(store: Store, address: Address, waiters: Iterable[str]) -> Op[None]:
@@ -109,7 +118,7 @@ def wake_if_settled(store: Store, task_id: str, step_id: int, role: str, address
     """Settling an effect wakes its steps, unless that caller died or a step was not blocked yet."""
     reply, _ = yield from address.script(store, "effect", {})
     effect = reply.get("effect", {})
-    if f"step:{step_id}:{role}:{task_id}" not in effect.get("waiters", ()):
+    if waiter_name(task_id, step_id, role) not in effect.get("waiters", ()):
         yield from _wake(store, task_id, step_id, role, str(address))
 
 

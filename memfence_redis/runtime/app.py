@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from .. import _checks
-from .._ops.claims import Rules
+from .._ops.claims import OUTBOX, Rules
 from ..errors import InvalidInput
 
 Handler = TypeVar("Handler", bound=Callable[[Any], Any])
@@ -25,6 +25,9 @@ class Role:
     @property
     def is_limited(self) -> bool:
         return bool(self.rate or self.concurrency)
+
+
+OUTBOX_ROLE = Role(Rules(OUTBOX, None, (), None, 20, False, None), lambda step: None, False, 300, 0.5, None, None)
 
 
 class App:

@@ -95,7 +95,7 @@ class Attempt:
         finally:
             if self._alone:
                 self._worker._has_suspect = False
-        return self._claim is not None and "outbox" not in self._claim.record
+        return self._claim is not None
 
     def _terms(self, role: Role) -> Record:
         worker, rules = self._worker, role.rules
@@ -204,9 +204,10 @@ class Attempt:
 
     async def _suspend(self, claim: Claim, cause: BaseException) -> str:
         outcome, state, options = self._plan(claim, cause)
+        escaped = None if isinstance(cause, Interrupted) else cause
         if state:
             try:
-                await self._worker._drivers.aio.run(landing.suspend(claim, state, **options))
+                await self._worker._drivers.aio.run(landing.suspend(claim, state, cause=escaped, **options))
             except Lost:
                 return "lost"
             if options.get("delay"):
@@ -229,8 +230,7 @@ class Attempt:
                 {"error": str(cause), "effect": cause.effect, "delay": cause.rerun_in},
             )
         if isinstance(cause, RetryLater):
-            valid = isinstance(cause.seconds, int | float) and cause.seconds < 1e9
-            return "postponed", "paused", {"delay": max(cause.seconds, 0) if valid else 60}
+            return "postponed", "paused", {"delay": cause.seconds}
         if isinstance(cause, Unavailable):
             return "postponed", "paused", {"delay": _jittered(1)}
         error = f"{type(cause).__name__}: {cause}"

@@ -21,7 +21,7 @@ from .._ops.requests import Call
 from .._threads import in_thread
 from .._transport.background import SWEEP_SECONDS
 from ..errors import InvalidInput, MemFenceError
-from .app import App
+from .app import OUTBOX_ROLE, App
 from .attempt import Attempt, HandedBack
 from .intake import Intake
 from .permits import Gate
@@ -135,8 +135,8 @@ class Worker:
 
     async def _watch(self, layout: Layout) -> None:
         """One wait serves all the roles without limits; on Cluster, a wait cannot span partitions."""
-        free = [role for role in self._roles.values() if not role.is_limited]
-        groups: list[tuple[list[Any], Gate | None]] = [(free, None)] if free else []
+        free = [role for role in (*self._roles.values(), OUTBOX_ROLE) if not role.is_limited]
+        groups: list[tuple[list[Any], Gate | None]] = [(free, None)]
         groups += [
             ([role], Gate(self._store, self._drivers, role, self._lease_ms))
             for role in self._roles.values()

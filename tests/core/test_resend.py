@@ -44,6 +44,7 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
         step.write("a")
         step.send("b", delay=0.01)
 
+    app.role("ask")(lambda step: step.effect(tool(lambda: None, name="send", policy="ask")))
     app.role("b")(lambda step: calls.append("b"))
 
     head = fence.commit(fence.head("m", "n"), 1, agent_id="x")
@@ -56,7 +57,6 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
     assert [entry.payload for entry in fence.history("m", "n")] == [1, 2, 3, 4]
     assert fence.prune("m", "n", keep=1) == 3 and fence.rebuild("m", "n").mem_rev == 4
     assert fence.expire("m", None) and fence.delete("m")
-    assert fence.submit("unserved").cancel()
 
     run = fence.submit("a", task_id="t")
     with Worker(app, unwrapped(fence)):
@@ -64,6 +64,8 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
         fence.approve(next(fence.effects()).id)
         eventually(lambda: run.status().state == "failed")
         assert run.retry() == 1 and run.wait(30).state == "done"
+        asking = fence.submit("ask")
+        assert asking.wait(30).state == "blocked" and asking.cancel() and list(fence.effects()) == []
 
     assert calls == ["a", "memo", "a", "effect", "a", "b"]
     assert fence.head("t", "n").mem_rev == 1 and run.status().steps == 2
