@@ -62,7 +62,7 @@ def check(
     asked = [questions[index * len(questions) // count] for index in range(count)]
     pipeline, embedder = common.import_app(app), _embedder(embed)
     with Examiner(pipeline, role, fields, questions, docs, timeout, url, prefix) as examiner:
-        report = judge(examiner.ask_all(asked, concurrency), embedder, pass_at)
+        report = judge(examiner.ask_all(asked, concurrency), embedder, pass_at, _why_no_embedder(embed))
     if as_json:
         common.print_json(asdict(report))
     else:
@@ -84,7 +84,9 @@ def calibrate(
 
     pairs, embedder = diagnostics.read_pairs(file), _embedder(embed)
     if embedder is None:
-        raise InvalidInput("There is no embedding model to calibrate.", "Install the `embed` extra, or pass --embed.")
+        raise InvalidInput(
+            f"There is no embedding model to calibrate: {_why_no_embedder(embed)}.", "Name one with --embed."
+        )
     found = diagnostics.calibrate(pairs, embed=embedder, tolerance=tolerance)
     counts = {"relevant": len(found.relevant), "unrelated": len(found.unrelated)}
     shares = {"default": found.shares(diagnostics.Thresholds()), "calibrated": found.shares()}
@@ -112,6 +114,10 @@ def _embedder(name: str | None) -> "Embed | None":
     if not callable(function):
         raise InvalidInput(f"{name} is not a function.", "Name one that turns a list of texts into vectors.")
     return function
+
+
+def _why_no_embedder(name: str | None) -> str:
+    return "--embed is none" if name else "the `embed` extra is not installed, and there is no --embed"
 
 
 def _fields(text: str) -> dict[str, Any]:

@@ -47,10 +47,10 @@ class Report:
             yield f"The first three citations hold the gold answer for {self.answer_in_first_three:.1%} of questions."
 
 
-def judge(findings: Sequence[Findings], embed: Embed | None, pass_at: float) -> Report:
+def judge(findings: Sequence[Findings], embed: Embed | None, pass_at: float, no_embedder: str) -> Report:
     failures = [failure for found in findings for failure in found.failures]
     targets = [
-        _delta_s(findings, embed, pass_at),
+        _delta_s(findings, embed, pass_at, no_embedder),
         _coverage(findings),
         _stability(findings),
         _none_of(
@@ -65,7 +65,7 @@ def judge(findings: Sequence[Findings], embed: Embed | None, pass_at: float) -> 
             "no duplicate effect",
             [duplicate for found in findings for duplicate in found.duplicates],
             sum(found.effects for found in findings),
-            "Keep what can vary between deliveries in step.memo, and give calls that are one action one id=.",
+            "Keep what can vary between deliveries in step.memo, and give calls that are one action one id= or key=.",
         ),
     ]
     answered = [_holds_the_answer(found) for found in findings if found.question.answers]
@@ -80,10 +80,10 @@ def judge(findings: Sequence[Findings], embed: Embed | None, pass_at: float) -> 
     )
 
 
-def _delta_s(findings: Sequence[Findings], embed: Embed | None, pass_at: float) -> Target:
+def _delta_s(findings: Sequence[Findings], embed: Embed | None, pass_at: float, no_embedder: str) -> Target:
     name, goal = "delta_s", f"ΔS ≤ {pass_at:g} over the paraphrases"
     if embed is None:
-        return Target(name, goal, "not measured", None, "install the `embed` extra, or pass --embed")
+        return Target(name, goal, "not measured", None, no_embedder)
     vector = cache(lambda text: embed_all([text], embed)[text])
 
     def remembered(texts: list[str]) -> list[Any]:

@@ -1,9 +1,8 @@
 """For `memfence check`: asks an App questions, and notes what each run cited, wrote and did."""
 
-import json
 import tempfile
+import time
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,6 +15,7 @@ from rich.console import Console
 from rich.progress import track
 
 from .. import _keys
+from .._ops.claims import OUTBOX
 from .._ops.requests import Call, Op
 from .._ops.store import Store
 from .._ops.writes import first_flaw
@@ -26,6 +26,7 @@ from ..runtime.app import App
 from ..runtime.worker import Worker
 from ..testing._faults import Faults
 from . import common
+from .check_witness import Witness
 
 _REDELIVERED = "redelivered-"
 
@@ -87,8 +88,15 @@ class Examiner:
             url = self.url or stack.enter_context(Embedded()).url
             # Under a prefix of its own, it neither takes live steps nor gives live workers its own.
             self._fence = stack.enter_context(common.connect(url, f"{self.prefix}:check-{uuid.uuid4().hex[:8]}"))
+            self._witness = witness = Witness(self.app)
+            self._postponed: dict[str, Findings] = {}
+            self._followed: set[tuple[str, str]] = set()
             stack.callback(self._tidy)
-            faults = Faults(self.app, redeliver=self.app._roles, in_task=lambda task: task.startswith(_REDELIVERED))
+            faults = Faults(
+                witness.app,
+                redeliver=self.app._roles,
+                in_task=lambda task: witness.origin(task).startswith(_REDELIVERED),
+            )
             stack.enter_context(Worker(faults.app, self._fence, concurrency=64, drain=0))
             self._stack = stack.pop_all()
         return self
@@ -99,17 +107,41 @@ class Examiner:
     def _tidy(self) -> None:
         for task_id in list(self._fence.tasks()):
             self._fence.delete(task_id)
-        roles = [queue.role for queue in self._fence.queues()]
-        self._fence._drivers.blocking.run(_remove_empty(self._fence._subject, {*roles, *self.app._roles}))
+        roles = {*(queue.role for queue in self._fence.queues()), *self.app._roles, OUTBOX}
+        self._fence._drivers.blocking.run(_remove_rest(self._fence._subject, roles, set(self._witness.keyed)))
 
     def ask_all(self, questions: Sequence[Question], concurrency: int) -> list[Findings]:
         pool, console = ThreadPoolExecutor(concurrency), Console(stderr=True)
         try:
             found = pool.map(self._ask, questions)
             quiet = not console.is_terminal
-            return list(track(found, "Asking", len(questions), console=console, transient=True, disable=quiet))
+            findings = list(track(found, "Asking", len(questions), console=console, transient=True, disable=quiet))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        self._await_submitted()
+        for task_id, origin in list(self._witness.origins.items()):
+            self._examine(task_id, self._postponed.get(origin, findings[0]))
+        return findings
+
+    def _await_submitted(self) -> None:
+        """Follows the runs that steps submitted, and those that these submit, for one more timeout in all."""
+        give_up, fence = time.monotonic() + self.timeout, self._fence
+        while runs := [run for run in fence.runs() if (run.task_id, run.run_id) not in self._followed]:
+            late = time.monotonic() >= give_up
+            for run in runs:
+                self._followed.add((run.task_id, run.run_id))
+                found = self._postponed.get(self._witness.origin(run.task_id))
+                if found and run.role in self.app._roles:  # another app's role has no worker here
+                    ended = fence.run(run.task_id, run.run_id).wait(max(give_up - time.monotonic(), 0))
+                    if ended.state != "done":
+                        why = ended.reason or "it did not end within --timeout"
+                        found.failures.append(f"a submitted run of {run.role} is {ended.state}: {why}")
+            if late:
+                return
+
+    def _examine(self, task_id: str, found: Findings) -> None:
+        found.stray_writes += self._stray_writes(task_id, found)
+        found.duplicates += self._duplicates(task_id, found)
 
     def _ask(self, question: Question) -> Findings:
         found = Findings(question, self._sources.get(question.context or ""))
@@ -126,9 +158,12 @@ class Examiner:
             except ValidationError as error:
                 shape = '{"evidence": [{"snippet_id": ..., "text": ...}]}'
                 found.failures.append(f"its result is not {shape} ({first_flaw(error)})")
-            found.stray_writes += self._stray_writes(task_id, found)
-            found.duplicates += self._duplicates(task_id, found)
-            self._fence.delete(task_id)
+            if task_id in self._witness.origins:  # what it submitted may still read it
+                self._postponed[task_id] = found
+                self._followed.add((task_id, run.run_id))
+            else:
+                self._examine(task_id, found)
+                self._fence.delete(task_id)
             return found.cited[trial]
 
         found.stability = probe_stability(pipeline, question.text, question.paraphrases)
@@ -158,18 +193,22 @@ class Examiner:
         # Effects under a business key are not listed with their task, but those in trouble are listed as open.
         keyed = [each for each in self._fence.effects() if each.key and each.origin and each.origin.task_id == task_id]
         effects = [*self._fence.effects(task_id), *keyed]
-        found.effects += len(effects)
+        calls, repeated = self._witness.take(task_id)
+        found.effects += calls
+        yield from repeated
         yield from (f"{effect.tool} ran twice under one key" for effect in effects if effect.duplicate)
         yield from (f"{effect.tool} was asked again with other arguments" for effect in effects if effect.mismatch)
-        calls = Counter((each.tool, json.dumps(each.arguments)) for each in effects if each.state == "done")
-        yield from (f"{tool} ran {n} times with the same arguments" for (tool, _), n in calls.items() if n > 1)
 
 
-def _remove_empty(store: Store, roles: set[str]) -> Op[None]:
+def _remove_rest(store: Store, roles: set[str], keyed: set[str]) -> Op[None]:
     """Removes what a store keeps even with no tasks. Its receipts and tombstones expire by themselves."""
-    for partition in (yield from store.open()).partitions:
+    layout = yield from store.open()
+    for key in keyed:
+        home = layout.partition_of(key)
+        yield Call(home.slot, ("DEL", home.effect(key)))
+    for partition in layout.partitions:
         own = [key for role in roles for key in (partition.queue(role), *partition.limits(role).values())]
-        yield Call(partition.slot, ("DEL", partition.key("counts"), *own))
+        yield Call(partition.slot, ("DEL", partition.key("counts"), partition.key("open"), *own))
     manifest = _keys.manifest(store.prefix)
     yield Call(_keys.slot_of(manifest), ("DEL", manifest))
 

@@ -48,6 +48,7 @@ def _not_blank(text: str) -> str:
 
 
 _Text = Annotated[str, AfterValidator(_not_blank)]
+_Asked = Annotated[str, Field(strict=True), AfterValidator(_not_blank)]  # an answer may be a number, a question not
 
 
 class _Row(BaseModel):
@@ -68,9 +69,9 @@ class _Answer(_Row):
 
 
 class _QuestionRow(_Row):
-    question: _Text
+    question: _Asked
     id: str = ""
-    paraphrases: list[_Text] = []
+    paraphrases: list[_Asked] = []
     answers: list[_Answer] = Field([], validation_alias=AliasChoices("answers", "answer"))
     context: str | None = None
     title: str = ""
@@ -137,7 +138,7 @@ class _Squad(_Row):
 
 
 class _PairRow(_Row):
-    question: _Text = Field(validation_alias=AliasChoices("question", "query"))
+    question: _Asked = Field(validation_alias=AliasChoices("question", "query"))
     passage: _Text = Field(validation_alias=AliasChoices("passage", "context", "text"))
     relevant: bool = Field(validation_alias=AliasChoices("relevant", "label"))
 

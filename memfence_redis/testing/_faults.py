@@ -1,17 +1,15 @@
 """A copy of an App whose steps meet faults. What recovers from them is the real runtime."""
 
-import copy
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from .._ops.claims import Claim, Lost
 from .._tools import Tool, as_tool
 from ..errors import InvalidInput
-from ..runtime.app import App, Role
+from ..runtime.app import App
 from ..runtime.attempt import HandedBack
+from ._wrapping import followed, surrounded
 
 Names = str | Iterable[str]
 
@@ -40,25 +38,13 @@ class Faults:
         }
         self._in_task = in_task
         self._struck: dict[object, object] = {}
-        self.app = App()
-        self.app._roles = {name: replace(role, handler=self._faulty(role)) for name, role in app._roles.items()}
+        self.app = surrounded(app, self._around)
 
     def _strikes(self, fault: str, name: str, *where: object) -> bool:
         """True once for each place, whichever thread asks."""
         self.unused.discard(f"{fault}={name}")
         mine = object()
         return self._struck.setdefault((fault, name, *where), mine) is mine
-
-    def _faulty(self, role: Role) -> Callable[[Any], Any]:
-        def plain(step: Any) -> Any:
-            with self._around(step):
-                return role.handler(step)
-
-        async def awaited(step: Any) -> Any:
-            with self._around(step):
-                return await role.handler(step)
-
-        return awaited if role.is_async else plain
 
     @contextmanager
     def _around(self, step: Any) -> Iterator[None]:
@@ -86,21 +72,11 @@ class Faults:
         if tool.name not in self._crash_in:
             return tool
 
-        def unless_crashed(result: Any) -> Any:
+        def crash() -> None:
             if self._strikes("crash_in", tool.name):
                 raise claim.interrupt(Crashed())
-            return result
 
-        async def once_awaited(pending: Awaitable[Any]) -> Any:
-            return unless_crashed(await pending)
-
-        def call(**arguments: Any) -> Any:
-            result = tool.function(**arguments)
-            return once_awaited(result) if inspect.isawaitable(result) else unless_crashed(result)
-
-        fatal = copy.copy(tool)
-        fatal.function = call
-        return fatal
+        return followed(tool, crash)
 
 
 def _as_set(names: Names) -> set[str]:

@@ -27,6 +27,12 @@ def planner(step):
     step.effect(mail, {"body": "hello"})
     if FLAW == "effects":
         step.effect(mail, {"body": "hello"})
+    step.effect(mail, {"body": "welcome"}, key="once")
+    if FLAW in ("key", "key and body"):
+        step.effect(mail, {"body": "hi" if FLAW == "key" else uuid.uuid4().hex}, key=uuid.uuid4().hex)
+    if FLAW == "held":
+        step.effect(tool(lambda: None, name="pay", policy="ask"), key="pay")
+    step.submit("relay", task_id="shared")
     if FLAW == "mismatch":
         step.effect(mail, {"body": str(uuid.uuid4())})
     if FLAW in ("writes", "refused"):
@@ -34,6 +40,19 @@ def planner(step):
             head = fence.head(step.task_id, "reason")
             fence.commit(head, "x", agent_id="planner" if FLAW == "writes" else "guest")
     step.send("solver", step.input)
+
+@app.role("relay")
+async def relay(step):
+    step.submit("clerk", task_id=step.run_id)
+    await step.effect(mail, {"body": "the same in every run"})
+
+@app.role("clerk", writes="ledger", attempts=1)
+async def clerk(step):
+    step.write("filed")
+    if FLAW == "submitted":
+        await step.effect(mail, {"body": "filed"}, id=uuid.uuid4().hex)
+    if FLAW == "submitted fails":
+        raise ValueError
 
 @app.role("solver", writes="reason" if FLAW == "refused" else None)
 def solver(step):
@@ -76,6 +95,27 @@ def test_each_flaw_fails_its_own_target(check, flaw):
 def test_runs_without_a_result_are_explained(check, flaw, told):
     ran = check("--app", "mine:app", "--embed", "none", "--limit", 1, extra_env={"FLAW": flaw})
     assert (ran.returncode, told in ran.stdout, "NOT MEASURED ΔS" in ran.stdout) == (1, True, True), ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("flaw", "told"),
+    [
+        ("key", "1 found in 23 effects"),
+        ("key and body", "1 × mail ran again"),
+        ("submitted", "0 found in 14 writes\nFAIL         no duplicate effect: 7 found"),
+        ("submitted fails", "7 × a submitted run of clerk is failed"),
+        ("held", "pay needs approval"),
+    ],
+)
+def test_business_keys_and_submitted_tasks_are_examined_and_tidied(check, flaw, told):
+    ran = check("--app", "mine:app", "--embed", "none", "--limit", 1, extra_env={"FLAW": flaw})
+    assert (ran.returncode, told in ran.stdout, "--embed is none" in ran.stdout) == (1, True, True), ran.stdout
+
+
+def test_a_number_is_no_question(memfence, tmp_path):
+    (tmp_path / "bad.jsonl").write_text('{"question": "How many?", "answer": 3}\n{"question": 3}\n')
+    ran = memfence("check", "bad.jsonl")
+    assert (ran.returncode, "line 2: question" in ran.stderr) == (2, True)
 
 
 def test_a_malformed_file_gets_its_line_and_the_cause(memfence, tmp_path):
