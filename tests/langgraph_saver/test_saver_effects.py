@@ -1,4 +1,6 @@
+import datetime
 import signal
+import socket
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 pytest.importorskip("langgraph")
 
 import saver_agent
+from langchain_core.runnables import RunnableConfig
 from saver_agent import THREAD, agent, mailer
 from saver_graphs import ainvoke, invoke
 
@@ -91,3 +94,31 @@ def test_a_tool_without_parameters_runs(client):
 
     graph = agent(MemFenceSaver(client), effect_tool(client, ping))
     assert graph.invoke({"messages": "ada"}, THREAD)["messages"][-1].content == "done: pong"
+
+
+@pytest.mark.parametrize("call", [invoke, ainvoke])
+def test_a_date_reaches_the_tool_and_its_policy_as_a_date(client, call):
+    @tool(policy=lambda to: "allow" if to.year == 2026 else "never", roles=["clerk"])
+    def postpone(to: datetime.date) -> int:
+        """Postpones."""
+        return to.day
+
+    with pytest.raises(InvalidInput, match="agent_id="):
+        effect_tool(client, postpone)
+    graph = agent(MemFenceSaver(client), effect_tool(client, postpone, agent_id="clerk"))
+    assert call(graph, {"messages": "2026-01-02"}, THREAD)["messages"][-1].content == "done: 2"
+
+
+def injected(settings: RunnableConfig): ...
+def reserved(config: str): ...
+def open_ended(to: str, **extra): ...
+def positional(to: str, /): ...
+def live(link: socket.socket): ...
+def unordered(to: set[str]): ...
+
+
+@pytest.mark.parametrize("function", [injected, reserved, open_ended, positional, live, unordered])
+def test_a_signature_that_no_call_could_fill_is_refused_at_once(client, function):
+    function.__doc__ = "Does it."
+    with pytest.raises(InvalidInput, match="cannot take the parameter"):
+        effect_tool(client, function)

@@ -1,7 +1,9 @@
 """Two runs on one thread. A run is overtaken at a known point: the other one runs inside its load or its node."""
 
 import asyncio
+import contextlib
 import contextvars
+import pickle
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +13,7 @@ import pytest
 pytest.importorskip("langgraph")
 
 from harness import eventually, unwrapped
+from langchain_core.runnables import ensure_config
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 from saver_graphs import DURABILITIES, STATES, ainvoke, ask, calling, chain, invoke, note, reply, stored, texts, thread
@@ -52,7 +55,7 @@ def loses(saver, rival, run):
     """Also checks that the loser left nothing at all."""
     after_rival = []
     saver.rival = lambda: (rival(), after_rival.extend(saver.list(None)))
-    with pytest.raises(StaleHead, match="changed by another worker"):
+    with pytest.raises(StaleHead, match=r"(?s)changed by another run.*aclosing"):
         run()
     assert list(saver.list(None)) == after_rival
 
@@ -242,3 +245,25 @@ async def test_of_tasks_on_one_loop_that_start_from_one_checkpoint_exactly_one_w
     outcomes = await asyncio.gather(*(graph.ainvoke(note(str(n)), thread()) for n in range(8)), return_exceptions=True)
     (winner,) = [outcome for outcome in outcomes if not isinstance(outcome, StaleHead)]
     assert stored(graph) == texts(winner)
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+def test_a_stream_left_early_and_closed_is_no_rival(saver, durability):
+    graph = chain(saver, reply, reply)
+
+    async def talk():
+        async with contextlib.aclosing(graph.astream(note("a"), thread(), durability=durability)) as events:
+            async for _ in events:
+                break
+        return await graph.ainvoke(note("b"), thread(), durability=durability)
+
+    assert texts(asyncio.run(talk()))[-3:] == ["b", "re b", "re re b"]
+
+
+def test_reading_leaves_a_filled_in_config_as_it_was(saver):
+    graph, config = chain(saver, reply), ensure_config(thread())
+    graph.get_state(config)
+    assert config == pickle.loads(pickle.dumps(config)) == ensure_config(thread())
+    graph.invoke(note("a"), thread())
+    graph.update_state(config, note("b"))
+    assert texts(graph.invoke(note("c"), config)) == ["a", "re a", "b", "c", "re c"]

@@ -5,7 +5,8 @@ whichever checkpoint it started from, so going back on purpose is no conflict, a
 is made on a head, and the commit lands only on that head.
 
 A saver is not told which run is calling. But LangGraph derives the config of each put, and of each subgraph, from the
-one it loaded with, so the load leaves a Turn in that config.
+one it loaded with, so the load leaves a Turn in that config. Outside a run, the config may be the caller's own: that of
+get_state cannot be told from that of update_state. There the Turn rides on the list of tags, where it does not show.
 """
 
 import asyncio
@@ -26,7 +27,9 @@ from ._places import Place
 
 AGENT = "langgraph"
 _KEY = "__pregel_memfence_turn"  # LangGraph keeps keys with this prefix out of streams and metadata
+_IN_A_RUN = "__pregel_runtime"
 _FILLED_IN = {"callbacks", "configurable", "metadata", "recursion_limit", "tags"}
+_ABANDONED = "An astream() that was left early is such a run until it is closed: use contextlib.aclosing."
 
 
 class Base(NamedTuple):
@@ -36,6 +39,17 @@ class Base(NamedTuple):
     id: str
     versions: dict[str, Any]
     homes: dict[str, int]
+
+
+class _Tags(list[str]):
+    """Equal to the tags it replaces. A copy or a pickle of it is a plain list."""
+
+    def __init__(self, tags: list[str], turn: "Turn") -> None:
+        super().__init__(tags)
+        self.turn = turn
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def new_name() -> str:
@@ -60,16 +74,19 @@ class Turn:
     @classmethod
     def of(cls, config: RunnableConfig) -> Self:
         place = Place.of(config)
-        turn = config["configurable"].get(_KEY)
-        return turn if isinstance(turn, cls) and turn.place == place else cls(place)
+        left = config["configurable"].get(_KEY), getattr(config.get("tags"), "turn", None)
+        return next((turn for turn in left if isinstance(turn, cls) and turn.place == place), None) or cls(place)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # a node may copy its config, and is still the same run
 
     def begin(self, config: RunnableConfig) -> Self:
-        """Leaves this turn in a config that LangGraph filled in for a run. The user's own is not touched."""
+        """Leaves this turn in a config that LangGraph filled in for a run or an update."""
         if config.keys() >= _FILLED_IN:
-            config["configurable"][_KEY] = self
+            if _IN_A_RUN in config["configurable"]:
+                config["configurable"][_KEY] = self
+            else:
+                config["tags"] = _Tags(config["tags"] or [], self)
         return self
 
     def claim(self) -> Op[None]:
@@ -132,10 +149,11 @@ class Turn:
     def _insist(self, head: Entry, trailing: bool = False) -> None:
         overtaken = not (trailing or self._is_mine(head) or state_of(head)["turn"] == self._found)
         if self._guarded and (self._deleted or overtaken):
-            what = "was deleted" if self._deleted else "was changed by another worker"
+            what = "was deleted" if self._deleted else "was changed by another run"
+            tip = "Look at the thread's state, and invoke the graph again if the work is still needed."
             raise StaleHead(
                 f"Thread {self.place.thread_id!r} {what} while this run was working on it, so the run was stopped.",
-                "Look at the thread's state, and invoke the graph again if the work is still needed.",
+                tip if self._deleted else f"{tip} {_ABANDONED}",
                 head,
             )
 
