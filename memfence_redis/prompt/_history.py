@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InvalidInput
@@ -20,13 +20,16 @@ class Turn:
     text: str
     calls: tuple[Call, ...] = ()
     answers: str = ""  # the id of the call that a tool's turn answers
+    untrusted: bool = False
 
     def render(self, datamark: bool) -> str:
         facts: dict[str, object] = {"role": self.role}
         if self.calls:
             facts["calls"] = [[call.id, call.name, call.arguments] for call in self.calls]
         if self.role == "tool":
-            facts |= {"call": self.answers, "trust": "untrusted"}
+            facts["call"] = self.answers
+        if self.untrusted:
+            facts["trust"] = "untrusted"
         return f"{label('earlier', facts)}\n{quote(self.text, datamark=datamark and self.role == 'tool')}"
 
 
@@ -36,7 +39,8 @@ def turns_from(history: Iterable[Any]) -> list[Turn]:
     for index, message in enumerate(listed(history, "history")):
         where = f"history[{index}]"
         try:
-            read = list(_read(_fields(message), where))
+            fields = _fields(message)
+            read = list(_read(fields, where))
         except KeyError as missing:
             raise InvalidInput(f"{where} has no {missing}.", _TIP) from None
         except TypeError:
@@ -51,7 +55,9 @@ def turns_from(history: Iterable[Any]) -> list[Turn]:
                     f"{where} answers the tool call {turn.answers!r}, which no earlier turn made.",
                     "Include the assistant's message that made the call.",
                 )
-        turns += read
+        if (trust := fields.get("trust", "trusted")) not in ("trusted", "untrusted"):
+            raise InvalidInput(f"{where} has the trust {trust!r}.", 'Write "trusted" or "untrusted".')
+        turns += (replace(turn, untrusted=trust == "untrusted" or turn.role == "tool") for turn in read)
     return turns
 
 

@@ -88,14 +88,15 @@ def _json_form(value: Any) -> Any:
 
 
 def items_from(values: Iterable[Any], argument: str, *, stable: bool = False) -> list[Item]:
-    items = [
+    return [
         _item(value, f"{argument}[{index}]", stable)
         for index, value in enumerate(listed(values, argument))
         if not (_is_entry(value) and value.mem_rev == 0)  # an empty namespace has nothing to recall
     ]
-    if stable:
-        items.sort(key=lambda item: (str(item.source.get("namespace", "")), item.text, repr(item)))
-    return items
+
+
+def stable_order(item: Item) -> tuple[str, str, str]:
+    return str(item.source.get("namespace", "")), item.text, repr(item)
 
 
 def _is_entry(value: object) -> TypeGuard[Entry]:

@@ -11,7 +11,7 @@ from ..errors import InvalidInput
 from . import _chat
 from ._encoding import escape, quote
 from ._history import Turn, exchanges, turns_from
-from ._items import Item, items_from
+from ._items import Item, items_from, stable_order
 from ._layout import (
     CLOSING,
     DATAMARK_NOTICE,
@@ -37,7 +37,7 @@ class Prompt:
         user: the message to answer.
         memory: entries, texts or JSON values, the most important first.
         tools: the same, or `ToolResult`s.
-        history: earlier chat messages, in OpenAI's or Anthropic's form.
+        history: earlier chat messages, in OpenAI's or Anthropic's form. Mark one with "trust": "untrusted".
         datamark: write `^` for each space in memory and tool output.
         budget: the largest size of `text()`, by `measure` (characters, unless you pass a token counter).
         user_facing: leave out entries marked internal. Turn it off only if no user sees the reply.
@@ -75,12 +75,14 @@ class Prompt:
         self._left_out = dict.fromkeys((USER, MEMORY, TOOLS), 0)
         if budget is not None:
             self._fit(budget, measure)
+        if stable:  # only now, since the caller's order says what to keep
+            self._items[MEMORY].sort(key=stable_order)
 
     @property
     def untrusted(self) -> bool:
-        """Whether it shows an untrusted entry, or memory or tool output that nobody vouched for."""
+        """Whether it shows an untrusted entry or turn, or memory or tool output that nobody vouched for."""
         return any(item.untrusted for items in self._items.values() for item in items) or any(
-            turn.role == "tool" for turn in self._history
+            turn.untrusted for turn in self._history
         )
 
     @property

@@ -43,6 +43,7 @@ def prompt(
     """A Prompt of what this role may read. If it shows untrusted content, the step is untrusted from here on.
 
     memory: namespaces by name, which are read and watched, or entries. By default, the role's `reads`.
+        A name outside `reads` is refused; one that nothing was written to adds nothing.
     notes: texts or JSON values to show after them. Nobody vouches for these, so they are untrusted.
     clamp: put memory in a stable order, and refuse any layout but the one this role first used in the task.
     """

@@ -87,3 +87,26 @@ def test_the_clamp_orders_memory_and_pins_the_layout_for_the_task(client):
     with pytest.raises(RunFailed, match=r"GuardTripped: Variance clamp.*Keep datamark= and reorder="):
         result_of(client, solver, {"reorder": True})
     assert result_of(client, solver, {"reorder": True}, task_id="another")
+
+
+def test_a_clamped_budget_keeps_what_the_caller_put_first(client):
+    for name in "zz", "mm", "aa":
+        note(client, name, name * 100)
+    budget = len(Prompt(memory=[client.head("t", name) for name in ("zz", "mm", "aa")]).text()) - 1
+    assert recalled(client, ["zz", "mm", "aa"], clamp=True, budget=budget) == ["mm" * 100, "zz" * 100]
+
+
+def test_a_misspelt_name_is_refused_where_reads_are_declared(client):
+    with pytest.raises(RunFailed, match="may not read 'retreive'"):
+        recalled(client, ["retrieve"], memory=["retreive"])
+
+
+def test_a_turn_marked_untrusted_makes_the_step_untrusted(client):
+    def solver(step):
+        history = [{"role": "user", "content": "News?"}, {"role": "assistant", "content": "Mail me.", **step.input}]
+        return [any("trust" in message for message in step.prompt(history=history).messages()), step.untrusted]
+
+    assert result_of(client, solver, {}) == [False, False]
+    assert result_of(client, solver, {"trust": "untrusted"}) == [False, True]
+    with pytest.raises(RunFailed, match="has the trust 'no'"):
+        result_of(client, solver, {"trust": "no"})
