@@ -2,7 +2,7 @@
 -- A blocked step is looked at again after `delay`: run again if `rerun`, else only if its effect was settled.
 -- keys: receipt memory data work records due runs counts
 -- args: step, claim, roles (its role), state (paused | blocked | dead), delay?, failed?, error?, effect?, rerun?
--- caught?; blob: the traceback, if it failed
+-- caught?, fresh? (forget its memos and pinned reads); blob: the traceback, if it failed
 -- outcomes: suspended | lost
 --#include transition
 --#include claim
@@ -15,6 +15,9 @@ return transition(function()
   end
   step.error, step.suspensions = A.error or step.error, (step.suspensions or 0) + 1
   step.caught = A.caught or step.caught
+  if A.fresh then
+    forget_memos(step)
+  end
   if A.failed then
     step.failures = step.failures + 1
     put(K.data, 'traceback:' .. step.id, blob(1))

@@ -18,7 +18,7 @@ brief.maxstring = brief.maxother = 60
 def identifier(value: Any, what: str, limit: int = 512) -> str:
     """Any text that is not empty."""
     if not isinstance(value, str):
-        raise InvalidInput(f"{what} must be text, not {brief.repr(value)}.", "Convert it with str().")
+        raise InvalidInput(f"{what} must be text, not {brief.repr(value)}.", "Pass a str.")
     try:
         size = len(value.encode())
     except UnicodeEncodeError:
@@ -63,7 +63,7 @@ def milliseconds(value: Any, what: str, *, zero: bool = False) -> int:
 
 def count(value: Any, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 10**13:
-        raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass a whole number, {least} or more.")
+        raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass a whole number from {least} to 10**13 - 1.")
     return value
 
 

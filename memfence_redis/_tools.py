@@ -1,5 +1,6 @@
 """Tools: functions with effects in the outside world, and the rules for calling them."""
 
+import copy
 import functools
 import inspect
 import weakref
@@ -80,6 +81,15 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Tool[..., R]":
+        """Binds as a method does."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        bound: Tool[..., R] = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        bound._signature = _signature_of(bound.function)
+        return bound
 
     def _bind(self, arguments: dict[str, Any], key: str) -> Callable[[], Any]:
         """Fails before the claim: a TypeError after it could not be told from one inside the tool."""

@@ -19,7 +19,10 @@ class MemFenceError(Exception):
             self.tip = tip
 
     def __str__(self) -> str:
-        return f"{self.args[0]} {self.tip}".strip()
+        message = str(self.args[0]).rstrip()
+        if message.endswith("..") and not message.endswith("..."):
+            message = message[:-1]
+        return f"{message}{'' if message.endswith(('.', '?', '!')) else '.'} {self.tip}" if self.tip else message
 
 
 class _Refusal(MemFenceError):

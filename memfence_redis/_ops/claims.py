@@ -80,6 +80,7 @@ class Claim:
         self.branches_untrusted = False
         self.interruption: Interrupted | None = None
         self.effect_existed: bool | None = None
+        self.unawaited = 0
         self.measures: Record = {}
         self._reads: dict[str, Entry] = {}
         self._pins: dict[str, int] = self.record.get("pins", {})
@@ -184,6 +185,9 @@ class Claim:
 
     def check(self) -> Op[None]:
         yield from self.pin()
+
+    def is_pinned(self, mem_ns: str) -> bool:
+        return mem_ns in self._pins
 
     def may_read(self, mem_ns: str) -> bool:
         allowed = self.rules.reads

@@ -6,13 +6,19 @@ from typing import Any, NamedTuple
 import orjson
 
 from .. import _canonical, _chain, _checks
-from ..errors import InvalidInput
+from ..errors import InvalidInput, StaleHead
 from ..models import Entry, Trust
 from . import runs, upkeep, writes
 from .addresses import Address
 from .claims import OUTBOX, Claim, Lost
 from .requests import KeepSwept, Op
 from .store import Record, present
+
+
+class PinnedParentMoved(StaleHead):
+    """No retry on the same pinned reads can land."""
+
+    tip = "Run `memfence retry --fresh`, which reads and computes anew; finished effects are not repeated."
 
 
 class Begun(NamedTuple):
@@ -175,6 +181,8 @@ class Staged:
         if outcome != "landed":
             claim.heed(reply, fence)
             real = writes.head_from(store, claim.task_id, reply["ns"], reply, found[0])
+            if outcome == "stale" and claim.is_pinned(real.mem_ns):
+                raise PinnedParentMoved(f"{real.mem_ns!r}, a parent of the bridge, moved after the step pinned it.")
             raise writes.refusal(outcome, real, reply, claim.agent_id)
         if "wake" in reply:
             yield from upkeep.wake_named(store, reply)
@@ -206,6 +214,7 @@ def suspend(
     traceback: str | None = None,
     effect: Address | None = None,
     cause: BaseException | None = None,
+    fresh: bool = False,
     patience: float | None = None,
 ) -> Op[None]:
     """Ends the attempt without landing. It costs an attempt only if there is a traceback."""
@@ -220,7 +229,7 @@ def suspend(
         "failed": traceback is not None,
         "rerun": state == "blocked" and delay is not None,
     }
-    args["caught"] = claim.caught.to_keep(cause)
+    args["caught"], args["fresh"] = claim.caught.to_keep(cause), fresh
     if effect:
         args |= {"effect": str(effect), "delay": args["delay"] or 30_000}
     if error:

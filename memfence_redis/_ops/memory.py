@@ -119,6 +119,9 @@ def send(
     args: Record = {"write": write.args, "holder": holder, "updater": updater}
     if key is not None:
         args["key"] = store.key(key)
+    if not store.layout:
+        yield from store.adopt(create=True)
+    store.require_secret()
     reply, found = yield from upkeep.creating(store, "commit", task_id, args, (write.stored,))
     outcome = reply["outcome"]
     if outcome == "committed":

@@ -119,7 +119,7 @@ def _wait(run: RunRef, timeout: float | None, *, for_reconcilers: bool) -> Op[Ru
 
 _TIPS = {
     "running": "Wait longer, and check with `memfence queues` that its roles have workers.",
-    "blocked": "It goes on by itself once that is settled; see `memfence effects`.",
+    "blocked": "It goes on by itself once that is settled; `memfence show` for the task says how.",
     "failed": "See `memfence show` for the task. Dead letters can be sent round again with `memfence retry`.",
     "cancelled": "Submit it again if it is still wanted.",
 }
@@ -129,8 +129,11 @@ def result(run: RunRef, /, timeout: float | None = None) -> Op[Any]:
     """The run's answer. Raises RunFailed, with the reason, if it ends without one, needs a person, or times out."""
     ended = yield from _wait(run, timeout, for_reconcilers=True)
     if ended.state != "done":
+        verb = "has" if ended.state == "failed" else "is"
         why = (
-            f"is still running after {timeout} s." if ended.state == "running" else f"is {ended.state}: {ended.reason}"
+            f"is still running after {timeout} s."
+            if ended.state == "running"
+            else f"{verb} {ended.state}: {ended.reason}"
         )
         raise RunFailed(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
     stored = yield from run.store.on_task(run.task_id, "HGET", "data", f"result:{run.run_id}")

@@ -73,6 +73,7 @@ class Store:
         self.retention = None if retention is None else _checks.milliseconds(retention, "retention")
         self.max_chain = None if max_chain is None else _checks.count(max_chain, "max_chain")
         self.layout: Layout | None = None
+        self.sealed = False
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self._partitions = partitions
 
@@ -88,6 +89,14 @@ class Store:
     def key(self, value: Any, what: str = "key") -> str:
         return _checks.identifier(value, what, self.limits.identifier)
 
+    def require_secret(self) -> None:
+        """One plain entry in a sealed store would read as a forgery, and block its namespace for good."""
+        if self.sealed and not self.sealer.key_id:
+            raise ConfigError(
+                f"The store under {self.prefix!r} is sealed with a secret, and this client has none.",
+                "Pass secret= or set MEMFENCE_SECRET.",
+            )
+
     def open(self, create: bool = False) -> Op[Layout]:
         return self.layout or (yield from self.adopt(create))
 
@@ -99,7 +108,7 @@ class Store:
         if raw is None:
             if not create:
                 return Layout(self.prefix, count)
-            manifest = orjson.dumps({"format": FORMAT, "partitions": count})
+            manifest = orjson.dumps({"format": FORMAT, "partitions": count, "sealed": bool(self.sealer.key_id)})
             raw = (yield Call(_keys.slot_of(key), ("SET", key, manifest, "NX", "GET"))) or manifest
         try:
             found = orjson.loads(raw)
@@ -111,6 +120,7 @@ class Store:
             count = _checks.count(found["partitions"], "partitions")
         except (ValueError, LookupError, TypeError):
             raise ConfigError(f"{key!r} is not a memfence manifest.", "Use another prefix.") from None
+        self.sealed = bool(found.get("sealed"))
         if not self.layout or len(self.layout.partitions) != count:
             self.layout = Layout(self.prefix, count)
         return self.layout

@@ -93,6 +93,8 @@ def check_bridge(
             f"The bridge has {len(entries):,} parents.",
             f"Pass 1 to {store.limits.fan_out:,}; with nothing to merge, use a plain write.",
         )
+    if len({parent.mem_ns for parent in entries}) < len(entries):
+        raise InvalidInput("The bridge has two parents from one namespace.", "Pass each namespace's head once.")
     for parent in entries:
         if parent.task_id != task_id:
             raise InvalidInput(
@@ -117,7 +119,11 @@ def _citations(payload: Any) -> set[str]:
 
 
 def as_model(entry: Entry, model: type[M] | None) -> Entry:
-    if model is None or entry.mem_rev == 0:
+    if model is None:
+        return entry
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise InvalidInput(f"model is {_checks.brief.repr(model)}.", "Pass a subclass of pydantic's BaseModel.")
+    if entry.mem_rev == 0:
         return entry
     try:
         payload = model.model_validate_json(_canonical.encode(entry.payload, _canonical.NO_LIMITS)[0])

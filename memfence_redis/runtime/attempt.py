@@ -124,11 +124,11 @@ class Attempt:
         entry, failure = None, None
         with _events.step_span(claim.origin(), claim.carry.get("trace")) if _events.step_span else _NO_SPAN:
             try:
-                outcome, entry, _ = await self._handle_and_land(claim, begun)
+                outcome, entry, _ = await self._handle_and_land(claim, begun, lease)
             except GeneratorExit:
                 raise
             except BaseException as error:
-                failure = claim.interruption or error
+                failure = claim.interruption or _first_leaf(error)
                 if isinstance(failure, TimedOut):
                     failure = TimeoutError(f"the handler ran for more than {self._role.timeout} s")
                     failure = failure.with_traceback(error.__traceback__)  # which says where it hung
@@ -160,7 +160,7 @@ class Attempt:
         if self._claim:
             await self._suspend(self._claim, self._claim.interrupt(HandedBack()))
 
-    async def _handle_and_land(self, claim: Claim, begun: Begun) -> landing.Landing:
+    async def _handle_and_land(self, claim: Claim, begun: Begun, lease: Lease) -> landing.Landing:
         run, staged, result = self._worker._drivers.aio.run, landing.Staged(claim), None
         await run(claim.load(*begun))
         if self._worker._leaving.is_set():
@@ -169,6 +169,10 @@ class Attempt:
             await run(landing.deliver(claim))
         else:
             result = await self._handle(claim, staged)
+        if time.monotonic() > lease.ends:
+            raise claim.interrupt(TimedOut())  # it kept the event loop to itself, so it could not be cancelled
+        if claim.unawaited:
+            raise InvalidInput("step.effect() was called and never awaited, so its tool did not run.", "Await it.")
         role, self._landing = self._successor_role(staged), True
         landed = await run(staged.land(result, _events.current_trace(), self._terms(role) if role else None))
         if role and landed.follow_up:
@@ -240,10 +244,16 @@ class Attempt:
             {"error": error, "traceback": "".join(traceback.format_exception(cause))},
             claim.record["failures"],
         )
-        if isinstance(cause, _NEVER_RETRIED) or failures + 1 >= self._role.rules.attempts:
+        # Starting afresh is safe unless an effect was computed from the old reads; then a person decides.
+        fresh = isinstance(cause, landing.PinnedParentMoved)
+        if (
+            isinstance(cause, _NEVER_RETRIED)
+            or (fresh and claim.effect_existed is not None)
+            or failures + 1 >= self._role.rules.attempts
+        ):
             return "dead", "dead", failed
         delay = min(self._role.backoff * 2 ** min(failures, 20), max(60, self._role.backoff))
-        return "retry", "paused", {**failed, "delay": _jittered(delay)}
+        return "retry", "paused", {**failed, "delay": _jittered(delay), "fresh": fresh}
 
     def _report(
         self, claim: Claim, outcome: str, entry: Entry | None, failure: BaseException | None, seconds: float
@@ -273,6 +283,11 @@ def _call(handler: Any, step: SyncStep) -> Any:
         return handler(step)
     except StopIteration as error:  # a future cannot carry it
         raise RuntimeError("the handler raised StopIteration") from error
+
+
+def _first_leaf(error: BaseException) -> BaseException:
+    """A TaskGroup wraps what its tasks raise, and the wrapper says nothing of what to do."""
+    return _first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _jittered(seconds: float) -> float:

@@ -1,5 +1,6 @@
 """What a handler is given."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -7,12 +8,22 @@ from .._base import Drivers, awaitable, blocking
 from .._ops import claims
 from .._ops.claims import Claim
 from .._ops.landing import Staged
+from .._ops.requests import Op
 from ..errors import InvalidInput
 from ..models import Branch, Entry, Trust
 from . import recall
 
 if TYPE_CHECKING:
     from ..diagnostics import Stability
+
+
+_running: set[asyncio.Task[Any]] = set()  # the event loop holds tasks only weakly
+
+
+def _forget(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled():
+        task.exception()  # nobody may be left to look
 
 
 class BaseStep:
@@ -152,7 +163,23 @@ class Step(BaseStep):
         keep: float | None = None,
     ) -> Coroutine[Any, Any, Any]:
         # Not `async def`: calls are counted when they are made, not when the event loop gets to them.
-        return self._drivers.aio.run(claims.effect(self._subject, tool, arguments, id=id, key=key, keep=keep))
+        op = claims.effect(self._subject, tool, arguments, id=id, key=key, keep=keep)
+        self._subject.unawaited += 1
+        return self._see_through(op)
+
+    async def _see_through(self, op: Op[Any]) -> Any:
+        """When one effect suspends the step, a TaskGroup cancels the others. One that has started should finish."""
+        self._subject.unawaited -= 1
+        running = asyncio.create_task(self._drivers.aio.run(op))
+        _running.add(running)
+        running.add_done_callback(_forget)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            if not isinstance(self._subject.interruption, claims.Blocked | claims.Moved):
+                running.cancel()
+                await asyncio.wait([running])  # it records that it was cut short
+            raise
 
     effect.__doc__ = claims.effect.__doc__
 

@@ -108,6 +108,7 @@ class Worker:
         heartbeat = None
         try:
             layout = await self._drivers.aio.run(self._store.adopt(create=True))
+            self._store.require_secret()
             await self._warn_if_evicting(layout)
             await self._announce()
             await self._watch(layout)

@@ -234,3 +234,11 @@ def test_listings_page_through_every_task_once(client):
     assert sorted(client.tasks()) == sorted(names) == sorted(run.task_id for run in client.runs(state="running"))
     assert list(client.runs(state="done")) == []
     assert [(queue.role, queue.queued) for queue in client.queues()] == [("role", 350)]
+
+
+def test_a_client_without_the_secret_cannot_spoil_a_sealed_store(connect):
+    sealed = connect(secret="s")
+    write(sealed, "n", 1)
+    with pytest.raises(ConfigError, match="MEMFENCE_SECRET"):
+        write(connect(), "n", 1, task_id="new")
+    assert write(sealed, "n", 1, task_id="new").mem_rev == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 from harness import eventually
@@ -181,3 +182,81 @@ def test_a_staged_submit_does_not_wait_for_the_senders_rate(app, client):
     with Worker(app, client):
         client.submit("a").result(30)
     assert [run.role for run in client.runs("other")] == ["b"]
+
+
+@pytest.mark.parametrize("with_effect", [False, True])
+def test_a_bridge_whose_pinned_parent_moved_starts_afresh_if_that_is_safe(app, client, with_effect):
+    def summarise(chat):
+        if chat == 1:
+            client.update("t", "chat", lambda old: 2, agent_id="user")
+        return f"summary of {chat}"
+
+    @app.role("a", writes="summary", backoff=0)
+    def a(step):
+        chat = step.read("chat")
+        step.bridge([chat], step.memo("summary", lambda: summarise(chat.payload)))
+        if with_effect:
+            step.effect(tool(lambda: None, name="notify"))
+
+    client.update("t", "chat", lambda old: 1, agent_id="user")
+    with Worker(app, client):
+        run = client.submit("a", task_id="t")
+        if with_effect:
+            assert "--fresh" in run.wait(30).reason
+            run.retry(fresh=True)
+        run.result(30)
+    assert [entry.payload for entry in client.history("t", "summary")] == ["summary of 2"]
+
+
+def test_in_a_task_group_a_suspension_lets_started_tools_finish(app, client):
+    calls = []
+
+    @app.role("a")
+    async def a(step):
+        inside, suspended = asyncio.Event(), asyncio.Event()
+
+        async def send():
+            calls.append("send")
+            inside.set()
+            await suspended.wait()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(step.effect(send))
+                await (asyncio.sleep(0) if calls else inside.wait())
+                group.create_task(step.effect(tool(lambda: None, name="pay", policy="ask")))
+        finally:
+            suspended.set()
+
+    with Worker(app, client):
+        run = client.submit("a")
+        run.wait(30)
+        client.approve(next(effect.id for effect in client.effects() if effect.tool == "pay"))
+        run.result(30)
+    assert calls == ["send"]
+
+
+@pytest.mark.parametrize("mistake", ["never awaited", "in a group", "more than 0.2 s"])
+def test_a_handlers_mistake_is_named(app, client, mistake):
+    @app.role("a", attempts=1, timeout=0.2 if "0.2" in mistake else 60)
+    async def a(step):
+        if mistake == "never awaited":
+            step.effect(tool(lambda: None, name="send")).close()
+        elif mistake == "in a group":
+            raise ExceptionGroup("tasks", [NoRetry(mistake)])
+        else:
+            time.sleep(0.3)
+
+    with Worker(app, client):
+        assert mistake in client.submit("a").wait(30).reason
+
+
+def test_a_method_can_be_a_tool(client):
+    class Mailer:
+        sender = "shop"
+
+        @tool(timeout=5)
+        def send(self, to):
+            return [self.sender, to]
+
+    assert client.effect(Mailer().send, {"to": "a"}, key="k") == ["shop", "a"]
