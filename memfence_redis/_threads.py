@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_Job = tuple[Future[Any], contextvars.Context, Callable[[], Any]]
+_Job = tuple[Future[Any], contextvars.Context, Callable[[], Any], Callable[[], None] | None]
 _IDLE_SECONDS = 30
 
 _idle: list[SimpleQueue[_Job]] = []
@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def in_thread(function: Callable[[], T]) -> Future[T]:
+def in_thread(function: Callable[[], T], then: Callable[[], None] | None = None) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     try:
@@ -28,14 +28,14 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="memfence-call", daemon=True).start()
-    inbox.put((future, contextvars.copy_context(), function))
+    inbox.put((future, contextvars.copy_context(), function, then))
     return future
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:
     while True:
         try:
-            _run(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+            _run(inbox, inbox.get(timeout=_IDLE_SECONDS))
         except Empty:
             try:
                 return _idle.remove(inbox)
@@ -43,7 +43,8 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
                 continue  # a caller has just picked this thread
 
 
-def _run(inbox: SimpleQueue[_Job], future: Future[T], context: contextvars.Context, function: Callable[[], T]) -> None:
+def _run(inbox: SimpleQueue[_Job], job: _Job) -> None:
+    future, context, function, then = job
     try:
         result = context.run(function)
     except BaseException as error:
@@ -51,3 +52,5 @@ def _run(inbox: SimpleQueue[_Job], future: Future[T], context: contextvars.Conte
     else:
         future.set_result(result)
     _idle.append(inbox)
+    if then:
+        then()

@@ -3,7 +3,7 @@
 from typing import Self
 
 from ._base import LockHandle, RunHandle, awaitable, awaitable_handle, awaitable_pages
-from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, upkeep
+from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, updates, upkeep
 from .client import _Shareable
 
 
@@ -39,7 +39,7 @@ class AsyncMemFence(_Shareable):
     read = awaitable(memory.read)
     find = awaitable(lookup.find)
     commit = awaitable(memory.commit)
-    update = awaitable(memory.update)
+    update = awaitable(updates.update)
     bridge = awaitable(memory.bridge)
     grant = awaitable(memory.grant)
     apply = awaitable(envelope.apply)

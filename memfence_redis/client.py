@@ -3,7 +3,7 @@
 from typing import Self
 
 from ._base import Client, LockHandle, RunHandle, blocking, blocking_handle, blocking_pages
-from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, upkeep
+from ._ops import audit, decisions, effects, envelope, history, locks, lookup, memory, runs, survey, updates, upkeep
 from .errors import InvalidInput
 
 
@@ -53,7 +53,7 @@ class MemFence(_Shareable):
     read = blocking(memory.read)
     find = blocking(lookup.find)
     commit = blocking(memory.commit)
-    update = blocking(memory.update)
+    update = blocking(updates.update)
     bridge = blocking(memory.bridge)
     grant = blocking(memory.grant)
     apply = blocking(envelope.apply)

@@ -1,25 +1,20 @@
 """Reading and writing heads."""
 
 import logging
-import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from .. import _canonical, _checks, _events
-from ..errors import InvalidInput, LockBusy, RolledBack, StaleHead
 from ..models import Entry, Trust
 from . import upkeep, writes
-from .requests import Invoke, Op, Sleep
-from .store import Record, Store, backoff, new_id
+from .requests import Op
+from .store import Record, Store
 from .writes import Write
 
-_UPDATE_TRIES = 200
 
-
-class _OutOfTurn(Exception):
+class OutOfTurn(Exception):
     """Another update has the next turn."""
 
 
@@ -132,7 +127,7 @@ def send(
     if outcome == "duplicate":
         return (yield from look_up(store, task_id, mem_ns, key))[0]
     if outcome == "yield":
-        raise _OutOfTurn
+        raise OutOfTurn
     _report("write_refused", entry, why=outcome)
     if outcome == "lost":
         raise writes.lease_lost(task_id, mem_ns)
@@ -171,64 +166,6 @@ def bridge(
     """
     labels = step_id, reason, trust, internal
     return send(store, draft(store, into, payload, agent_id, *labels, parents=parents or (), dropped=dropped), key)
-
-
-def update(
-    store: Store,
-    /,
-    task_id: str,
-    mem_ns: str,
-    change: Callable[[Any], Any],
-    *,
-    agent_id: str,
-    key: str | None = None,
-    model: type[BaseModel] | None = None,
-    wait: float = 10,
-    reason: str | None = None,
-    trust: Trust | None = None,
-    internal: bool | None = None,
-) -> Op[Entry]:
-    """Commits `change(old payload)`, calling it again whenever another writer got in first.
-
-    Waits up to `wait` seconds for a lock to be released.
-    """
-    store.task_id(task_id), store.namespace(mem_ns, writing=True), store.role(agent_id)
-    if not callable(change):
-        raise InvalidInput("update() needs a function.", "Pass one from the old payload to the new, or commit().")
-    give_up = time.monotonic() + _checks.seconds(wait, "wait", zero=True)
-    current, applied = yield from look_up(store, task_id, mem_ns, None if key is None else store.key(key))
-    if applied:
-        return writes.as_model(current, model)
-
-    updater, pauses, conflicts = new_id(), backoff(0.004, 0.016), 0
-    while True:
-        started = time.monotonic()
-        try:
-            payload = yield Invoke(partial(change, writes.as_model(current, model).payload), inline=True)
-            write = draft(store, current, payload, agent_id, None, reason, trust, internal)
-        except Exception:
-            if conflicts:
-                yield from store.script("turn", task_id, {"ns": mem_ns, "updater": updater}, confirm=False)
-            raise
-        try:
-            return writes.as_model((yield from send(store, write, key, updater=updater)), model)
-        except LockBusy:
-            if time.monotonic() >= give_up:
-                raise
-            yield Sleep(0.02)
-        except (StaleHead, _OutOfTurn) as error:
-            conflicts += 1
-            if isinstance(error, RolledBack) or (conflicts >= _UPDATE_TRIES and isinstance(error, StaleHead)):
-                raise
-        hold = min(30_000, 50 + int(3000 * (time.monotonic() - started)))
-        while True:
-            # Standing back lets the winner run unopposed, which is faster for everyone than racing.
-            yield Sleep(next(pauses))
-            args = {"ns": mem_ns, "updater": updater, "hold": hold}
-            reply, found = yield from store.script("turn", task_id, args, confirm=False)
-            if found:
-                break
-        current = writes.head_from(store, task_id, mem_ns, reply, found[0])
 
 
 def grant(store: Store, /, task_id: str, mem_ns: str, agent_id: str) -> Op[None]:

@@ -75,6 +75,7 @@ class Store:
         self.layout: Layout | None = None
         self.sealed = False
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
+        self.contended: dict[tuple[str, str], Any] = {}
         self._partitions = partitions
 
     def task_id(self, value: Any) -> str:

@@ -246,11 +246,14 @@ def _invoke(request: Invoke) -> Any:
     if request.timeout is None:
         result = request.function()
         return in_thread(partial(_finished, result)).result() if inspect.isawaitable(result) else result
-    future = in_thread(lambda: _finished(request.function()))
+    done = threading.Lock()  # much quicker to wait on than the future
+    done.acquire()
+    future = in_thread(lambda: _finished(request.function()), done.release)
     try:
-        future.exception(request.timeout)
+        if not done.acquire(timeout=min(request.timeout, threading.TIMEOUT_MAX)):
+            raise Overdue
     except BaseException as error:
-        raise Abandoned(Overdue() if isinstance(error, TimeoutError) else error, future) from None
+        raise Abandoned(error, future) from None
     return future.result()
 
 

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from memfence_redis import ConfigError, Damaged, GuardTripped, InvalidInput, MemFence, NotOwner, StaleHead
+from memfence_redis._ops import updates
 
 
 def sha(data):
@@ -242,3 +243,15 @@ def test_a_client_without_the_secret_cannot_spoil_a_sealed_store(connect):
     with pytest.raises(ConfigError, match="MEMFENCE_SECRET"):
         write(connect(), "n", 1, task_id="new")
     assert write(sealed, "n", 1, task_id="new").mem_rev == 1
+
+
+def test_an_update_on_a_contended_head_never_fails_on_a_guessed_payload(client, monkeypatch):
+    monkeypatch.setattr(updates, "_FRESH_FOR", 600)
+    monkeypatch.setattr(updates, "_HOT_FOR", 600)
+    interfere = [lambda: write(client, "n", 1)]
+    client.update("t", "n", lambda old: interfere.pop()() and 0 if interfere else 0, agent_id="a")
+    write(client, "n", 5)
+
+    seen = []
+    assert client.update("t", "n", lambda old: seen.append(old) or 10 // old, agent_id="a").payload == 2
+    assert seen == [0, 5]
