@@ -58,7 +58,12 @@ MUTATIONS = {
     "effect claim": ("effect-once/repeated-effect", "claim_effect", "local old = find_effect()", "local old = {}"),
     "done effect": ("effect-once/repeated-effect", "claim_effect", "running = true, done = true", "running = true"),
     "running effect": ("effect-once/running-effect", "claim_effect", "running = true, done = true", "done = true"),
-    "effect mismatch": ("effect-once/other-arguments", "claim_effect", "old.args ~= new.args and not admitted", "false"),
+    "effect mismatch": (
+        "effect-once/other-arguments",
+        "claim_effect",
+        "old.args ~= new.args and not admitted",
+        "false",
+    ),
     "unknown effect": ("effect-once/unknown-effect", "claim_effect", "new.idempotent and", ""),
     "effect's lease": ("effect-once/stalled-effect", "lib/effect", "effect.till <= now()", "false"),
     "effect's renewer": ("effect-once/stalled-effect", "renew_effect", "effect.owner == A.owner", "true"),
