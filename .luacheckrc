@@ -6,4 +6,4 @@ not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", 
 max_line_length = 120
 
 -- A script includes whole files from lua/lib/, and need not call every function in them.
-ignore = { "211" }
+ignore = { "211", "241/finishers" }

@@ -80,10 +80,10 @@ def fill(fence, taken):
 
 def take(raw):
     """Every time is moved ten years back, so that leases have lapsed and delays have passed on any clock."""
-    back = 10 * 365 * 86400 * 1000
+    back, root = 10 * 365 * 86400 * 1000, f"{Path(__file__).resolve().parents[2]}/"  # tracebacks hold paths
 
     def text(value):
-        return re.sub(r"\b1\d{12}\b", lambda time: str(int(time[0]) - back), value.decode("latin-1"))
+        return re.sub(r"\b1\d{12}\b", lambda time: str(int(time[0]) - back), value.decode("latin-1").replace(root, ""))
 
     keys = {}
     for key in sorted(raw.keys(f"{PREFIX}:*")):
