@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from . import _keys
 from ._base import Client
 from ._keys import Partition
-from ._ops.store import DEFAULT_PARTITIONS
+from ._ops.store import DEFAULT_PARTITIONS, Store
 from ._transport.failures import LoginRefused, Retry
 from ._transport.topology import Node, Topology
 from .errors import ConfigError, Unavailable
@@ -145,10 +145,14 @@ def _replication(primary: _Primary) -> Verdict:
     return Verdict("ok", f"Every replica ({online}) confirms each write." if online else "No replicas, so no failover.")
 
 
+def _acl_remedy(prefix: str) -> str:
+    return f"Give the user this ACL rule: {_keys.acl_rule(prefix)}"
+
+
 def _permissions(primary: _Primary) -> Verdict | None:
     if not primary.partition:
         return None
-    key, remedy = primary.partition.key("doctor"), f"Give the user this ACL rule: {_keys.acl_rule(primary.prefix)}"
+    key, remedy = primary.partition.key("doctor"), _acl_remedy(primary.prefix)
     lines = [command.replace(" KEY", f" {key}") for command in COMMANDS]
     lines += [f"SET {_keys.manifest(primary.prefix)} 1 NX GET", *(["WAIT 1 1"] if primary.replicas else [])]
     try:
@@ -213,6 +217,22 @@ def _placement(owners: list[Node | None], nodes: list[Node]) -> Verdict:
     return Verdict("ok", detail)
 
 
+def _secret(store: Store) -> Verdict:
+    """The manifest says whether there is a secret, but not which."""
+    try:
+        store.require_secret()
+    except ConfigError as error:
+        return Verdict("failed", error.args[0], error.tip)
+    if not store.sealer.key_id:
+        return Verdict("ok", "None is set: plain seals catch accidents, but not forgery.")
+    if store.sealed:
+        return Verdict("ok", "The store is sealed and a secret is set; `memfence verify` tells if it is the right one.")
+    if store.layout is None:
+        return Verdict("ok", "A secret is set, and will seal the store from its first write.")
+    detail = "A secret is set, but the store was created without one: entries with plain seals are rejected."
+    return Verdict("warning", detail, "Unset MEMFENCE_SECRET, or use the secret on a new prefix.")
+
+
 def _partitions(client: Client) -> tuple[tuple[Partition, ...], Verdict | None]:
     """The store's partitions; or else those that a new one would get, and why its own cannot be read."""
     try:
@@ -222,7 +242,8 @@ def _partitions(client: Client) -> tuple[tuple[Partition, ...], Verdict | None]:
         found_cluster = topology.sharded and any(map(topology.known, range(_keys.SLOTS)))
         if not (topology.reached or found_cluster) or isinstance(error, LoginRefused):
             raise
-        return _keys.Layout(client.prefix, DEFAULT_PARTITIONS).partitions, Verdict("failed", error.args[0], error.tip)
+        remedy = _acl_remedy(client.prefix) if "memfence doctor" in (error.tip or "") else error.tip
+        return _keys.Layout(client.prefix, DEFAULT_PARTITIONS).partitions, Verdict("failed", error.args[0], remedy)
 
 
 def examine(client: Client) -> list[Finding]:
@@ -251,4 +272,8 @@ def examine(client: Client) -> list[Finding]:
     findings.sort(key=lambda finding: order.index(finding.check))
     if unreadable:
         return [*findings, Finding("store", unreadable, [])]
-    return [*findings, Finding("placement", _placement(owners, nodes), [])]
+    return [
+        *findings,
+        Finding("secret", _secret(client._subject), []),
+        Finding("placement", _placement(owners, nodes), []),
+    ]

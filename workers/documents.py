@@ -95,17 +95,25 @@ def decode(data: bytes) -> str | None:
 
 
 def split(path: Path, text: str) -> Iterator[Passage]:
-    """One passage for each paragraph. A Markdown heading is no passage, but describes those below it."""
-    heading = ""
+    """One passage for each paragraph. A Markdown heading describes those below it, or with none, is one itself."""
+    heading, unused = "", (0, 0)
     for start, end in _spans(_PARAGRAPH_END, text, 0, len(text)):
         while title := _HEADING.match(text, start, end):
-            heading, start = title[1], title.end()
-        pieces: list[tuple[int, int]] = []
-        for first, last in sentences(text, start, end):
-            if pieces and last - pieces[-1][0] <= LONGEST_PASSAGE:
-                first = pieces.pop()[0]
-            pieces.append((first, last))
-        yield from (Passage(path, first, last, text[first:last], heading) for first, last in pieces)
+            yield from _passages(path, text, *unused, heading="")
+            heading, unused, start = title[1], title.span(1), title.end()
+        if start < end:
+            unused = 0, 0
+            yield from _passages(path, text, start, end, heading)
+    yield from _passages(path, text, *unused, heading="")
+
+
+def _passages(path: Path, text: str, start: int, end: int, heading: str) -> list[Passage]:
+    pieces: list[tuple[int, int]] = []
+    for first, last in sentences(text, start, end):
+        if pieces and last - pieces[-1][0] <= LONGEST_PASSAGE:
+            first = pieces.pop()[0]
+        pieces.append((first, last))
+    return [Passage(path, first, last, text[first:last], heading) for first, last in pieces]
 
 
 def sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

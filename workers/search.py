@@ -62,10 +62,12 @@ def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
         text, language = citation["text"], citation["language"]
         asked, heading = set(terms(question, language)), set(terms(citation["heading"], language))
         shared = asked & {*terms(text, language), *heading}
-        if not shared or (len(shared) == 1 and len(asked) > 2) or len(shared) <= len(asked) / 3:
-            continue  # a word or two in common is chance
         for start, end in sentences(text, 0, len(text)):
-            covered = asked & {*terms(text[start:end], language), *heading}
+            said = set(terms(text[start:end], language))
+            # A wordy question is mostly not in its answer, but then the answer is much in the question.
+            if not (_is_much_of(asked, shared) or (len(asked & said) > 1 and _is_much_of(said, asked & said))):
+                continue
+            covered = asked & (said | heading)
             quotes.append((f"{' '.join(text[start:end].split())} [{number}]", covered, citation["score"]))
 
     # A word that is in every sentence says little about which of them is the answer.
@@ -76,6 +78,11 @@ def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
         answer.append(quote)
         quotes = [(text, rest, score) for text, covered, score in quotes if len(rest := covered - used) > 1]
     return " ".join(answer) or NO_ANSWER
+
+
+def _is_much_of(whole: set[str], shared: set[str]) -> bool:
+    """A word or two in common with a long text is chance."""
+    return len(shared) > len(whole) / 3 and (len(shared) > 1 or len(whole) <= 2)
 
 
 class _Index:

@@ -54,9 +54,10 @@ def _parsed(base: str, kind: str, rest: str) -> Topology:
     if kind == "sentinel":
         service, _, db = path.strip("/").partition("/")
         path = f"/{db}"
-    has_place = (path and not hosts) if base == "unix" else re.fullmatch(r"/?[0-9]*/?", path)
-    if not has_place or "#" in rest or (kind == "sentinel" and not service) or (len(nodes) > 1 and not kind):
+    if "#" in rest or (base == "unix" and (hosts or not path)):
         raise ValueError
+    if base != "unix":
+        _check_place(kind, nodes, service, path)
     _check_options(base, kind, query)
     settings = dict(redis.connection.parse_url(f"{base}://{login}{at}{hosts}{path}{mark}{query}"))  # type: ignore[no-untyped-call]
     _check_values(settings)
@@ -76,6 +77,17 @@ def _node(text: str, default_port: int) -> Node:
     if not parts.hostname or parts.port == 0 or " " in text:
         raise ValueError
     return unquote(parts.hostname), parts.port or default_port
+
+
+def _check_place(kind: str, nodes: list[Node], service: str, path: str) -> None:
+    if "@" in path:
+        raise ValueError  # likely the end of a password with a slash in it
+    if kind == "sentinel" and not service:
+        raise ConfigError("The Sentinel URL names no service.", "Add the primary's name: host:port/mymaster.")
+    if len(nodes) > 1 and not kind:
+        raise ConfigError("The Redis URL has several hosts.", "Give one, or use redis+cluster:// or redis+sentinel://.")
+    if not re.fullmatch(r"/?[0-9]*/?", path):
+        raise ConfigError("The Redis URL's database is not a number.", "End it with one, like /0, or leave it out.")
 
 
 def _check_options(base: str, kind: str, query: str) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from typing import Annotated, Any
 import structlog
 import typer
 from pydantic import BaseModel
+from typer.core import TyperCommand
 
 from .. import _canonical, _text
 from ..client import MemFence
@@ -37,12 +39,38 @@ Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="Row
 Page = Annotated[int, typer.Option("--page", min=1, max=10**9, help="Which page.")]
 
 _REORDERING = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_TYPE_WORDS = {"str": "TEXT", "int": "INTEGER", "float": "NUMBER"}
+
+
+class _PlainCommand(TyperCommand):
+    """Keeps Python's types and pydantic's wording, which newer typers print, out of help and errors."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        parameter: Any
+        for parameter in self.get_params(ctx):
+            if hasattr(parameter, "display_type_rich"):
+                parameter.display_type_rich = partial(_value_label, parameter)
+        super().format_help(ctx, formatter)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.BadParameter as error:
+            error.message = error.message.removeprefix("Value error, ")
+            raise
+
+
+def _value_label(parameter: Any, ctx: Any) -> str | None:
+    if parameter.param_type_name == "argument" or parameter.is_flag:
+        return None
+    name = parameter.display_type(ctx).strip("<>").removeprefix("list[").removesuffix("]").removesuffix(" range")
+    return str(parameter.metavar or (name if "|" in name else _TYPE_WORDS.get(name, name.upper())))
 
 
 def add(app: typer.Typer, group: str, command: Callable[..., None], *examples: str) -> None:
     """Registers a command under a heading, with examples at the end of its help."""
     epilog = "\n\n".join(["Examples:", *(f"memfence {example}" for example in examples)])
-    app.command(rich_help_panel=group, epilog=epilog)(command)
+    app.command(cls=_PlainCommand, rich_help_panel=group, epilog=epilog)(command)
 
 
 @contextlib.contextmanager

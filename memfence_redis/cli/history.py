@@ -11,11 +11,12 @@ from typing import Annotated
 
 import typer
 
+from .._ops.writes import desync
 from ..client import MemFence
 from ..errors import Damaged, Unavailable
 from ..models import Entry, RunStatus
 from ..ui import _values
-from ..ui._report import family, intact, require_task, revision, standings
+from ..ui._report import family, intact, lost_heads, require_task, revision, standings
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Namespace, Page, Prefix, TaskId, Url
 from .show import print_entry
@@ -46,6 +47,8 @@ def log(
     damage: list[Damaged] = []
     with common.connect(url, prefix) as fence:
         names = fence.namespaces(task_id) if mem_ns is None else [mem_ns]
+        if mem_ns is None and (lost := lost_heads(fence, task_id, names)):
+            damage.append(desync(task_id, lost[0]))
         newest = partial(fence.history, task_id, reverse=True, limit=min(page * limit + 1, 10**12))
         logs = (intact(partial(newest, name), damage.append) for name in names)
         entries, more = output.page_of(heapq.merge(*logs, key=lambda e: e.timestamp, reverse=True), limit, page)

@@ -96,15 +96,21 @@ def _show(report: dict[str, Any]) -> None:
             f"{name:<10}{row['operations']:>12,}{row['per_second']:>10,}{p50:>10}{p99:>10}"
             f"{row['conflict_rate']:>11.1%}{row['unanswered']:>12,}"
         )
-    print(f"\nFaults: {_counted(report['faults']) or 'none'}\n")
+    print(f"\nFaults: {_counted(report['faults']) or 'none'}")
+    if missed := ", ".join(report["faults_not_struck"]):
+        print(f"Never struck, so not tested: {missed}. Raise --duration, or lower --fault-every.")
+    print()
     for name, found in report["guarantees"].items():
         checks = f"{found['checks']:>10,} checked" if found["checks"] else ""
+        checks += ", by probes alone, not under load" if found["probes_only"] else ""
         print(f"{name:<13}{found['verdict']:<14}{checks}".rstrip())
         for example in found["examples"]:
             print(f"    {common.plain(example)}")
     print(f"\n{_counted({name: report[name] for name in (*HEADLINES, 'unknown_effects')})}")
     if report["failover_losses"]:
         print(f"Failovers without --replicas cost: {_counted(report['failover_losses'])}")
+    if idle := ", ".join(report["idle_scenarios"]):
+        print(f"Failed: no operation was answered in {idle}. Raise --duration, or lighten the load or the faults.")
 
 
 def _counted(counts: dict[str, int]) -> str:

@@ -1,24 +1,30 @@
 """Commands that write or check memory: `write`, `verify`, `rebuild` and `prune`."""
 
 import sys
+from collections import Counter
+from itertools import chain
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
+from .._ops.writes import first_flaw
 from ..errors import InvalidInput, MemFenceError
-from ..models import Verification
-from ..ui._findings import command, counted
-from ..ui._report import require_task, revision
+from ..models import Entry, Verification
+from ..ui._findings import CHECK_SECRET, command, counted
+from ..ui._report import NotFound, require_task, revision, standings
 from ..ui._values import parse_all
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Namespace, Prefix, TaskId, Url
 
+_OTHER_SECRET = "sealed with another secret"
+_HEADS_TIP = "Give what `memfence show TASK --json` or `memfence log TASK --json` printed."
 _WRITE_TIP = "Give one envelope, an array of them, or one on each line. Nothing was written."
 
 
 def register(app: typer.Typer) -> None:
     common.add(app, "Run", write, "write envelope.json", "write - < envelopes.jsonl")
-    common.add(app, "Maintain", verify, "verify user:42", "verify --all --json")
+    common.add(app, "Maintain", verify, "verify user:42", "verify user:42 --heads kept.json", "verify --all --json")
     common.add(app, "Maintain", rebuild, "rebuild user:42 plan")
     common.add(app, "Maintain", prune, "prune user:42 chat --keep 100")
 
@@ -57,6 +63,10 @@ def write(
 def verify(
     task_ids: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="The tasks' ids.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every task in the store.")] = False,
+    heads: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Saved output of `show --json` or `log --json`, to detect a rollback."),
+    ] = None,
     url: Url = DEFAULT_URL,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
@@ -64,24 +74,58 @@ def verify(
     """Walk a task's chains and say what was changed, lost or forged. Exits 1 if anything was."""
     if everything == bool(task_ids):
         raise InvalidInput("Say what to verify.", "Name tasks, or give --all.")
-    checked = failed = 0
+    kept = {} if heads is None else _kept_heads(heads)
+    if kept and (without := [task_id for task_id in task_ids or () if task_id not in kept]):
+        raise InvalidInput(f"--heads holds no head of task {without[0]!r}.", _HEADS_TIP)
+    verdicts: Counter[str] = Counter()
     with common.connect(url, prefix) as fence:
-        for task_id in task_ids or fence.tasks():
-            found = fence.verify(task_id)
+        # A task that was rolled back to nothing is in no listing.
+        for task_id in task_ids or chain(kept, (one for one in fence.tasks() if one not in kept)):
+            found = fence.verify(task_id, heads=kept.get(task_id, ()))
             if task_ids and found.ok and not found.entries:
                 require_task(fence, task_id)
-            checked, failed = checked + 1, failed + (not found.ok)
+            verdicts[_verdict(found)] += 1
             if as_json:
                 common.print_json(found)
             elif task_ids or not found.ok:
                 _print_verification(found)
+        if not verdicts and fence._subject.layout is None:
+            raise NotFound(f"There is no store under the prefix {prefix!r}.", "Check --prefix and --url.")
     if everything and not as_json:
-        output.say(f"Verified {counted(checked, 'task')}: {failed:,} damaged.")
-    raise typer.Exit(1 if failed else 0)
+        others = f", {verdicts[_OTHER_SECRET]:,} {_OTHER_SECRET}" if verdicts[_OTHER_SECRET] else ""
+        output.say(f"Verified {counted(verdicts.total(), 'task')}: {verdicts['damaged']:,} damaged{others}.")
+    raise typer.Exit(0 if verdicts.total() == verdicts["intact"] else 1)
+
+
+def _kept_heads(file: str) -> dict[str, list[Entry]]:
+    text, name = common.read_input(file)
+    kept: dict[str, list[Entry]] = {}
+    for value in parse_all(text, name, _HEADS_TIP):
+        listed = value.get("heads", value) if isinstance(value, dict) else value
+        for fields in listed if isinstance(listed, list) else [listed]:
+            try:
+                head = Entry.model_validate(fields)
+            except ValidationError as error:
+                raise InvalidInput(f"{name} holds what is not a head ({first_flaw(error)}).", _HEADS_TIP) from None
+            if not head.seal:
+                raise InvalidInput(f"{name} holds a head without its seal.", _HEADS_TIP)
+            kept.setdefault(head.task_id, []).append(head)
+    if not kept:
+        raise InvalidInput(f"{name} holds no head.", _HEADS_TIP)
+    return kept
+
+
+def _verdict(found: Verification) -> str:
+    if found.ok:
+        return "intact"
+    return _OTHER_SECRET if all(problem.kind == "unknown_secret" for problem in found.problems) else "damaged"
 
 
 def _print_verification(found: Verification) -> None:
-    verdict = output.text("intact", "green") if found.ok else output.text("damaged", "bold red")
+    if _verdict(found) == _OTHER_SECRET:
+        output.say(f"Task {found.task_id} is ", output.text(_OTHER_SECRET, "bold yellow"), f". {CHECK_SECRET}")
+        return
+    verdict = output.text(_verdict(found), "green" if found.ok else "bold red")
     walked = f"{counted(found.entries, 'revision')} in {counted(found.namespaces, 'namespace')}"
     output.say(f"Task {found.task_id} is ", verdict, f": {walked}.")
     if found.problems:
@@ -96,9 +140,15 @@ def rebuild(
 ) -> None:
     """Restore a head that disagrees with its log, if the log verifies."""
     with common.connect(url, prefix) as fence:
+        claimed = next((place.mem_rev for place in standings(fence, task_id) if place.mem_ns == mem_ns), None)
         fence.rebuild(task_id, mem_ns)
         head = revision(fence, task_id, mem_ns)
-    output.outcome(as_json, head, f"The head of {mem_ns} is revision {head.mem_rev}, as in its log.")
+    said, first, given_up = f"The head of {mem_ns} is revision {head.mem_rev}, as in its log.", head.mem_rev + 1, None
+    if isinstance(claimed, int) and claimed >= first:
+        given_up = {"from": first, "to": claimed}
+        which = f"revision {first}" if first == claimed else f"revisions {first} to {claimed}"
+        said += f" Gave up {which}, which the log no longer holds."
+    output.outcome(as_json, dict(head) | {"given_up": given_up}, said)
 
 
 def prune(

@@ -126,12 +126,11 @@ def cancel(
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Stop a task's unfinished runs, and discard their steps and dead letters."""
+    """Stop a task's unfinished runs, and discard their steps and all dead letters."""
     with common.connect(url, prefix) as fence:
-        unfinished = [run.run_id for run in _chosen(fence, task_id, run_id) if run.state not in ("done", "cancelled")]
-        stopped = [one for one in unfinished if fence.run(task_id, one).cancel()]
+        stopped = [run.run_id for run in _chosen(fence, task_id, run_id) if fence.run(task_id, run.run_id).cancel()]
     if not stopped:
-        raise MemFenceError("There is nothing to cancel.", "Only a run that has not ended can be cancelled.")
+        raise MemFenceError("There is nothing to cancel.", "No run is unfinished or has dead letters.")
     output.outcome(as_json, {"task_id": task_id, "cancelled": stopped}, f"Cancelled {counted(len(stopped), 'run')}.")
 
 

@@ -25,6 +25,7 @@ class Findings:
     def __init__(self) -> None:
         self.lossy: list[tuple[float, float]] = []
         self.evidence: Counter[str] = Counter()
+        self.probed: Counter[str] = Counter()  # the part of the evidence that came before the load
         self.violations: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.losses: Counter[str] = Counter()
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
@@ -50,6 +51,7 @@ class Findings:
         return {
             "verdict": "violated" if failed else "pass" if evidence else "not exercised",
             "checks": evidence,
+            "probes_only": 0 < evidence == self.probed[guarantee],
             "violations": dict(failed),
             "examples": list(dict.fromkeys(self._examples[guarantee])),
         }

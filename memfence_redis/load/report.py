@@ -23,13 +23,16 @@ def build(plan: Plan, server: str, folder: Path, findings: Findings, unknown_eff
     faults = Counter(dict.fromkeys(plan.faults or (), 0))
     faults.update(fault for _, fault in journal.read(folder, "fault"))
     options = "seed", "processes", "concurrency", "payload", "duration", "lease", "replicas", "naive", "prefix"
+    idle = [name for name, figures in scenarios.items() if not figures["operations"]]
     return {
-        "ok": not findings.violations,
+        "ok": not (findings.violations or idle),
         "server": server,
         **{option: getattr(plan, option) for option in options},
         "operations": sum(figures["operations"] for figures in scenarios.values()),
         "scenarios": scenarios,
+        "idle_scenarios": idle,
         "faults": dict(faults),
+        "faults_not_struck": [fault for fault, count in faults.items() if not count],
         **{name: findings.count(check) for name, check in HEADLINES.items()},
         "unknown_effects": unknown_effects,
         "failover_losses": {

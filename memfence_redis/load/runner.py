@@ -54,6 +54,7 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
         if not plan.naive:
             progress("probing", 0)
             probes.run(plan, findings)
+            findings.probed = findings.evidence.copy()
         with Crew(plan, workspace, own) as crew:
             crew.start()
             with _server_faults(plan, servers, own, findings) as raise_if_failed:

@@ -136,6 +136,11 @@ def retry(fence: MemFence, fields: Fields) -> Reply:
     return {"said": f"Steps sent round again: {fence.run(fields.text('task'), fields.text('run')).retry():,}."}
 
 
+def cancel(fence: MemFence, fields: Fields) -> Reply:
+    changed = fence.run(fields.text("task"), fields.text("run")).cancel()
+    return {"said": "Cancelled what was left of the run." if changed else "There was nothing left to cancel."}
+
+
 Endpoint = Callable[[MemFence, Fields], Reply]
 QUESTIONS: tuple[Endpoint, ...] = overview, task, entry
-ACTIONS: tuple[Endpoint, ...] = approve, deny, applied, not_applied, retry
+ACTIONS: tuple[Endpoint, ...] = approve, deny, applied, not_applied, retry, cancel

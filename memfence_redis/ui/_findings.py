@@ -5,9 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .._ops.claims import OUTBOX
 from .._ops.survey import Standing
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
 from ._values import clipped, compact
+
+CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
+_WORKER = "memfence worker MODULE:APP"
 
 
 class Finding(NamedTuple):
@@ -28,6 +32,18 @@ def command(name: str, *arguments: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def about_damage(task_id: str, message: str) -> Finding:
+    verify = (command("verify", task_id),)
+    if "this client's secrets" in message:
+        return Finding("unknown_secret", True, f"{message} {CHECK_SECRET}", verify)
+    return Finding("damaged", True, message, verify)
+
+
+def about_lost_heads(task_id: str, names: list[str]) -> Finding:
+    text = f"{counted(len(names), 'namespace')} with a log but no head: {clipped(', '.join(names), 200)}."
+    return Finding("damaged", True, text, (command("verify", task_id), command("rebuild", task_id, names[0])))
 
 
 def about_effect(effect: Effect) -> Finding | None:
@@ -84,8 +100,11 @@ def about_locks(places: list[Standing], steps: list[StepStatus]) -> Iterator[Fin
 def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     step, state = group[0], group[0].state
     others = f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
-    who = f"Step {step.step_id} of {step.role}{others}"
+    is_submit = step.role == OUTBOX  # every worker serves it
+    who = f"Step {step.step_id} {'(a submit from a step)' if is_submit else f'of {step.role}'}{others}"
     error, until = _sentence(clipped(step.error or "", 400)), f"{(step.until or '')[:19].replace('T', ' ')} UTC"
+    if state == "blocked" and error.startswith("Damaged:"):  # a retry would meet the same damage
+        return about_damage(step.task_id, f"{who} is blocked, and goes on by itself once this is mended. {error}")
     if state in ("dead", "blocked"):
         what = "is a dead letter" if state == "dead" else "is blocked"
         retry = command("retry", step.task_id, step.run_id)
@@ -94,8 +113,10 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         join = f"The join of {step.role}" if step.role else "A fan-out"
         return Finding(state, False, f"{join}{others} has {step.branches_ended:,} of {step.branches:,} branches.")
     if state in ("queued", "running", "paused") and not workers:
+        if is_submit:
+            return Finding("no_worker", True, f"{who} is {state}, and no worker is live.", (_WORKER,))
         text = f"{who} is {state}, and no live worker serves that role."
-        return Finding("no_worker", True, text, (f"memfence worker MODULE:APP --role {step.role}",))
+        return Finding("no_worker", True, text, (f"{_WORKER} --role {step.role}",))
     texts = {
         "queued": f"is queued for {counted(len(workers), 'live worker')}: they are busy, or the role is at its limit.",
         "running": f"is running on {step.worker}."

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import TypeVar
 
 from .. import _chain
-from .._ops import decisions, survey
+from .._ops import audit, decisions, survey
 from .._ops.addresses import Address
 from ..client import MemFence
 from ..errors import Damaged, MemFenceError
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
-from ._findings import Finding, about_locks, command, explain
+from ._findings import Finding, about_damage, about_locks, about_lost_heads, explain
 
 T = TypeVar("T")
 _OPEN_EFFECTS_SEARCHED = 1000
@@ -44,7 +44,7 @@ class Report:
 
     def damaged(self, error: Damaged) -> None:
         """Listed after the other things that are stuck, which a thousand damaged branches must not bury."""
-        self.findings.insert(sum(finding.stuck for finding in self.findings), _damage(self.task_id, error))
+        self.findings.insert(sum(f.stuck for f in self.findings), about_damage(self.task_id, error.args[0]))
 
 
 def report(fence: MemFence, task_id: str) -> Report:
@@ -54,12 +54,14 @@ def report(fence: MemFence, task_id: str) -> Report:
         try:
             return list(read())
         except Damaged as error:
-            findings.append(_damage(task_id, error))
+            findings.append(about_damage(task_id, error.args[0]))
             return []
 
     places, runs = part(lambda: standings(fence, task_id)), part(lambda: fence.runs(task_id))
     steps, incidents = part(lambda: fence.steps(task_id)), part(lambda: fence.incidents(task_id))
     effects = part(lambda: effects_of(fence, task_id, steps))
+    if lost := part(lambda: lost_heads(fence, task_id, [place.mem_ns for place in places if place.mem_rev != 0])):
+        findings.append(about_lost_heads(task_id, lost))
     if not (places or runs or steps or incidents or effects or findings):
         raise no_task(task_id)
     findings += explain(runs, steps, effects, part(fence.queues) if steps else [])
@@ -75,8 +77,15 @@ def standings(fence: MemFence, task_id: str) -> list[survey.Standing]:
     return [place for place in found if place.mem_rev != 0 or place.locked_by]
 
 
-def _damage(task_id: str, error: Damaged) -> Finding:
-    return Finding("damaged", True, error.args[0], (command("verify", task_id),))
+def lost_heads(fence: MemFence, task_id: str, listed: list[str]) -> list[str]:
+    """The namespaces that have a log, though they are not among those `listed`, which have a head."""
+    lost = []
+    for name in sorted(fence._drivers.blocking.run(audit._namespaces(fence._subject, task_id)) - {*listed}):
+        try:
+            fence.head(task_id, name)  # it may only be empty, or newer than the listing
+        except Damaged:
+            lost.append(name)
+    return lost
 
 
 def no_task(task_id: str) -> NotFound:
@@ -85,6 +94,9 @@ def no_task(task_id: str) -> NotFound:
 
 def require_task(fence: MemFence, task_id: str) -> None:
     if not (fence.namespaces(task_id) or any(fence.runs(task_id))):
+        if lost := lost_heads(fence, task_id, []):
+            finding = about_lost_heads(task_id, lost)
+            raise Damaged(finding.text, f"Run `{'`, then `'.join(finding.commands)}`.")
         raise no_task(task_id)
 
 

@@ -10,7 +10,7 @@ import pytest
 from cli_in_process import cli
 from stuck_tasks import BIG, ODD_TEXT, commit_all
 
-from memfence_redis import NotOwner
+from memfence_redis import MemFence, NotOwner
 from memfence_redis._keys import entry_field
 
 
@@ -186,3 +186,53 @@ def test_a_mistake_is_one_line_and_an_exit_code(cli, client, line, code):
     commit_all(client, "t", "plan", 1)
     done = cli(*line.split())
     assert (done.code, done.out, done.err.count("\n")) == (code, "", 1)
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_lost_heads_are_not_hidden(cli, client, one_backend, has_run):
+    commit_all(client, "t", "plan", 1)
+    if has_run:
+        client.submit("nobody", None, task_id="t")
+    one_backend.raw.delete(one_backend.key(client, "memory", "t"))
+    shown = cli("show", "t").out
+    assert "memfence verify t" in shown and "memfence rebuild t plan" in shown
+    logged = cli("log", "t")
+    assert logged.code == 1 and "Desync" in logged.err
+    assert "no task" not in cli("runs", "t").err
+
+
+def test_verifying_no_store_fails(cli, client):
+    assert "no store" in cli("verify", "--all").err and cli("verify", "--all", "--json").code == 1
+    commit_all(client, "t", "plan", 1)
+    client.delete("t")
+    assert cli("verify", "--all").code == 0
+
+
+@pytest.mark.parametrize("saved", [("show", "t"), ("show", "t", "plan"), ("log", "t")])
+def test_kept_heads_reveal_a_rollback(cli, client, saved):
+    commit_all(client, "t", "plan", 1, BIG)
+    kept = cli(*saved, "--json").out.encode()
+    assert cli("verify", "t", "--heads", "-", stdin=kept).code == 0
+    assert cli("verify", "other", "--heads", "-", stdin=kept).code == 2
+    assert [cli("verify", "t", "--heads", "-", stdin=bad).code for bad in (b"[]", b"7", b"{}")] == [2, 2, 2]
+    client.delete("t")
+    assert cli("verify", "--all", "--heads", "-", stdin=kept).code == 1
+    commit_all(client, "t", "plan", 1)
+    assert cli("verify", "t").code == 0
+    assert "rollback" in cli("verify", "t", "--heads", "-", stdin=kept).out
+
+
+def test_rebuild_says_what_it_gives_up(cli, client, one_backend):
+    commit_all(client, "t", "plan", 1, 2, 3)
+    one_backend.raw.hdel(one_backend.key(client, "data", "t"), entry_field("plan", 2), entry_field("plan", 3))
+    assert "Gave up revisions 2 to 3" in cli("rebuild", "t", "plan").out
+    assert cli("rebuild", "t", "plan", "--json").json["given_up"] is None
+
+
+def test_a_wrong_secret_is_not_called_damage(cli, client, monkeypatch):
+    with MemFence.from_url(client.url, prefix=client.prefix, secret="right") as sealed:
+        commit_all(sealed, "t", "plan", 1, 2)
+    monkeypatch.setenv("MEMFENCE_SECRET", "wrong")
+    for done in cli("verify", "t"), cli("show", "t"):
+        assert "Check MEMFENCE_SECRET" in done.out and "damaged" not in done.out
+    assert cli("verify", "--all").code == 1

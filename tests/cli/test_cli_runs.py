@@ -9,6 +9,10 @@ import pytest
 from cli_in_process import cli, working
 from stuck_tasks import BIG, repaired, stuck
 
+from memfence_redis import App, NoRetry, Worker
+from memfence_redis.models import StepStatus
+from memfence_redis.ui._findings import explain
+
 
 def advised(cli, task_id, verb):
     """The arguments of a command that `show` suggests."""
@@ -93,3 +97,46 @@ def test_a_narrow_terminal_never_cuts_an_id(cli, client, monkeypatch):
     for columns in 30, 60, 80:
         monkeypatch.setenv("COLUMNS", str(columns))
         assert run.task_id in cli("runs").out
+
+
+def test_cancel_discards_the_dead_branches_of_a_done_run(cli, client):
+    app = App()
+
+    @app.role("split", writes="plan")
+    async def split(step):
+        step.fan_out("part", [0], join="gather", on_failure="partial")
+
+    @app.role("part", writes="part")
+    async def part(step):
+        raise NoRetry("no")
+
+    @app.role("gather", writes="all")
+    async def gather(step):
+        return "gathered"
+
+    with Worker(app, client):
+        status = client.submit("split", None, task_id="t").wait(60)
+    assert (status.state, status.dead) == ("done", 1)
+    assert cli("cancel", "t").code == 0
+    assert client.steps("t") == [] and [(run.state, run.dead) for run in client.runs("t")] == [("done", 0)]
+    assert cli("cancel", "t").code == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"role": "solver", "state": "blocked", "error": "Damaged: Desync."}, "memfence verify t"),
+        ({"role": "@outbox", "state": "queued"}, "memfence worker MODULE:APP"),
+    ],
+)
+def test_the_advice_fits_the_step(fields, advice):
+    (finding,) = explain([], [StepStatus(task_id="t", run_id="r", step_id=1, **fields)], [], [])
+    assert finding.commands == (advice,) and "@outbox" not in finding.text
+
+
+def test_help_and_usage_errors_hold_no_python(cli):
+    for name in "verify", "load", "worker", "check":
+        shown = cli(name, "--help")
+        assert shown.code == 0 and not any(word in shown.out for word in ("<bool>", "<str>", "<int", "list["))
+    refused = cli("runs", "--state", "x")
+    assert refused.code == 2 and "running" in refused.err and "Value error" not in refused.err

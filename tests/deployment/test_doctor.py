@@ -135,3 +135,17 @@ def test_doctor_asks_about_every_command_that_is_sent(real_backend):
 
 def test_the_docs_give_the_rule_that_is_tested():
     assert _keys.acl_rule("shop") in (_scripts.shipped("docs") / "deployment.md").read_text(encoding="utf-8")
+
+
+def test_the_secret_is_held_against_the_store(one_backend, prefix):
+    for name, secret, expected in ("sealed", "s", ["failed", "ok"]), ("plain", None, ["ok", "warning"]):
+        with opened("blocking", one_backend.url, prefix=f"{prefix}:{name}", secret=secret) as fence:
+            fence.commit(fence.head("t", "plan"), 1, agent_id="writer")
+        found = [verdicts(one_backend.url, prefix=f"{prefix}:{name}", secret=mine)["secret"] for mine in (None, "s")]
+        assert [verdict.status for verdict in found] == expected
+
+
+def test_a_denied_store_gets_the_acl_rule(any_binary):
+    with Server(any_binary) as server:
+        server.admin.execute_command("ACL", "SETUSER", "default", "resetkeys", "~other:*")
+        assert _keys.acl_rule("test") in verdicts(server.url, prefix="test")["store"].remedy

@@ -182,3 +182,16 @@ def test_a_worker_and_the_command_line_say_it_in_one_line(memfence, server):
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert "login" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redis+sentinel://127.0.0.1:{port}", "no service"),
+        ("redis://127.0.0.1:{port}/one", "not a number"),
+        ("redis://127.0.0.1:{port},127.0.0.1:{port}", "several hosts"),
+    ],
+)
+def test_a_common_mistake_is_named(url, cause):
+    with closed_port() as port, pytest.raises(ConfigError, match=cause):
+        MemFence.from_url(url.format(port=port))

@@ -16,9 +16,11 @@ import memfence_redis
 from memfence_redis import InvalidInput, MemFence, _scripts
 from memfence_redis._servers import binaries
 from memfence_redis._servers.server import Server
+from memfence_redis.cli.load import _show
 from memfence_redis.load import probes, runner, target
 from memfence_redis.load.findings import GUARANTEES, Findings
 from memfence_redis.load.plan import SCENARIOS, Plan
+from memfence_redis.load.report import build
 
 NO_URL = {"MEMFENCE_URL": ""}
 SMALL = "--processes", 2, "--concurrency", 4
@@ -33,7 +35,7 @@ def test_a_short_seeded_run_keeps_every_guarantee(memfence):
     assert done.stdout, done.stderr
     report = json.loads(done.stdout)
     assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
-    assert done.returncode == 0
+    assert done.returncode == bool(report["idle_scenarios"])  # a busy machine can starve one
     assert tuple(sorted(report["scenarios"])) == tuple(sorted(SCENARIOS))
     assert report["operations"] > 0
     assert sum(report["faults"].values()) > 0
@@ -41,7 +43,8 @@ def test_a_short_seeded_run_keeps_every_guarantee(memfence):
 
 def test_it_runs_on_fakeredis(memfence, tmp_path):
     done = memfence("load", "--duration", 2, "--fault", "flush,cut", *SMALL, extra_env=NO_URL | {"PATH": str(tmp_path)})
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == ("no operation was answered" in done.stdout), done.stdout + done.stderr
+    assert "violated" not in done.stdout
     assert "on a private fakeredis" in done.stdout
     assert "0 lost updates" in done.stdout
 
@@ -148,3 +151,15 @@ def test_no_fault_is_done_to_a_users_server(one_backend):
 def test_bad_options_are_named(options, named):
     with pytest.raises(InvalidInput, match=named):
         Plan(**options)
+
+
+def test_what_was_not_tested_is_said(tmp_path, capsys):
+    findings = Findings()
+    findings.expect("contained", "probe", True, "")
+    findings.probed = findings.evidence.copy()
+    findings.expect("tidy", "leftover-key", True, "")
+    report = build(Plan(scenarios=("hot",), faults=("kill",)), "a server", tmp_path, findings, 0)
+    assert (report["ok"], report["idle_scenarios"], report["faults_not_struck"]) == (False, ["hot"], ["kill"])
+    _show(report)
+    shown = capsys.readouterr().out
+    assert shown.count("probes alone") == 1 and "not tested: kill" in shown and "answered in hot" in shown

@@ -132,3 +132,11 @@ def test_damage_and_a_missing_task_are_said(visit, client, one_backend):
     expect(page.locator("section.findings")).to_contain_text("memfence verify t")
     expect(page.locator("pre.payload")).to_have_text('"fine"')
     expect(visit("nope").locator("#trouble")).to_contain_text("There is no task")
+
+
+def test_a_run_can_be_cancelled(visit, client):
+    run = client.submit("nobody", None, task_id="t")
+    page = visit("t")
+    decide(page, "Cancel run")
+    expect(page.locator(".heading .badge")).to_have_text("cancelled")
+    assert run.status().state == "cancelled"

@@ -92,3 +92,15 @@ def test_merging_keeps_each_passage_once_and_rewards_agreement():
 def test_importing_it_does_not_load_numpy():
     code = "import sys, memfence_redis.workers.search; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_wordy_question_is_answered(tmp_path):
+    (tmp_path / "a.txt").write_text("The lighthouse was built by Zoë Brandt in 1902.", encoding="utf-8")
+    assert "Brandt" in ask(tmp_path, "Can you tell me who originally built the old lighthouse on the northern coast?")
+    assert ask(tmp_path, "Can you tell me who originally built the old bridge over the northern river?") == NO_ANSWER
+
+
+def test_a_heading_with_nothing_under_it_is_searched(tmp_path):
+    (tmp_path / "a.md").write_text("# Owls hunt at night\n\n# Cats\n\nThey nap.\n\n## The wifi password is tulip")
+    assert ask(tmp_path, "When do owls hunt?") == "Owls hunt at night [1]"
+    assert ask(tmp_path, "What is the wifi password?") == "The wifi password is tulip [1]"

@@ -14,7 +14,7 @@ function tell(text) {
   fading = setTimeout(() => (said.hidden = true), 5000);
 }
 
-function decision({ label, kind, action, fields, question, body, input }) {
+function decision({ label, kind, action, fields, question, body, input, dismiss = "Cancel" }) {
   return button(label, () => {
     const problem = h("p.problem", { role: "alert" });
     const confirm = h(`button.${kind || "primary"}`, {}, label);
@@ -31,7 +31,7 @@ function decision({ label, kind, action, fields, question, body, input }) {
       refresh();
     };
     const field = input && h("label", {}, input.label, h("textarea", { name: input.name, rows: 2 }));
-    const buttons = h("div.buttons", {}, button("Cancel", () => dialog.close()), confirm);
+    const buttons = h("div.buttons", {}, button(dismiss, () => dialog.close()), confirm);
     fill(dialog, h("form", { onsubmit }, h("h2", {}, question), body(), field, problem, buttons));
     dialog.showModal();
   }, kind);
@@ -76,3 +76,10 @@ export const retryButton = (task, run) =>
     label: "Retry", action: "retry", fields: { task, run }, question: "Send its stuck steps round again?",
     body: () => [h("p", {}, "Effects that are done are not repeated."), facts({ task, run })],
   }));
+
+export const cancelButton = ({ task_id: task, run_id: run, state, dead }) =>
+  state !== "cancelled" && (state !== "done" || dead > 0) && decision({
+    label: "Cancel run", dismiss: "Keep it", kind: "danger", action: "cancel", fields: { task, run },
+    question: state === "done" ? "Discard its dead branches?" : "Stop this run for good?",
+    body: () => [h("p", {}, "Its steps and dead letters are discarded. What has landed stays."), facts({ task, run })],
+  });

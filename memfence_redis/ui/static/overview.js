@@ -1,6 +1,6 @@
 // The whole store: what waits for a person, the queues and their workers, runs and tasks.
 
-import { effectButtons, retryButton } from "./actions.js";
+import { cancelButton, effectButtons, retryButton } from "./actions.js";
 import {
   badge, button, clipped, duration, empty, h, headline, number, region, table, taskLink, time, title,
 } from "./dom.js";
@@ -18,8 +18,9 @@ export function runsTable(runs, withTask) {
     `${number(run.landed)}/${number(run.steps)}`,
     time(run.changed),
     h("span.aside", { title: run.reason }, headline(run.reason)),
+    cancelButton(run) || "",
   ];
-  return table([withTask ? "task" : "run", "role", "state", "#steps", "changed", "reason"], runs.map(row));
+  return table([withTask ? "task" : "run", "role", "state", "#steps", "changed", "reason", ""], runs.map(row));
 }
 
 const waitingEffect = (effect) =>

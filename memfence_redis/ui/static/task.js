@@ -8,7 +8,7 @@ import { ask, refresh } from "./server.js";
 import { legend, tracksView } from "./tracks.js";
 
 const MOST = { depth: 1280, branches: 80 };
-const LABELS = { pending: "approval", unknown: "in doubt", dead: "dead letter", no_worker: "no worker" };
+const LABELS = { pending: "approval", unknown: "in doubt", dead: "dead letter", no_worker: "no worker", unknown_secret: "secret" };
 
 function stepsTable(steps) {
   const detail = (step) => {
