@@ -83,13 +83,14 @@ def task(fence: MemFence, fields: Fields) -> Reply:
     shown = {event.get("id") for track in drawn["tracks"] for event in track["events"]}
     shown |= {finding.effect_id for finding in found.findings[:_ROWS]}
     steps = sorted(found.steps, key=lambda step: step.state not in ("dead", "blocked"))
+    with_steps = {step.run_id for step in steps}
     return drawn | {
         "prefix": fence.prefix,
         "task_id": found.task_id,
         "state": found.state,
         "findings": [finding._asdict() for finding in found.findings[:_ROWS]],
         "effects": {effect.id: _effect(effect) for effect in found.effects if effect.id in shown},
-        "runs": found.runs[:_PAGE],
+        "runs": [dict(run) | {"has_steps": run.run_id in with_steps} for run in found.runs[:_PAGE]],
         "steps": [_step(step) for step in steps[:_PAGE]],
         "totals": {"runs": len(found.runs), "steps": len(steps), "namespaces": len(found.namespaces)},
     }

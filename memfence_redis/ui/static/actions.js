@@ -77,8 +77,8 @@ export const retryButton = (task, run) =>
     body: () => [h("p", {}, "Effects that are done are not repeated."), facts({ task, run })],
   }));
 
-export const cancelButton = ({ task_id: task, run_id: run, state, dead }) =>
-  state !== "cancelled" && (state !== "done" || dead > 0) && decision({
+export const cancelButton = ({ task_id: task, run_id: run, state, has_steps }) =>
+  state !== "cancelled" && (state !== "done" || has_steps) && decision({
     label: "Cancel run", dismiss: "Keep it", kind: "danger", action: "cancel", fields: { task, run },
     question: state === "done" ? "Discard its dead branches?" : "Stop this run for good?",
     body: () => [h("p", {}, "Its steps and dead letters are discarded. What has landed stays."), facts({ task, run })],
