@@ -14,7 +14,7 @@ demo: .venv/demo.installed
 	@$(BIN)/memfence demo $(ARGS)
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

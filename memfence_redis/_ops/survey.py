@@ -107,7 +107,6 @@ class Standing(NamedTuple):
     mem_rev: int | None
     owners: tuple[str, ...] = ()
     locked_by: str | None = None
-    locked_until: str | None = None
 
 
 def standings(store: Store, task_id: str) -> Op[list[Standing]]:
@@ -120,8 +119,8 @@ def _standing(mem_ns: str, raw: bytes, now: int) -> Standing:
     try:
         record = orjson.loads(raw)
         lock = record.get("lock")
-        held = (lock["agent"], _chain.timestamp(lock["till"])) if lock and lock["till"] > now else ()
-        return Standing(mem_ns, record["rev"], tuple(sorted(record.get("owners", ()))), *held)
+        holder = lock["agent"] if lock and lock["till"] > now else None
+        return Standing(mem_ns, record["rev"], tuple(sorted(record.get("owners", ()))), holder)
     except (ValueError, LookupError, TypeError, AttributeError):
         return Standing(mem_ns, None)
 

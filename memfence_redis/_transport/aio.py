@@ -143,17 +143,24 @@ class Async:
         if self._pid != os.getpid():
             self._links, self._dialing, self._pid = {}, {}, os.getpid()
         if route not in self._dialing:
-            dialing = self._dialing[route] = asyncio.ensure_future(self._dial(route))
+            dialing = self._dialing[route] = asyncio.ensure_future(self._dial(route, self._links))
             dialing.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(self._dialing[route])
 
-    async def _dial(self, route: _Route) -> Link:
+    async def _dial(self, route: _Route, links: dict[_Route, Link]) -> Link:
         try:
             for old in [old for old in list(self._links) if old[0].is_closed()]:
                 if stale := self._links.pop(old, None):
                     stale.close()
-            wire = await asyncio.wrap_future(in_thread(partial(self.topology.dial, route[1])))
-            link = self._links[route] = link_for(wire, self._extra_time)
+            dialing = in_thread(partial(self.topology.dial, route[1]))
+            try:
+                wire = await asyncio.wrap_future(dialing)
+            except asyncio.CancelledError:
+                dialing.add_done_callback(lambda done: done.exception() or done.result().close())
+                raise
+            link = links[route] = link_for(wire, self._extra_time)
+            if links is not self._links:  # closed meanwhile
+                link.close()
             return link
         finally:
             self._dialing.pop(route, None)

@@ -30,8 +30,8 @@ _CONNECTIONS_PER_NODE = 32
 class _Pool:
     """A node's connections. Callers past the limit wait for one, rather than fail."""
 
-    def __init__(self, dial: Callable[[], Wire]) -> None:
-        self._dial = dial
+    def __init__(self, dial: Callable[[], Wire], closed: threading.Event) -> None:
+        self._dial, self._closed = dial, closed
         self._idle: list[Wire] = []
         self._room = _CONNECTIONS_PER_NODE
         self._changed = threading.Condition(threading.Lock())
@@ -68,7 +68,9 @@ class _Pool:
 
     def give_back(self, wire: Wire) -> None:
         self._idle.append(wire)
-        if self._waiting:
+        if self._closed.is_set():  # while a background thread was using it
+            self.close()
+        elif self._waiting:
             with self._changed:
                 self._changed.notify()
 
@@ -98,7 +100,7 @@ class Blocking:
             background,
         )
         self._pools: dict[Node, _Pool] = {}
-        self._pid = os.getpid()
+        self._pid, self._closed = os.getpid(), threading.Event()
 
     def run(self, op: Op[T]) -> T:
         try:
@@ -147,7 +149,9 @@ class Blocking:
     def _pool(self, node: Node) -> _Pool:
         if self._pid != os.getpid():
             self._pools, self._pid = {}, os.getpid()  # the parent's connections are still the parent's
-        return self._pools.get(node) or self._pools.setdefault(node, _Pool(partial(self.topology.dial, node)))
+        return self._pools.get(node) or self._pools.setdefault(
+            node, _Pool(partial(self.topology.dial, node), self._closed)
+        )
 
     def _send(self, call: Call) -> Any:
         topology = self.topology
@@ -238,6 +242,7 @@ class Blocking:
 
     def close(self) -> None:
         if self._pid == os.getpid():
+            self._closed.set()
             for pool in list(self._pools.values()):
                 pool.close()
 

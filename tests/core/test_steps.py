@@ -1,12 +1,14 @@
 import asyncio
 import contextvars
+import gc
 import threading
 import uuid
 
 import pytest
 from harness import eventually, unwrapped
 
-from memfence_redis import App, Denied, InvalidInput, NoRetry, QueueFull, RetryLater, RunFailed, Worker, tool
+from memfence_redis import App, Denied, InvalidInput, MemFence, NoRetry, QueueFull, RetryLater, RunFailed, Worker, tool
+from memfence_redis._servers.server import Server
 
 AWKWARD = {
     "id": 1234567890123456789,
@@ -439,3 +441,16 @@ def test_a_follow_up_sees_no_context_variable_of_the_step_before(app, client):
 
     with Worker(app, client):
         assert client.submit("a").result(30) == "nobody"
+
+
+def test_stopped_workers_and_closed_clients_leave_no_connection(app, any_binary):
+    app.role("a")(lambda step: None)
+    with Server(any_binary) as server:
+        gc.disable()  # or the collector would close what we forgot to
+        try:
+            for _ in range(30):
+                with MemFence.from_url(server.url) as fence, Worker(app, fence):
+                    fence.submit("a")
+            eventually(lambda: server.admin.info("clients")["connected_clients"] == 1, timeout=10)
+        finally:
+            gc.enable()
