@@ -156,7 +156,7 @@ class Async:
             try:
                 wire = await asyncio.wrap_future(dialing)
             except asyncio.CancelledError:
-                dialing.add_done_callback(lambda done: done.exception() or done.result().close())
+                dialing.add_done_callback(lambda done: None if done.exception() else done.result().close())
                 raise
             link = links[route] = link_for(wire, self._extra_time)
             if links is not self._links:  # closed meanwhile
