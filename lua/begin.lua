@@ -1,7 +1,8 @@
 -- Begins a step that was taken: claims it under a lease, with the lock on the namespace it writes.
+-- With `untaken` it first takes the message, which spares an idle worker a round trip.
 -- keys: receipt memory data work records due runs counts
--- args: step, message, roles (its role), claim, lease, attempts, worker, writes?, alone?
--- outcomes: begun | gone | locked | suspect
+-- args: step, message, roles (its role), claim, lease, attempts, worker, writes?, alone?, untaken?
+-- outcomes: begun | gone | locked | suspect | declined (the message is left for take.lua)
 --#include transition
 --#include start
 
@@ -22,9 +23,27 @@ local function wait_for_lock(step, name)
   save_namespace(name, ns)
 end
 
+-- Only a step that can begin is taken here, since this sets no timer to bring it back. Returns a refusal, or nothing.
+local function take(step)
+  local first = redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', 1)[1]
+  if not (first and first[1] == A.message) then
+    return { outcome = 'gone' } -- another worker was quicker
+  end
+  local ready = step and step.crashes < SUSPECT_AFTER and not is_over(find_run(step.run))
+  local found = ready and read_queue(QUEUE[role], 1)
+  if not found or found.err then
+    return { outcome = 'declined' }
+  end
+  later('XDEL', QUEUE[role], A.message)
+end
+
 return transition(function()
   local step = find_task() and find_step(A.step)
-  if not (step and step.state == 'queued' and step.message == A.message) then
+  local is_current = step and step.state == 'queued' and step.message == A.message
+  local refusal = A.untaken and take(is_current and step)
+  if refusal then
+    return refusal
+  elseif not is_current then
     if not (step and step.message == A.message) then
       later('XACK', QUEUE[role], GROUP, A.message)
     end

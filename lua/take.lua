@@ -1,6 +1,6 @@
 -- Takes up to `count` messages off one queue. Each gets a timer, which queues it again if it is never begun.
 -- They leave the stream here and the group's pending list when they land, so the stream holds only what is
--- still to be taken. All workers share one consumer name: claims say who owns a step, and no dead consumers pile up.
+-- still to be taken.
 -- keys: receipt due counts unreadable
 -- args: roles (the one role), count, lease
 -- outcomes: taken
@@ -10,16 +10,12 @@
 local role = A.roles[1]
 local queue = QUEUE[role]
 
-local function read()
-  return redis.pcall('XREADGROUP', 'GROUP', GROUP, 'worker', 'COUNT', A.count, 'STREAMS', queue, '>')
-end
-
 return transition(function()
-  local found = A.count > 0 and read()
+  local found = A.count > 0 and read_queue(queue, A.count)
   if A.count == 0 or (found and found.err) then
     redis.pcall('XGROUP', 'CREATE', queue, GROUP, '0', 'MKSTREAM')
     put(K.counts, role, '1')
-    found = A.count > 0 and read()
+    found = A.count > 0 and read_queue(queue, A.count)
     if found and found.err then
       return error(found.err)
     end

@@ -10,6 +10,11 @@ end
 
 local tallies = {}
 
+-- All workers share one consumer name: claims say who owns a step, and no dead consumers pile up.
+local function read_queue(queue, count)
+  return redis.pcall('XREADGROUP', 'GROUP', GROUP, 'worker', 'COUNT', count, 'STREAMS', queue, '>')
+end
+
 local function tally(step, change)
   if step.state and step.state ~= 'queued' and not step.message then
     local field = step.role .. ':' .. step.state

@@ -88,10 +88,12 @@ class Claim:
         self.failed_calls: dict[str, tuple[Any, Address]] = {}  # by tool: the last, until it is called again
         self.caught = Caught(self.record.get("caught"))
 
-    def load(self, reply: Record, head: Entry | bytes | None, stored_input: bytes | None) -> Op[None]:
+    def load(
+        self, reply: Record, head: Entry | bytes | None, stored_input: bytes | None, input: Any = None
+    ) -> Op[None]:
         """Everything the handler is given."""
         try:
-            self.input = _chain.unwrap(stored_input, f"input of step {self.step_id}")
+            self.input = _chain.unwrap(stored_input, f"input of step {self.step_id}") if input is None else input
         except (ValueError, Damaged) as error:
             raise InvalidInput(error.args[0], "Cancel the run and submit it again.") from None
         if (mem_ns := self.record.get("ns")) and isinstance(head, Entry):

@@ -22,11 +22,12 @@ class PinnedParentMoved(StaleHead):
 
 
 class Begun(NamedTuple):
-    """A step that is now this worker's: the script's reply, its head, and its stored input."""
+    """A step that is now this worker's: the script's reply, its head, and its input, stored and perhaps read."""
 
     reply: Record
     head: Entry | bytes | None
     stored_input: bytes | None
+    input: Any = None
 
 
 class Landing(NamedTuple):
@@ -45,6 +46,7 @@ class Staged:
         self._fans: list[Record] = []
         self._send_inputs: list[bytes] = []
         self._fan_inputs: list[bytes] = []
+        self._last_sent: Any = None
         self._roles = {claim.agent_id: None}
         self._bytes = self._steps = 0
 
@@ -57,9 +59,6 @@ class Staged:
             )
         self._bytes += len(encoded[0])
         return encoded
-
-    def _input(self, value: Any) -> bytes:
-        return _chain.wrap(self._encode(value, "input")[0])
 
     def _require_room(self, steps: int) -> None:
         if self._steps + steps > self._store.limits.fan_out:
@@ -98,7 +97,8 @@ class Staged:
                 "outbox": outbox,
             }
         )
-        self._send_inputs.append(self._input(value))
+        data, self._last_sent = self._encode(value, "input")
+        self._send_inputs.append(_chain.wrap(data))
         self._sends.append(send)
         self._roles[role], self._steps = None, self._steps + 1
 
@@ -125,7 +125,7 @@ class Staged:
             "partial": on_failure == "partial",
         }
         fan["join"] = None if join is None else self._store.role(join, "join")
-        self._fan_inputs += [self._input(value) for value in (join_input, *values)]
+        self._fan_inputs += [_chain.wrap(self._encode(value, "input")[0]) for value in (join_input, *values)]
         self._fans.append(present(fan))
         self._roles[role], self._steps = None, self._steps + len(values)
         if join:
@@ -188,7 +188,8 @@ class Staged:
             yield from upkeep.wake_named(store, reply)
         entry = write.entry if write else None
         if "step" in reply:
-            return Landing(outcome, entry, Begun(reply, found[0] if found else entry, self._send_inputs[0]))
+            head = found[0] if found else entry
+            return Landing(outcome, entry, Begun(reply, head, self._send_inputs[0], self._last_sent))
         if delays := [send["delay"] for send in self._sends if "delay" in send]:
             yield KeepSwept(min(delays) / 1000)
         return Landing(outcome, entry)

@@ -7,6 +7,7 @@ import logging
 import random
 import time
 import traceback
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -97,6 +98,17 @@ class Attempt:
                 self._worker._has_suspect = False
         return self._claim is not None
 
+    async def take_and_begin(self) -> str:
+        """For a message that is still on its queue. Returns the outcome; after "begun", run() goes on from there."""
+        assert isinstance(self._work, Message)
+        try:
+            reply, found = await self._call_begin(self._work, untaken=True)
+        except MemFenceError:
+            return "declined"  # an ordinary take reports an outage, and gets a damaged step out of the way
+        if reply["outcome"] == "begun":
+            self._work = Begun(reply, *found)
+        return str(reply["outcome"])
+
     def _terms(self, role: Role) -> Record:
         worker, rules = self._worker, role.rules
         terms = {"claim": new_id(), "lease": worker._lease_ms, "attempts": rules.attempts, "worker": worker.name}
@@ -104,11 +116,15 @@ class Attempt:
             terms["writes"] = rules.writes
         return terms
 
-    async def _begin(self, message: Message) -> Begun | None:
+    def _call_begin(self, message: Message, **flags: bool) -> Awaitable[tuple[Record, list[Any]]]:
         worker, args = self._worker, self._terms(self._role)
-        args |= {"step": message.step_id, "message": message.id, "roles": [self._role.rules.name], "alone": self._alone}
+        args |= {"step": message.step_id, "message": message.id, "roles": [self._role.rules.name], **flags}
         op = worker._store.script("begin", self._task_id, args, partition=self._partition, confirm=False)
-        reply, found = await worker._drivers.aio.run(op)
+        return worker._drivers.aio.run(op)
+
+    async def _begin(self, message: Message) -> Begun | None:
+        worker = self._worker
+        reply, found = await self._call_begin(message, alone=self._alone)
         if reply["outcome"] == "suspect":
             if not worker._has_suspect:
                 self._alone = worker._has_suspect = True

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
+import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import _events
 from .._keys import Partition
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from .worker import Worker
 
 _LARGEST_TAKE = 500
+_STEP = re.compile(r"step:[0-9]{1,14}:([^:]+):.+", re.DOTALL)
 
 
 class Intake:
@@ -39,7 +41,7 @@ class Intake:
         command = (
             "XREAD",
             "COUNT",
-            1,
+            2,  # enough to tell a lone message from a backlog
             "BLOCK",
             math.ceil(block * 1000),
             "STREAMS",
@@ -74,10 +76,13 @@ class Intake:
 
     async def _round(self) -> None:
         slots, takes = self._worker._slots, []
-        ready = [queue for queue, _ in await self._waiter.call(self._wait) or ()]
-        for index, queue in enumerate(ready):
+        ready = await self._waiter.call(self._wait) or ()
+        for index, (queue, messages) in enumerate(ready):
             if self._gate:
                 takes.append(self._take(queue, 1, await self._gate.enter(slots)))
+            elif slots.free and (lone := _lone_step(messages, self._queues[queue][1])):
+                await slots.reserve(1)
+                takes.append(self._worker._spawn(self._begin_directly(queue, lone)))
             else:
                 share = _LARGEST_TAKE if queue in self._backlogged else math.ceil(slots.free / (len(ready) - index))
                 takes.append(self._take(queue, await slots.reserve(min(max(share, 1), _LARGEST_TAKE))))
@@ -90,6 +95,18 @@ class Intake:
 
     def _take(self, queue: bytes, count: int, permit: str | None = None) -> asyncio.Task[MemFenceError | None]:
         return self._worker._spawn(self._take_and_start(queue, count, permit))
+
+    async def _begin_directly(self, queue: bytes, message: str) -> MemFenceError | None:
+        worker, (partition, role) = self._worker, self._queues[queue]
+        attempt = Attempt.of_message(worker, role, partition, message)
+        outcome = await attempt.take_and_begin()
+        if outcome == "declined":
+            return await self._take_and_start(queue, 1, None)
+        if outcome == "begun":
+            worker._spawn(self._attempt(attempt, None))
+        else:
+            worker._slots.release(1)
+        return None
 
     async def _take_and_start(self, queue: bytes, count: int, permit: str | None) -> MemFenceError | None:
         worker, (partition, role), messages = self._worker, self._queues[queue], []
@@ -130,3 +147,12 @@ class Intake:
                 worker._slots.release(1)
             if permit and self._gate:
                 await self._gate.leave(permit, used)
+
+
+def _lone_step(messages: list[Any], role: Role) -> str | None:
+    """The message, in the form that a take gives it, if there is just one and it names a step of this role."""
+    match messages:
+        case [[message_id, [b"step", timer]]]:
+            named = _STEP.fullmatch(timer.decode(errors="replace"))
+            return f"{message_id.decode()} {named[0]}" if named and named[1] == role.rules.name else None
+    return None

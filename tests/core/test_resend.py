@@ -72,7 +72,7 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
     assert [name for name, event in dropped.items() if not event.is_set()] == []
 
 
-@pytest.mark.parametrize("script", ["take", "land"])
+@pytest.mark.parametrize("script", ["begin", "land"])
 def test_a_lost_reply_in_a_worker_needs_no_takeover(connect, relay, script):
     fence, app, calls = connect(relay.url), App(), []
     app.role("a")(lambda step: calls.append(1))
@@ -81,6 +81,16 @@ def test_a_lost_reply_in_a_worker_needs_no_takeover(connect, relay, script):
         dropped = relay.drop_reply(lambda command: script_of(command) == script)
         fence.submit("a").result(30)
     assert dropped.is_set() and calls == [1, 1]
+
+
+def test_a_lost_reply_to_a_take_needs_no_takeover(connect, relay):
+    fence, app, calls = connect(relay.url, partitions=1), App(), []
+    app.role("a")(lambda step: calls.append(step.input))
+    runs = [fence.submit("a", number) for number in range(3)]
+    dropped = relay.drop_reply(lambda command: script_of(command) == "take" and b'"count":0' not in command[-2])
+    with Worker(app, unwrapped(fence), lease=600):
+        assert [run.wait(30).state for run in runs] == ["done"] * 3
+    assert dropped.is_set() and sorted(calls) == [0, 1, 2]
 
 
 def test_a_straggling_copy_of_an_old_call_is_ignored(client, one_backend):

@@ -365,6 +365,39 @@ def test_undecodable_messages_are_set_aside_and_the_worker_lives(app, fence, wor
     assert (fence.queues()[0].dead, fence.queues()[0].unreadable) == (1, 1)
 
 
+@pytest.mark.parametrize("timer", ["step:0000000007:a:nobody", "step:0000000001:b:t", "step:x", "step:0000000001:a:t"])
+def test_a_lone_message_that_cannot_begin_leaves_the_queue(app, fence, work, backend, timer):
+    app.role("a")(lambda step: step.input)
+    queue = backend.key(fence, "queue", "t").removesuffix("t") + "a"
+    with work():
+        assert fence.submit("a", 1, task_id="t").result(30) == 1
+        backend.raw.xadd(queue, {"step": timer})
+        eventually(lambda: backend.raw.xlen(queue) == backend.raw.xpending(queue, "workers")["pending"] == 0)
+        assert fence.submit("a", 2, task_id="t").result(30) == 2
+
+
+def test_idle_workers_that_wake_for_one_message_run_it_once(app, fence, work):
+    calls = []
+    app.role("a")(lambda step: calls.append(step.input))
+    with work(lease=600, concurrency=1), work(lease=600, concurrency=1), work(lease=600, concurrency=1):
+        for number in range(0, 40, 2):
+            for run in [fence.submit("a", each, task_id=f"t{each % 4}") for each in (number, number + 1)]:
+                run.result(30)
+    assert sorted(calls) == list(range(40))
+
+
+def test_a_follow_up_gets_its_own_copy_of_the_input(app, fence, work):
+    app.role("b")(lambda step: step.input)
+
+    @app.role("a")
+    def change_after_sending(step):
+        step.send("b", step.input)
+        step.input["none"].clear()
+
+    with work():
+        assert fence.submit("a", AWKWARD).result(30) == AWKWARD
+
+
 def test_concurrency_is_fleet_wide_and_holds_up_no_other_role(app, fence, work):
     inside, most, go = [], [], threading.Event()
 
