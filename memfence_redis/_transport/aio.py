@@ -116,9 +116,14 @@ class Async:
                         reply = await link.send(command)
                     if type(reply) is not ReplyError or not failures.lacks_script(reply):
                         break
-                    command = failures.with_source(call)
+                    if call.script not in link.loading:  # or else this goes again behind the call that loads it
+                        command = failures.with_source(call)
+                        link.loading.add(call.script)
             except OSError as error:
                 raise failures.lost_connection(topology.dialer.describe(node), error, call) from None
+            finally:
+                if command is not call.command:
+                    link.loading.discard(call.script)
             topology.reached = True
             if type(reply) is ReplyError:
                 failure = failures.meaning(reply, topology.dialer.describe(node), topology.sharded)

@@ -22,6 +22,7 @@ class Link:
     def __init__(self, wire: Wire, extra_time: float) -> None:
         self.loop = asyncio.get_running_loop()
         self.closed = False
+        self.loading: set[object] = set()  # scripts whose source is on its way
         self._wire, self._extra_time = wire, extra_time
         self._unsent: list[bytes] = []
         self._pending: deque[asyncio.Future[Any]] = deque()

@@ -1,5 +1,6 @@
 """One server that misbehaves: calls are re-sent, and workers resume by themselves."""
 
+import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import pytest
 from deploying import both_clients, bump, closed_port, echo_app, events, opened
 from harness import eventually
 
-from memfence_redis import ConfigError, OutcomeUnknown, Unavailable, Worker
+from memfence_redis import AsyncMemFence, ConfigError, OutcomeUnknown, Unavailable, Worker
 from memfence_redis._servers.relay import Relay
 from memfence_redis._servers.server import Server
 
@@ -42,6 +43,18 @@ def test_scripts_flushed_under_load(kind, server):
             server.admin.script_flush()
         assert all(job.result() for job in jobs)
     assert server.admin.info("errorstats")["errorstat_NOSCRIPT"]["count"] > 20
+
+
+def test_a_crowd_of_callers_loads_a_script_once(server):
+    async def crowd():
+        async with AsyncMemFence.from_url(server.url) as fence:
+            await fence.submit("a")
+            server.admin.script_flush()
+            server.admin.config_resetstat()
+            return await asyncio.gather(*(fence.head(str(number), "n") for number in range(200)))
+
+    assert [head.mem_rev for head in asyncio.run(crowd())] == [0] * 200
+    assert server.admin.info("commandstats")["cmdstat_eval"]["calls"] == 1
 
 
 def test_a_lease_is_renewed_after_a_flush(server):
