@@ -53,6 +53,7 @@ CASES = (
     Case("effect.memfence", "writes:effect"),
     Case("effect.powertools", "powertools:effect", "Powertools"),
     Case("steps.memfence", "steps:chained"),
+    Case("steps.queued", "steps:queued"),
     Case("steps.taskiq", "queues:taskiq", "taskiq"),
     Case("steps.arq", "queues:arq", "arq"),
     Case("steps.saq", "queues:saq", "SAQ"),

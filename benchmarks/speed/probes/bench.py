@@ -19,7 +19,7 @@ Payload = dict[str, Any]
 
 PAYLOAD_BYTES = 1000
 CONCURRENCY = 64
-CHAIN_LENGTH = 4
+CHAINS, CHAIN_LENGTH = 3000, 4
 WARM_UP = 100
 
 _USER_CACHE = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")

@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 
-from .bench import CONCURRENCY, Bench, Chains, Figures, Payload, payload
+from .bench import CHAINS, CONCURRENCY, Bench, Chains, Figures, Payload, payload
 
 Work = Coroutine[Any, Any, None]
 
@@ -22,7 +22,7 @@ def _probe(fill_and_work: Callable[[str, Chains], Work]) -> Callable[[Bench], Co
     @functools.wraps(fill_and_work)
     async def probe(bench: Bench) -> Figures:
         logging.disable(logging.INFO)
-        chains = Chains(bench.sized(1000))
+        chains = Chains(bench.sized(CHAINS))
         worker = asyncio.create_task(fill_and_work(bench.url, chains))
         await asyncio.wait([worker, asyncio.create_task(chains.all_handled.wait())], return_when="FIRST_COMPLETED")
         if worker.done():

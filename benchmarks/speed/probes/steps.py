@@ -6,12 +6,14 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
+from unittest import mock
 
 from memfence_redis import App, AsyncMemFence, Step, Worker
 
-from .bench import CHAIN_LENGTH, CONCURRENCY, Bench, Chains, Figures, expect, payload
+from .bench import CHAIN_LENGTH, CHAINS, CONCURRENCY, Bench, Chains, Figures, expect, payload
 
 CROWD = 1000
+_PAUSE = 0.005  # the worker goes back to waiting, and the processor to sleep
 
 
 async def landed(fence: AsyncMemFence) -> None:
@@ -52,7 +54,13 @@ async def run_chains(bench: Bench, fence: AsyncMemFence, task_ids: Sequence[str]
 
 async def chained(bench: Bench) -> Figures:
     async with AsyncMemFence.from_url(bench.url) as fence:
-        return await run_chains(bench, fence, [f"task-{n}" for n in range(bench.sized(1000))])
+        return await run_chains(bench, fence, [f"task-{n}" for n in range(bench.sized(CHAINS))])
+
+
+async def queued(bench: Bench) -> Figures:
+    """As when each follow-up is for another worker."""
+    with mock.patch("memfence_redis.runtime.attempt._TIME_SLICE", 0):
+        return await chained(bench)
 
 
 def note_taker() -> App:
@@ -67,7 +75,12 @@ def note_taker() -> App:
 
 async def latency(bench: Bench) -> Figures:
     app, starts = App(), asyncio.Queue[float]()
-    waits, pings = [], []
+    waits, first_pings, pings = [], [], []
+
+    def ping() -> float:
+        sent = time.perf_counter()
+        bench.redis.ping()
+        return time.perf_counter() - sent
 
     @app.role("note", writes="notes")
     async def note(step: Step) -> None:
@@ -76,16 +89,16 @@ async def latency(bench: Bench) -> Figures:
 
     async with AsyncMemFence.from_url(bench.url) as fence, Worker(app, fence, concurrency=CONCURRENCY):
         for n in range(max(30, bench.sized(150))):
-            await asyncio.sleep(0.005)  # the worker goes back to waiting
+            await asyncio.sleep(_PAUSE)
             submitted = time.perf_counter()
             run = await fence.submit("note", payload(n))
             waits.append(await starts.get() - submitted)
             await run.result(30)
-            for _ in range(10):
-                sent = time.perf_counter()
-                bench.redis.ping()
-                pings.append(time.perf_counter() - sent)
-    return {"start_us": 1e6 * statistics.median(waits), "ping_us": 1e6 * statistics.median(pings)}
+            await asyncio.sleep(_PAUSE)
+            first_pings.append(ping())
+            pings += [ping() for _ in range(10)]
+    timed = {"start_us": waits, "ping_us": pings, "first_ping_us": first_pings}
+    return {name: 1e6 * statistics.median(seconds) for name, seconds in timed.items()}
 
 
 async def idle(bench: Bench) -> Figures:

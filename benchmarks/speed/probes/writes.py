@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from memfence_redis import AsyncMemFence, MemFence
+from memfence_redis import AsyncMemFence, MemFence, tool
 
 from .bench import CONCURRENCY, WARM_UP, Bench, Figures, Payload, expect, payload
 from .contention import contend
@@ -50,14 +50,18 @@ def effect(bench: Bench) -> Figures:
         sent.append(order["n"])
         return {"sent": True}
 
+    inline = tool(send, timeout=None)
     with MemFence.from_url(bench.url) as fence:
 
         def call(n: int) -> None:
             fence.effect(send, {"order": payload(n)}, key=f"order-{n}")
 
-        new, replayed = bench.repeat(call, times), bench.repeat(call, times)
-    expect(len(sent), WARM_UP + times, "calls of the tool")
-    return {**new, "replay_round_trips": replayed["round_trips"]}
+        def call_inline(n: int) -> None:
+            fence.effect(inline, {"order": payload(n)}, key=f"inline-{n}")
+
+        new, replayed, unboxed = (bench.repeat(each, times) for each in (call, call, call_inline))
+    expect(len(sent), 2 * (WARM_UP + times), "calls of the tool")
+    return {**new, "replay_round_trips": replayed["round_trips"], "inline_rate": unboxed["rate"]}
 
 
 def memory(bench: Bench) -> Figures:
