@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,7 @@ from ..errors import (
 )
 from . import upkeep
 from .addresses import Address
-from .requests import Abandoned, Afterwards, Invoke, Lease, Op, Overdue, Sleep
+from .requests import Abandoned, Afterwards, Invoke, Lease, Op, Overdue, Sleep, to_the_end
 from .store import Record, Store, backoff, new_id, present
 
 _RECORDING_PATIENCE = 60  # giving up on a result turns a known outcome into an unknown one
@@ -190,7 +190,7 @@ class Attempt:
             except GeneratorExit:
                 raise
             except Abandoned as left:
-                yield Afterwards(left.future, self._finish_late(record, left.future))
+                yield Afterwards(self._finish_late(record, left.future), left.future)
                 yield from self._fail(record, left.cause)
             except BaseException as error:
                 yield from self._fail(record, error)
@@ -253,6 +253,10 @@ class Attempt:
         args = {"effect": record, "state": state, "error": error, "standalone": self.address.task_id is None}
         if state == "unknown" and self.guard and not self.tool.idempotent:
             args["waiter"] = self.guard.waiter
+        # A worker that was paused is cancelled just as its tool returns, and only it knows the result.
+        return to_the_end(self._record(args, result, patience))
+
+    def _record(self, args: Record, result: Sequence[bytes], patience: float) -> Op[tuple[Record, list[Any]]]:
         reply, found = yield from self.address.script(self.store, "finish_effect", args, result, patience)
         if "waiters" in reply:
             yield from upkeep.wake_waiters(self.store, self.address, reply["waiters"])

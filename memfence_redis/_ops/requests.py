@@ -88,10 +88,10 @@ class Lease:
 
 @dataclass(slots=True)
 class Afterwards:
-    """Runs an operation in the background once the future is done."""
+    """Runs an operation in the background: at once, or when the future is done."""
 
-    future: Future[Any]
     op: Op[Any]
+    future: Future[Any] | None = None
 
 
 @dataclass(slots=True)
@@ -99,6 +99,29 @@ class KeepSwept:
     """Asks for timers to be acted on in the background from now on, and first `within` so many seconds."""
 
     within: float = float("inf")
+
+
+def to_the_end(op: Op[T], request: Any = None) -> Op[T]:
+    """Runs an operation that only makes calls. If its caller is cancelled, it goes on in the background.
+
+    The call that was cut short is then sent again, and its receipt gives the reply that was missed.
+    """
+    try:
+        request = request or next(op)
+        while True:
+            try:
+                reply = yield request
+            except Exception as error:
+                request = op.throw(error)
+            except GeneratorExit:
+                raise
+            except BaseException:
+                yield Afterwards(to_the_end(op, request))
+                raise
+            else:
+                request = op.send(reply)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
 
 
 def together(ops: Iterable[Op[None]]) -> Op[None]:

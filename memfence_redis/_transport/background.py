@@ -85,7 +85,10 @@ class Background:
         if isinstance(request, Lease):
             self.keep(request)
         elif isinstance(request, Afterwards):
-            request.future.add_done_callback(lambda _: in_thread(lambda: self._finish(request.op)))
+            if request.future:
+                request.future.add_done_callback(lambda _: self.serve(Afterwards(request.op)))
+            else:
+                in_thread(lambda: self._finish(request.op))
         else:
             self.sweep_within(min(request.within, self.sweep_every))
 

@@ -28,7 +28,7 @@ Progress = Callable[[str, float], object]
 
 _TICK = 0.02
 _PATIENCE = 30
-_STUCK_AFTER = 15
+_STUCK_AFTER = 40  # a step whose waker was killed is found by its timer, after 30 s
 _SERVER_FAULTS_RARER_BY = 3
 
 

@@ -1,11 +1,14 @@
 """Every writing script's reply is lost once, after it ran."""
 
+import asyncio
 import hashlib
 
 import pytest
 from harness import eventually, unwrapped
 
 from memfence_redis import App, MemFence, NoRetry, Worker, _scripts, tool
+from memfence_redis._ops import effects
+from memfence_redis._ops.requests import Call, Invoke
 from memfence_redis._servers.relay import Relay
 
 SCRIPTS = [_scripts.load(path.stem) for path in sorted(_scripts.shipped("lua").glob("*.lua"))]
@@ -91,6 +94,29 @@ def test_a_lost_reply_to_a_take_needs_no_takeover(connect, relay):
     with Worker(app, unwrapped(fence), lease=600):
         assert [run.wait(30).state for run in runs] == ["done"] * 3
     assert dropped.is_set() and sorted(calls) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+def test_a_caller_cancelled_while_recording_a_result_still_records_it_and_wakes_the_step(client, arrived):
+    app, drivers = App(), client._drivers
+    mail = tool(lambda: "sent again", name="mail")
+    app.role("a")(lambda step: step.effect(mail, key="k"))
+
+    caller = effects.effect(client._subject, mail, key="k", lease=0.001)
+    request = next(caller)
+    while not isinstance(request, Invoke):  # its lease is never renewed, as if it were paused
+        request = caller.send(drivers.blocking.call(request) if isinstance(request, Call) else None)
+    with Worker(app, client):
+        run = client.submit("a")
+        assert run.wait(30).state == "blocked"
+        recording = caller.send("sent")
+        if arrived:
+            drivers.blocking.call(recording)
+        drivers.background.serve(caller.throw(asyncio.CancelledError()))
+        with pytest.raises(asyncio.CancelledError):
+            next(caller)
+        eventually(lambda: run.status().state == "done", 25)  # the step's own timer would take 30 s
+    assert run.result() == "sent"
 
 
 def test_a_straggling_copy_of_an_old_call_is_ignored(client, one_backend):
