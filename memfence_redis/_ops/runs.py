@@ -102,11 +102,14 @@ def status(run: RunRef, /) -> Op[RunStatus]:
 
 def wait(run: RunRef, /, timeout: float | None = None) -> Op[RunStatus]:
     """The run's status once it is no longer running, or after `timeout` seconds."""
-    return _wait(run, timeout, for_reconcilers=False)
+    return _wait(run, _deadline(timeout), for_reconcilers=False)
 
 
-def _wait(run: RunRef, timeout: float | None, *, for_reconcilers: bool) -> Op[RunStatus]:
-    give_up = time.monotonic() + (1e9 if timeout is None else _checks.seconds(timeout, "timeout", zero=True))
+def _deadline(timeout: float | None) -> float:
+    return time.monotonic() + (1e9 if timeout is None else _checks.seconds(timeout, "timeout", zero=True))
+
+
+def _wait(run: RunRef, give_up: float, *, for_reconcilers: bool) -> Op[RunStatus]:
     pauses = backoff(0.002, 0.1)
     while True:
         record = yield from _record(run)
@@ -127,20 +130,16 @@ _TIPS = {
 
 def result(run: RunRef, /, timeout: float | None = None) -> Op[Any]:
     """The run's answer. Raises RunFailed, with the reason, if it ends without one, needs a person, or times out."""
-    ended = yield from _wait(run, timeout, for_reconcilers=True)
-    if ended.state != "done":
-        verb = "has" if ended.state == "failed" else "is"
-        why = (
-            f"is still running after {timeout} s."
-            if ended.state == "running"
-            else f"{verb} {ended.state}: {ended.reason}"
-        )
-        raise RunFailed(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
-    stored = yield from run.store.on_task(run.task_id, "HGET", "data", f"result:{run.run_id}")
-    if stored is None:
-        yield from status(run)  # no result is not the same as no task
-        return None
-    return _chain.unwrap(stored, f"result of run {run.run_id}")
+    give_up = _deadline(timeout)
+    while (ended := (yield from _wait(run, give_up, for_reconcilers=True))).state == "done":
+        reply, found = yield from run.store.script("result", run.task_id, {"run": run.run_id})
+        if reply["outcome"] == "done":
+            return None if found[0] is None else _chain.unwrap(found[0], f"result of run {run.run_id}")
+    verb = "has" if ended.state == "failed" else "is"
+    why = (
+        f"is still running after {timeout} s." if ended.state == "running" else f"{verb} {ended.state}: {ended.reason}"
+    )
+    raise RunFailed(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
 
 
 def cancel(run: RunRef, /) -> Op[bool]:

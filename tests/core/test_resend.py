@@ -6,9 +6,9 @@ import hashlib
 import pytest
 from harness import eventually, unwrapped
 
-from memfence_redis import App, MemFence, NoRetry, Worker, _scripts, tool
-from memfence_redis._ops import effects
-from memfence_redis._ops.requests import Call, Invoke
+from memfence_redis import App, MemFence, NoRetry, RunFailed, Worker, _scripts, tool
+from memfence_redis._ops import effects, runs
+from memfence_redis._ops.requests import Call, Invoke, to_the_end
 from memfence_redis._servers.relay import Relay
 
 SCRIPTS = [_scripts.load(path.stem) for path in sorted(_scripts.shipped("lua").glob("*.lua"))]
@@ -89,10 +89,10 @@ def test_a_lost_reply_in_a_worker_needs_no_takeover(connect, relay, script):
 def test_a_lost_reply_to_a_take_needs_no_takeover(connect, relay):
     fence, app, calls = connect(relay.url, partitions=1), App(), []
     app.role("a")(lambda step: calls.append(step.input))
-    runs = [fence.submit("a", number) for number in range(3)]
+    queued = [fence.submit("a", number) for number in range(3)]
     dropped = relay.drop_reply(lambda command: script_of(command) == "take" and b'"count":0' not in command[-2])
     with Worker(app, unwrapped(fence), lease=600):
-        assert [run.wait(30).state for run in runs] == ["done"] * 3
+        assert [run.wait(30).state for run in queued] == ["done"] * 3
     assert dropped.is_set() and sorted(calls) == [0, 1, 2]
 
 
@@ -117,6 +117,16 @@ def test_a_caller_cancelled_while_recording_a_result_still_records_it_and_wakes_
             next(caller)
         eventually(lambda: run.status().state == "done", 25)  # the step's own timer would take 30 s
     assert run.result() == "sent"
+
+
+def test_a_run_that_a_failover_sets_back_has_no_result_yet(client):
+    run, driver = client.submit("a"), client._drivers.blocking
+    asking = runs.result(run._subject, 0)
+    from_the_old_primary = driver.call(next(asking)).replace(b'"running"', b'"done"')
+
+    with pytest.raises(RunFailed, match="still running"):
+        driver.run(to_the_end(asking, asking.send(from_the_old_primary)))
+    run.cancel()
 
 
 def test_a_straggling_copy_of_an_old_call_is_ignored(client, one_backend):
