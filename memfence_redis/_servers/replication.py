@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from .server import Server, Setting
 from .workspace import wait_until
@@ -39,6 +40,9 @@ def cut(primary: Server, replicas: Sequence[Server]) -> None:
 
 
 def heal(replicas: Sequence[Server]) -> None:
-    for replica in replicas:
+    def logs_in_again(replica: Server) -> bool:
         replica.admin.config_set("masteruser", "", "masterauth", replica.password or "")
-        replica.admin.config_rewrite()  # a sentinel may have saved the wrong login meanwhile
+        return bool(replica.admin.config_rewrite())  # a sentinel may have saved the wrong login meanwhile
+
+    for replica in replicas:  # a sentinel that reconfigures one also cuts its clients off
+        wait_until(partial(logs_in_again, replica), "a replica to take its login back")
