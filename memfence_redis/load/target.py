@@ -101,6 +101,7 @@ class _Watched(_Real):
         self._group.settle()
 
     def _failover(self, chance: random.Random) -> None:
+        self._settle()  # on a busy machine, a failover may have begun unasked
         self._group.cut_replication()  # on loopback, a replica is otherwise hardly ever behind
         time.sleep(REPLICATION_LAG)
         self._group.failover()
@@ -122,6 +123,7 @@ class _Sharded(_Real):
 
     def _failover(self, chance: random.Random) -> None:
         shard = chance.randrange(SHARDS)
+        self._settle()
         self._cluster.cut_replication(shard)
         time.sleep(REPLICATION_LAG)
         self._cluster.failover(shard)
