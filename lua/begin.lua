@@ -2,7 +2,7 @@
 -- With `untaken` it first takes the message, which spares an idle worker a round trip.
 -- keys: receipt memory data work records due runs counts
 -- args: step, message, roles (its role), claim, lease, attempts, worker, writes?, alone?, untaken?
--- outcomes: begun | gone | locked | suspect | declined (the message is left for take.lua)
+-- outcomes: begun | gone | locked | suspect | declined (the queue has no group yet: see take.lua)
 --#include transition
 --#include start
 
@@ -23,27 +23,28 @@ local function wait_for_lock(step, name)
   save_namespace(name, ns)
 end
 
--- Only a step that can begin is taken here, since this sets no timer to bring it back. Returns a refusal, or nothing.
-local function take(step)
-  local first = redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', 1)[1]
+-- A whole take, written at once: if what follows fails, the timer brings the step back. Returns a refusal, or nothing.
+local function take(queue)
+  local first = redis.call('XRANGE', queue, '-', '+', 'COUNT', 1)[1]
   if not (first and first[1] == A.message) then
     return { outcome = 'gone' } -- another worker was quicker
   end
-  local ready = step and step.crashes < SUSPECT_AFTER and not is_over(find_run(step.run))
-  local found = ready and read_queue(QUEUE[role], 1)
-  if not found or found.err then
+  local found = read_queue(queue, 1)
+  local message = found and not found.err and found[1] and found[1][2][1]
+  if not message then
     return { outcome = 'declined' }
   end
-  later('XDEL', QUEUE[role], A.message)
+  redis.call('ZADD', K.due, now() + A.lease, message[2][2])
+  redis.call('XDEL', queue, message[1], A.message)
 end
 
 return transition(function()
-  local step = find_task() and find_step(A.step)
-  local is_current = step and step.state == 'queued' and step.message == A.message
-  local refusal = A.untaken and take(is_current and step)
+  local refusal = A.untaken and take(QUEUE[role])
   if refusal then
     return refusal
-  elseif not is_current then
+  end
+  local step = find_task() and find_step(A.step)
+  if not (step and step.state == 'queued' and step.message == A.message) then
     if not (step and step.message == A.message) then
       later('XACK', QUEUE[role], GROUP, A.message)
     end

@@ -46,7 +46,7 @@ class Staged:
         self._fans: list[Record] = []
         self._send_inputs: list[bytes] = []
         self._fan_inputs: list[bytes] = []
-        self._last_sent: Any = None
+        self._first_sent: Any = None
         self._roles = {claim.agent_id: None}
         self._bytes = self._steps = 0
 
@@ -97,7 +97,9 @@ class Staged:
                 "outbox": outbox,
             }
         )
-        data, self._last_sent = self._encode(value, "input")
+        data, copy = self._encode(value, "input")
+        if not self._sends:
+            self._first_sent = copy
         self._send_inputs.append(_chain.wrap(data))
         self._sends.append(send)
         self._roles[role], self._steps = None, self._steps + 1
@@ -189,7 +191,7 @@ class Staged:
         entry = write.entry if write else None
         if "step" in reply:
             head = found[0] if found else entry
-            return Landing(outcome, entry, Begun(reply, head, self._send_inputs[0], self._last_sent))
+            return Landing(outcome, entry, Begun(reply, head, self._send_inputs[0], self._first_sent))
         if delays := [send["delay"] for send in self._sends if "delay" in send]:
             yield KeepSwept(min(delays) / 1000)
         return Landing(outcome, entry)

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _NEVER_RETRIED = (NoRetry, InvalidInput, NotOwner, Denied, GuardTripped)
 _REPAIR_RECHECK = 5.0
+TAKE_PATIENCE = 1  # the intake reports an outage and asks again, and a stopping worker waits for its takes
 # A chain of quick steps keeps its slot for this long, since the queue would cost more than they do.
 # Then it goes to the back of the queue, so that it starves nothing.
 _TIME_SLICE = 0.1
@@ -99,12 +100,9 @@ class Attempt:
         return self._claim is not None
 
     async def take_and_begin(self) -> str:
-        """For a message that is still on its queue. Returns the outcome; after "begun", run() goes on from there."""
+        """For a message that is still on its queue. After "begun" or "suspect", run() goes on from there."""
         assert isinstance(self._work, Message)
-        try:
-            reply, found = await self._call_begin(self._work, untaken=True)
-        except MemFenceError:
-            return "declined"  # an ordinary take reports an outage, and gets a damaged step out of the way
+        reply, found = await self._call_begin(self._work, TAKE_PATIENCE, untaken=True)
         if reply["outcome"] == "begun":
             self._work = Begun(reply, *found)
         return str(reply["outcome"])
@@ -116,10 +114,14 @@ class Attempt:
             terms["writes"] = rules.writes
         return terms
 
-    def _call_begin(self, message: Message, **flags: bool) -> Awaitable[tuple[Record, list[Any]]]:
+    def _call_begin(
+        self, message: Message, patience: float | None = None, **flags: bool
+    ) -> Awaitable[tuple[Record, list[Any]]]:
         worker, args = self._worker, self._terms(self._role)
         args |= {"step": message.step_id, "message": message.id, "roles": [self._role.rules.name], **flags}
-        op = worker._store.script("begin", self._task_id, args, partition=self._partition, confirm=False)
+        op = worker._store.script(
+            "begin", self._task_id, args, partition=self._partition, confirm=False, patience=patience
+        )
         return worker._drivers.aio.run(op)
 
     async def _begin(self, message: Message) -> Begun | None:

@@ -14,7 +14,7 @@ from .._ops.store import backoff
 from .._transport.aio import Async
 from ..errors import MemFenceError
 from .app import Role
-from .attempt import Attempt
+from .attempt import TAKE_PATIENCE, Attempt
 from .permits import Gate
 
 if TYPE_CHECKING:
@@ -99,10 +99,14 @@ class Intake:
     async def _begin_directly(self, queue: bytes, message: str) -> MemFenceError | None:
         worker, (partition, role) = self._worker, self._queues[queue]
         attempt = Attempt.of_message(worker, role, partition, message)
-        outcome = await attempt.take_and_begin()
+        try:
+            outcome = await attempt.take_and_begin()
+        except MemFenceError as error:
+            worker._slots.release(1)
+            return error
         if outcome == "declined":
             return await self._take_and_start(queue, 1, None)
-        if outcome == "begun":
+        if outcome in ("begun", "suspect"):
             worker._spawn(self._attempt(attempt, None))
         else:
             worker._slots.release(1)
@@ -113,7 +117,7 @@ class Intake:
         try:
             args = {"roles": [role.rules.name], "count": count, "lease": worker._lease_ms}
             reply, _ = await worker._drivers.aio.run(
-                worker._store.script("take", "", args, partition=partition, confirm=False, patience=1)
+                worker._store.script("take", "", args, partition=partition, confirm=False, patience=TAKE_PATIENCE)
             )
             messages = reply.get("steps", [])
             if "unreadable" in reply:

@@ -376,6 +376,30 @@ def test_a_lone_message_that_cannot_begin_leaves_the_queue(app, fence, work, bac
         assert fence.submit("a", 2, task_id="t").result(30) == 2
 
 
+def test_a_lone_step_whose_begin_fails_comes_back_after_the_repair(app, fence, work, backend):
+    app.role("a", writes="n")(lambda step: step.input)
+    memory, queue = backend.key(fence, "memory", "t"), backend.key(fence, "queue", "t").removesuffix("t") + "a"
+    run = fence.submit("a", 1, task_id="t")
+    backend.raw.hset(memory, "ns:n", '{"rev":0,"seal":"","token":0,"lock":{}}')
+    with work(lease=1):
+        eventually(lambda: backend.raw.xpending(queue, "workers")["pending"])
+        backend.raw.hdel(memory, "ns:n")
+        assert run.result(30) == 1
+    assert backend.raw.xlen(queue) == 0
+
+
+def test_a_send_after_the_handler_has_returned_reaches_no_other_step(app, fence, work):
+    app.role("b")(lambda step: step.input)
+
+    @app.role("a")
+    async def leave_a_straggler(step):
+        step.send("b", "in time")
+        asyncio.get_running_loop().call_soon(step.send, "c", "too late")
+
+    with work():
+        assert fence.submit("a").result(30) == "in time"
+
+
 def test_idle_workers_that_wake_for_one_message_run_it_once(app, fence, work):
     calls = []
     app.role("a")(lambda step: calls.append(step.input))
