@@ -228,8 +228,6 @@ class Attempt:
                 f"{self.tool.name} ran, but its result could not be recorded: {error.args[0]}",
                 "It will show as unknown in `memfence effects`; resolve it as applied.",
             ) from error
-        if reply["outcome"] == "duplicate":
-            self._report(logging.ERROR, "effect_duplicate")
         self._report(logging.DEBUG, "effect_done")
         if found and found[0] and reply["effect"]["args"] == record["args"]:
             return self._result(reply["effect"], found[0])  # every caller gets the first result
@@ -258,6 +256,8 @@ class Attempt:
 
     def _record(self, args: Record, result: Sequence[bytes], patience: float) -> Op[tuple[Record, list[Any]]]:
         reply, found = yield from self.address.script(self.store, "finish_effect", args, result, patience)
+        if reply["outcome"] == "duplicate":
+            self._report(logging.ERROR, "effect_duplicate")
         if "waiters" in reply:
             yield from upkeep.wake_waiters(self.store, self.address, reply["waiters"])
         return reply, found

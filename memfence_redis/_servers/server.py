@@ -116,7 +116,9 @@ class Server(Closing):
             if process.poll() is not None:
                 self.kill()
                 last_words = " ".join(self._log.read_text(errors="replace").splitlines()[-3:])
-                raise ConfigError(f"{self.binary} ended at once: {last_words}", "Fix that, or use another.")
+                raise ConfigError(
+                    f"{self.binary} ended at once: {last_words or 'it gave no reason'}", "Fix that, or use another."
+                )
             return self.admin.ping()
 
         wait_until(answers, f"{self.binary} to start")

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import Any
 
 import orjson
@@ -21,6 +22,7 @@ from .blocking import Blocking
 from .topology import Topology
 
 SWEEP_SECONDS = 1.25
+_LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
 
 
 class Chore:
@@ -76,6 +78,7 @@ class Background:
         # Or one silent shard would hold up the leases and timers of all the others.
         self._renewals.shard_wait = self._upkeep.shard_wait = 0.5
         self._leases: set[Lease] = set()
+        self._finishing: set[Future[None]] = set()
         self._renewer = Chore("memfence-leases", self._renew)
         self._sweeper = Chore("memfence-sweep", self._sweep)
         self.sweep_every = SWEEP_SECONDS
@@ -88,7 +91,9 @@ class Background:
             if request.future:
                 request.future.add_done_callback(lambda _: self.serve(Afterwards(request.op)))
             else:
-                in_thread(lambda: self._finish(request.op))
+                finishing = in_thread(lambda: self._finish(request.op))
+                self._finishing.add(finishing)
+                finishing.add_done_callback(self._finishing.discard)
         else:
             self.sweep_within(min(request.within, self.sweep_every))
 
@@ -128,18 +133,20 @@ class Background:
 
     def _sweep(self) -> float:
         try:
-            wait = self._upkeep.run(upkeep.sweep_once(self._store))
+            due = self._upkeep.run(upkeep.sweep_once(self._store))
         except MemFenceError:
-            wait = None
-        return self.sweep_every if wait is None else min(wait, self.sweep_every)
+            due = None
+        return self.sweep_every if due is None else min(due, self.sweep_every)
 
     def forget_parent(self) -> None:
         """A forked child has none of these threads, and must not keep its parent's leases alive."""
         self._leases.clear()
+        self._finishing.clear()
         self._renewer.reset()
         self._sweeper.reset()
 
     def close(self) -> None:
+        wait(self._finishing.copy(), _LAST_WORDS)
         self._leases.clear()
         for part in self._renewer, self._sweeper:
             part.stop()
