@@ -70,8 +70,8 @@ def main() -> int | str:
     parser.add_argument("--keep", action="store_true")
     parser.add_argument("--server", metavar="BINARY")
     options = parser.parse_args()
-    if options.tasks < SAMPLES:
-        parser.error(f"--tasks must be at least {SAMPLES}")
+    if options.tasks < 2000:
+        parser.error("--tasks must be at least 2000, or growth is lost in the server's own memory")
     try:
         with Server(options.server) as server:
             samples = uvloop.run(measure(server, options.tasks, None if options.keep else options.retention))

@@ -22,7 +22,7 @@ text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f
 
 def _bar(y: int, label: str, rates: list[float], scale: float) -> Iterator[str]:
     low, high = _BARS_AT + min(rates) * scale, _BARS_AT + max(rates) * scale
-    kind = "ours" if label == "memfence" else "theirs"
+    kind = "ours" if label in ("memfence", "… all queued") else "theirs"
     yield f'<text x="{_BARS_AT - 10}" y="{y}" text-anchor="end">{escape(label)}</text>'
     yield f'<rect class="{kind}" x="{_BARS_AT}" y="{y - 12}" width="{median(rates) * scale:.1f}" height="16" rx="2"/>'
     yield f'<path class="range" d="M{low:.1f} {y - 4}H{high:.1f}"/>'
@@ -32,7 +32,11 @@ def _bar(y: int, label: str, rates: list[float], scale: float) -> Iterator[str]:
 def chart(results: Results) -> str:
     shapes, y = [], _MARGIN + 12
     for group, (work, _) in RACES.items():
-        contenders = {"memfence": results.of(f"{group}.memfence", "rate"), **rivals(results, group)}
+        ours = {
+            "memfence": results.of(f"{group}.memfence", "rate"),
+            "… all queued": results.of(f"{group}.queued", "rate"),
+        }
+        contenders = ours | rivals(results, group)
         if bars := {label: rates for label, rates in contenders.items() if rates}:
             shapes.append(f'<text class="title" x="{_MARGIN}" y="{y}">{escape(work)}</text>')
             scale = _LONGEST_BAR / max(map(max, bars.values()))

@@ -121,11 +121,12 @@ def _longest_script(results: Results) -> Iterator[Row]:
 
 
 def _projection(results: Results) -> Iterator[Row]:
-    if costs := results.of("steps.memfence", "server_us"):
-        yield Row("Server CPU time per step", spread(costs, " µs"))
-        for work, shards in (("one shard", 1), (f"{SHARDS} shards", SHARDS)):
-            rate = float(f"{shards * 1e6 / median(costs):.2g}")
-            yield Row(f"… projected for {work}", f"{rate:,.0f} steps/s", verdict="projection")
+    for case, kind in ("steps.memfence", "chained"), ("steps.queued", "queued"):
+        if costs := results.of(case, "server_us"):
+            yield Row(f"Server CPU time per {kind} step", spread(costs, " µs"))
+            for work, shards in (("one shard", 1), (f"{SHARDS} shards", SHARDS)):
+                rate = float(f"{shards * 1e6 / median(costs):.2g}")
+                yield Row(f"… projected for {work}", f"{rate:,.0f} steps/s", verdict="projection")
 
 
 def rows(results: Results) -> Iterator[Row]:
