@@ -22,6 +22,7 @@ from ..errors import (
     LockBusy,
     OutcomeUnknown,
     RolledBack,
+    RunFailed,
     StaleHead,
     Unavailable,
 )
@@ -108,13 +109,13 @@ class Actor:
             status = await run.wait(timeout=3 * self._plan.lease)
             this.operations += status.landed
             if status.state == "done":
-                self._journal.note("receipt", task_id, await run.result())
+                self._journal.note("receipt", task_id, await run.result(timeout=0))
 
     @contextlib.contextmanager
     def _unless_rolled_back(self) -> Iterator[None]:
         try:
             yield
-        except InvalidInput as error:  # the run is gone, which the checker will hold against someone
+        except (InvalidInput, RunFailed) as error:  # the run is gone or no longer done; the checker judges that
             raise RolledBack(error.args[0]) from error
 
     async def _read_then_write(self, this: Round, task_id: str) -> None:
