@@ -81,9 +81,9 @@ def count(value: Any, what: str, least: int = 1) -> int:
 
 
 def one_of(value: Any, what: str, *choices: Choice) -> Choice:
-    if exact(value) not in choices:
+    if (text := exact(value)) not in choices:
         raise InvalidInput(f"{what} is {brief.repr(value)}.", f"Pass one of: {', '.join(choices)}.")
-    return choices[choices.index(exact(value))]
+    return choices[choices.index(text)]
 
 
 def names(values: Any, what: str) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Making a write ready: its checks, its labels and its seal. Shared by commits, locks and steps."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _checks
@@ -23,12 +24,24 @@ class Bridge(NamedTuple):
 NO_BRIDGE = Bridge()
 
 
-class Sealed(NamedTuple):
-    """The next entry, its stored form, and the compare-and-bump that lands it."""
+@dataclass(slots=True)
+class Sealed:
+    """The next entry's stored form, and the compare-and-bump that lands it."""
 
-    entry: Entry
     stored: bytes
     write: Write
+    _head: Entry
+    _fields: dict[str, Any]
+    _payload: Any
+    _entry: Entry | None = None
+
+    @property
+    def entry(self) -> Entry:
+        """Made when it is first asked for, since most steps never ask."""
+        if self._entry is None:
+            mem_hash, seal = self.write["next_hash"], self.write["next_seal"]
+            self._entry = seals.following(self._head, self._fields, mem_hash, seal, self._payload)
+        return self._entry
 
 
 def head_ref(head: Entry) -> HeadRef:
@@ -86,8 +99,9 @@ def seal(
     owners: Sequence[str],
     max_chain: int | None,
 ) -> Sealed:
+    (data, payload), fields = encoded, seals.metadata(labels, inherited, head, *bridge)
     try:
-        entry, stored = store.sealer.seal(head, *encoded, seals.metadata(labels, inherited, head, *bridge))
+        next_hash, next_seal, stored = store.sealer.seal(head, data, fields)
     except ValueError:
         raise InvalidInput("The head's hash or seal is not hex.", "Pass what head() returned.") from None
     write: Write = {
@@ -95,15 +109,15 @@ def seal(
         "rev": head.mem_rev,
         "hash": head.mem_hash,
         "seal": head.seal,
-        "next_hash": entry.mem_hash,
-        "next_seal": entry.seal,
+        "next_hash": next_hash,
+        "next_seal": next_seal,
         "agents": owners,
     }
     if bridge.parents:
         write["parents"] = [head_ref(parent) for parent in bridge.parents]
     if max_chain:
         write["max_chain"] = max_chain
-    return Sealed(entry, stored, write)
+    return Sealed(stored, write, head, fields, payload)
 
 
 def check_bridge(store: Store, parents: Iterable[Entry], task_id: str, payload: Any, dropped: Iterable[str]) -> Bridge:

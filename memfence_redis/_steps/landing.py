@@ -10,12 +10,12 @@ from .._memory import replies
 from .._requests import KeepSwept, Op, Sleep
 from .._store import records, seals
 from .._store.addresses import Address
+from .._store.scripts.memory import Write
 from .._store.scripts.steps import LAND, SUSPEND, Claimant, LandArgs, SuspendArgs, Suspension
 from .._store.timers import Timer
 from .._store.upgrade import require_format_2
 from .._tasks import stopping, waking
 from ..errors import InvalidInput, MemFenceError, StaleHead
-from ..models import Entry
 from .checkpoints import require_claim
 from .claim import Lost
 from .hooks import trace_context
@@ -35,7 +35,7 @@ class PinnedParentMoved(StaleHead):
 
 class Landing(NamedTuple):
     outcome: str
-    entry: Entry | None = None
+    write: Write | None = None
     follow_up: Begun | None = None
 
 
@@ -53,6 +53,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         step.journal.outlet.finish()
         yield from step.journal.outlet.flush()
     sealed, in_branch = staged.seal(), "branch" in claim.record
+    write = sealed.write if sealed else None
     args: LandArgs = {
         "step": claim.step_id,
         "claim": claim.id,
@@ -65,12 +66,11 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         "retention": store.retention,
         "claimant": claimant,
     }
-    entry = sealed.entry if sealed else None
     if sealed:
         args["write"], args["entry"] = sealed.write, sealed.stored
     if result is not None:
         args["result"] = seals.wrap(_encoded_result(step, result))
-    trail, trace = None if entry and entry.parents else step.trail.marks, trace_context(step.hooks)
+    trail, trace = None if write and "parents" in write else step.trail.marks, trace_context(step.hooks)
     if step.taint.untrusted or trail or trace:
         args["inherited"] = records.inheritance({"untrusted": step.taint.untrusted, "trail": trail, "trace": trace})
     if "λ_state" in step.measures and not in_branch:
@@ -81,9 +81,8 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         # A landing for which there is no room must not keep its slot from the steps that would make some.
         reply = yield from LAND(store, claim.task_id, args, waits_for_room=not args["grows"])
     else:
-        reply = yield from LAND.in_company(
-            store, claim.task_id, args, (yield from store.open()).partition_of(claim.task_id)
-        )
+        layout = store.layout or (yield from store.open())
+        reply = yield from LAND.in_company(store, claim.task_id, args, layout.partition_of(claim.task_id))
     outcome = reply["outcome"]
     if outcome == "over_budget":
         yield from stopping.stop(store, claim.task_id, claim.record["run"], cancel=False)
@@ -97,12 +96,11 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     if "wake" in reply:
         yield from waking.do_the_rest(store, reply)
     if "step" in reply:
-        return Landing(
-            outcome, entry, Begun(reply, staged.inputs[0], None if "head" in reply else entry, staged.first_sent)
-        )
+        head = sealed.entry if sealed and "head" not in reply else None
+        return Landing(outcome, write, Begun(reply, staged.inputs[0], head, staged.first_sent))
     if delays := [send["delay"] for send in staged.sends if "delay" in send]:
         yield KeepSwept(min(delays) / 1000)
-    return Landing(outcome, entry)
+    return Landing(outcome, write)
 
 
 def _encoded_result(step: RunningStep, result: Any) -> bytes:

@@ -1,7 +1,7 @@
 """Where an effect's record lives, and the ids that are derived so that doing a thing again finds the first time."""
 
+import os
 import re
-import secrets
 import uuid
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
@@ -61,7 +61,7 @@ def address_in_step(prefix: str, step: StepId, tool: str, call: int | str) -> Ad
 
 def ids_of_run(role: str, key: str | None) -> tuple[str, str]:
     """A new task's id and a run's id: random, or the same for each submit under that key."""
-    digest = secrets.token_hex(24) if key is None else digest_of("run", role, key)
+    digest = os.urandom(24).hex() if key is None else digest_of("run", role, key)
     return str(uuid.UUID(digest[:32], version=4)), digest[32:48]
 
 

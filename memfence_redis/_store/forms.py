@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from ..errors import InvalidInput
@@ -86,6 +86,11 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 
 
+def _is_root_model(value: Any) -> bool:
+    """Without importing RootModel, which takes 15 ms to build."""
+    return isinstance(value, BaseModel) and value.__pydantic_root_model__
+
+
 def _fields(record: Any) -> dict[str, tuple[str, Any]]:
     """By name, each field's key in the JSON form and its value."""
     if not isinstance(record, BaseModel):
@@ -102,7 +107,7 @@ def _settle(value: Any, form: Any, path: Path) -> None:
     parts: Iterable[tuple[Any, Any]] = ()
     if isinstance(value, float):
         finite(value, path)
-    elif isinstance(value, RootModel):
+    elif _is_root_model(value):
         _settle(value.root, form, path)
     elif _is_record(value) and isinstance(form, dict):
         parts = [(key, part) for key, part in _fields(value).values() if key in form]
@@ -154,7 +159,7 @@ def _compare(value: Any, back: Any, path: Path, as_json: bool) -> None:
 def _compare_fields(record: Any, back: Any, path: Path, as_json: bool) -> None:
     """`back` is a record of the same class, or the JSON form."""
     theirs = _fields(back) if _is_record(back) else None
-    if isinstance(record, RootModel) and theirs is None:
+    if _is_root_model(record) and theirs is None:
         return _compare(record.root, back, path, as_json)
     for name, (key, part) in _fields(record).items():
         part_back = back.get(key) if theirs is None else theirs.get(name, (key, None))[1]

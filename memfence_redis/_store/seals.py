@@ -31,7 +31,7 @@ def framed(*parts: bytes) -> bytes:
 
 
 def digest_of(*parts: object) -> str:
-    return sha256(framed(*(str(part).encode() for part in parts))).hexdigest()
+    return sha256(framed(*map(str.encode, map(str, parts)))).hexdigest()
 
 
 def dedupe_key(task_id: str, step_id: int, mem_hash: str) -> str:
@@ -54,9 +54,9 @@ def wrap(data: bytes) -> bytes:
 
 
 def unwrap(stored: bytes | None, what: str) -> Any:
-    if not stored or wrap(stored[8:]) != stored:
+    if not stored or stored[:8] != b"%08x" % crc32(data := stored[8:]):
         raise Damaged(f"The stored {what} is missing or damaged.", "Restore it from a backup, or start again.")
-    return canonical.decode(stored[8:])
+    return canonical.decode(data)
 
 
 def shown(stored: bytes | None) -> Any:
@@ -195,6 +195,11 @@ def _entry(
     return _constructed(values)
 
 
+def following(head: Entry, fields: dict[str, Any], mem_hash: str, seal: str, payload: Any) -> Entry:
+    """The entry that this client has sealed onto `head`."""
+    return _entry(head.task_id, head.mem_ns, fields, mem_hash, head.mem_hash, seal, payload)
+
+
 def reopened(entry: Entry, raw: bytes) -> Entry:
     """An entry that this client has sealed as `raw`, with a payload that nobody else has."""
     return _constructed(vars(entry) | {"payload": canonical.decode(raw[raw.index(b"\n", 96) + 1 :])})
@@ -240,8 +245,8 @@ class Sealer:
     def accepts(self, key_id: Any) -> bool:
         return not self._keys or (isinstance(key_id, str) and key_id in self._keys)
 
-    def seal(self, head: Entry, data: bytes, payload: Any, fields: dict[str, Any]) -> tuple[Entry, bytes]:
-        """The entry that follows `head`, and its stored form."""
+    def seal(self, head: Entry, data: bytes, fields: dict[str, Any]) -> tuple[str, str, bytes]:
+        """The hash, the seal and the stored form of the entry that follows `head`."""
         fields["rev"] = head.mem_rev + 1
         if self.key_id:
             fields["key"] = self.key_id
@@ -249,8 +254,7 @@ class Sealer:
         link = (bytes.fromhex(head.seal) or NO_SEAL) + bytes.fromhex(head.mem_hash)
         seal = self._sign(self.key_id, _message(head.task_id, head.mem_ns, link, mem_hash, described))
         assert seal
-        entry = _entry(head.task_id, head.mem_ns, fields, mem_hash.hex(), head.mem_hash, seal.hex(), payload)
-        return entry, b"".join((seal, link, described, b"\n", data))
+        return mem_hash.hex(), seal.hex(), b"".join((seal, link, described, b"\n", data))
 
     def is_sealed(self, task_id: str, mem_ns: str, stored: Stored) -> bool:
         message = _message(task_id, mem_ns, stored.prev_seal + stored.prev_hash, stored.mem_hash, stored.metadata)

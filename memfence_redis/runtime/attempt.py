@@ -20,10 +20,10 @@ from .._steps.handlers import UNTYPED
 from .._steps.running import Begun, RunningStep
 from .._store.keys import Partition
 from .._store.offers import Message
+from .._store.scripts.memory import Write
 from .._store.scripts.steps import BEGIN, BeginArgs, BeginReply
 from .._threads import in_thread
 from ..errors import InvalidInput, MemFenceError, Suspended
-from ..models import Entry
 from .app import Role
 from .context import Context
 from .permits import Permit
@@ -114,10 +114,10 @@ class Attempt:
         on_end = partial(self._lease_ended, asyncio.get_running_loop())
         lease = Lease(claim.renew, claim.lease_ms / 1000, self.role.timeout, on_end, _HEARS_WITHIN)
         context.engine.background.keep(lease)
-        entry, failure = None, None
+        write, failure = None, None
         with _inside(step.hooks, claim) if step.hooks else _NO_HOOKS:
             try:
-                outcome, entry, _ = await self._handle_and_land(step, lease)
+                outcome, write, _ = await self._handle_and_land(step, lease)
             except GeneratorExit:
                 raise
             except BaseException as caught:
@@ -133,7 +133,7 @@ class Attempt:
                     context.spawn(self._cancel_slow_tools(step))
             finally:
                 lease.release()
-            _report(step, outcome, entry, failure, time.monotonic() - started)
+            _report(step, outcome, write, failure, time.monotonic() - started)
 
     async def _cancel_slow_tools(self, step: RunningStep) -> None:
         """If its run was stopped. A tool that is cut short is in doubt, so a quick one is left to finish."""
@@ -246,15 +246,15 @@ def _inside(step_hooks: Sequence[hooks.Hook], claim: Claim) -> contextlib.ExitSt
 
 
 def _report(
-    step: RunningStep, outcome: str, entry: Entry | None, failure: BaseException | None, seconds: float
+    step: RunningStep, outcome: str, write: Write | None, failure: BaseException | None, seconds: float
 ) -> None:
     level = logging.WARNING if outcome in ("lost", "retry", "dead", "blocked", "over_budget") else logging.INFO
     if not _log.wanted(level):
         return
     record = step.claim.record
     fields = {**step.claim.origin(), "run_id": record["run"], "outcome": outcome, "attempt": record["failures"] + 1}
-    if entry:
-        fields |= {"next_mem_rev": entry.mem_rev, "next_mem_hash": entry.mem_hash}
+    if write:
+        fields |= {"next_mem_rev": write["rev"] + 1, "next_mem_hash": write["next_hash"]}
     if step.begun_journal and step.journal.effect_existed is not None:
         fields["effect_existed"] = step.journal.effect_existed
     if failure is not None and not isinstance(failure, Suspended):

@@ -80,11 +80,11 @@ def test_the_seal_is_frozen():
     import hashlib
 
     head, metadata = seals.empty_head("t", "n"), b'{"by":"a","at":"x","rev":1}'
-    entry, stored = seals.Sealer(None).seal(head, b"1", 1, {"by": "a", "at": "x"})
+    _, seal, stored = seals.Sealer(None).seal(head, b"1", {"by": "a", "at": "x"})
     link = bytes(32) + hashlib.sha256().digest()
     message = b"5:entry1:t1:n64:%b32:%b27:%b" % (link, hashlib.sha256(b"1").digest(), metadata)
-    assert entry.seal == hashlib.sha256(message).hexdigest()
-    assert stored == bytes.fromhex(entry.seal) + link + metadata + b"\n1"
+    assert seal == hashlib.sha256(message).hexdigest()
+    assert stored == bytes.fromhex(seal) + link + metadata + b"\n1"
 
 
 class Reading(BaseModel):

@@ -100,7 +100,7 @@ def swap(log, other):
 
 def forge(log, other):
     head = next(log.fence.history("t", "plan", after=1))
-    log[3] = seals.split(seals.Sealer("a guess").seal(head, b"1", 1, {"by": "planner", "at": head.timestamp})[1])
+    log[3] = seals.split(seals.Sealer("a guess").seal(head, b"1", {"by": "planner", "at": head.timestamp})[2])
 
 
 def transplant(log, other):
