@@ -12,7 +12,7 @@ TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 CORE_TESTS := tests/core tests/release tests/deployment/test_own_clients.py tests/deployment/test_urls.py \
 	tests/servers/test_fakeredis_server.py tests/cli/test_cli_project.py tests/workers/test_documents.py \
 	tests/workers/test_search.py tests/types/test_typed_programs.py
-OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_format)
+OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # The first release does not run on the lowest redis-py.
 FIRST_RELEASE := each_others_steps or old_workers

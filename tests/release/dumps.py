@@ -48,6 +48,26 @@ def build_app(calls, before_landing):
         before_landing(step)
         return step.input
 
+    @app.role("asks", writes="chat")
+    def asks(step):
+        step.emit(step.memo("greeting", lambda: calls.append("model") or "hello"))
+        order = step.wait("order", question={"text": "Which order?"})
+        step.append([order])
+        return step.items("chat")
+
+    @app.role("sleeps")
+    def sleeps(step):
+        step.sleep("cool off", 600)
+        return step.wait("early")
+
+    @app.role("calls")
+    def parent(step):
+        return step.call("waits")
+
+    app.role("waits")(lambda step: step.wait("late"))
+    app.role("ticks")(lambda step: None)
+    app.schedule("yearly", "ticks", cron="0 0 1 1 *")
+
     return app, mail
 
 
@@ -65,12 +85,20 @@ def fill(fence, taken):
         fence.update("memory", "notes", lambda old: PAYLOAD, agent_id="solver", key=f"message {number}")
     fence.prune("memory", "notes", keep=2)
     fence.effect(mail, {"to": "billing"}, key="invoice-42")
+    for items in ["first"], [PAYLOAD]:
+        fence.append("asks", "chat", items, agent_id="asks")
+    fence.signal("sleeps", "early", "kept", key="once")
     with Worker(app, fence):
         fanned = fence.submit("fan", task_id="fanned")
         for task_id, message in ("done", "done"), ("dead", "dead"), ("blocked", "refund"), ("blocked", "held"):
             fence.submit("echo", message, task_id=task_id).wait()
         fence.submit("echo", "delayed", task_id="delayed", delay=600)
+        for role in "asks", "sleeps", "calls":
+            fence.submit(role, task_id=role)
+        eventually(lambda: sum(queue.parked for queue in fence.queues()) == 4)
         eventually(lambda: inside.is_set() and fanned.status().branches_ended)
+        for priority in "low", "high":
+            fence.submit("fair", priority, task_id=priority, priority=priority, group="tenant")
         for number in range(2):
             fence.submit("later", number, task_id="queued")
         dumped = taken()
@@ -95,9 +123,13 @@ def take(raw):
         elif kind == "hash":
             value = {text(field): text(item) for field, item in sorted(raw.hgetall(key).items())}
         elif kind == "zset":
-            value = {text(member): int(score) - back for member, score in raw.zrange(key, 0, -1, withscores=True)}
+            value = {
+                text(member): score and int(score) - back for member, score in raw.zrange(key, 0, -1, withscores=True)
+            }
         else:
-            value = {text(id): text(fields[b"step"]) for id, fields in raw.xrange(key)}
+            value = {
+                text(id): {text(name): text(item) for name, item in entry.items()} for id, entry in raw.xrange(key)
+            }
         if value:
             keys[text(key)] = [kind, value]
     return keys
@@ -113,8 +145,8 @@ def load(raw, path, prefix):
         elif kind == "zset":
             raw.zadd(key, value)
         else:
-            for id, step in value.items():
-                raw.xadd(key, {"step": step}, id=id)
+            for id, entry in value.items():
+                raw.xadd(key, {"step": entry} if isinstance(entry, str) else entry, id=id)
 
 
 if __name__ == "__main__":
