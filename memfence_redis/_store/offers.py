@@ -41,10 +41,6 @@ class Offer(NamedTuple):
         return self.kinds != "s"
 
     @property
-    def has_stream(self) -> bool:
-        return "s" in self.kinds
-
-    @property
     def priorities(self) -> set[Priority]:
         return {_KINDS[kind] for kind in self.kinds if kind in _KINDS}
 
