@@ -1,10 +1,11 @@
 -- Gives a signal to the oldest wait for its `name`, or keeps it for the next. With `reply_to` it is only for the wait
 -- that asked that question. A `key` that has been used is not used again.
+-- If no wait took it, `kept` is how many signals of that name the task now holds.
 -- keys: receipt memory data work records due tasks runs counts changes ready lines
 -- args: name most key? reply_to? retention?
 -- blobs: signal
 -- outcomes: sent duplicate full unasked deleting
--- reply: wake
+-- reply: kept wake
 --#include transition
 --#include inbox
 
@@ -28,5 +29,6 @@ return transition(function()
     put(K.data, used, '1')
   end
   touch(ensure_task(), true)
-  return { outcome = 'sent' }
+  inbox = inbox_of(A.name)
+  return { outcome = 'sent', kept = not A.reply_to and inbox.last - inbox.first + 1 or 0 }
 end)

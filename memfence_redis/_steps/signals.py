@@ -1,8 +1,9 @@
 """Sending a signal to a task."""
 
-from typing import Any
+import logging
+from typing import Any, Literal, NamedTuple
 
-from .. import _checks
+from .. import _checks, _log
 from .._requests import Op
 from .._store import canonical, messages, seals
 from .._store.scripts.waits import SIGNAL, SignalArgs
@@ -13,9 +14,22 @@ from ..errors import InvalidInput, QueueFull
 from ..models import Trust
 
 
+class Sent(NamedTuple):
+    """A wait has "taken" it, it is "kept" as number `place` of its name, or its key made it a "duplicate"."""
+
+    outcome: Literal["taken", "kept", "duplicate"]
+    place: int | None = None
+
+
 def signal(
     store: Store, task_id: str, name: str, value: Any, key: str | None, trust: Trust, reply_to: str | None
 ) -> Op[bool]:
+    return (yield from send(store, task_id, name, value, key, trust, reply_to)).outcome != "duplicate"
+
+
+def send(
+    store: Store, task_id: str, name: str, value: Any, key: str | None, trust: Trust, reply_to: str | None
+) -> Op[Sent]:
     task_id, name = store.task_id(task_id), store.key(name, "A signal's name")
     untrusted = _checks.one_of(trust, "trust", "trusted", "untrusted") == "untrusted"
     args: SignalArgs = {
@@ -27,6 +41,11 @@ def signal(
         "retention": store.retention,
     }
     reply = yield from after_any_delete(SIGNAL, store, task_id, args)
+    kept = reply.get("kept")
+    sent = Sent("duplicate") if reply["outcome"] == "duplicate" else Sent("kept", kept) if kept else Sent("taken")
+    if _log.wanted(logging.DEBUG):
+        outcome = sent.outcome if reply["outcome"] == "sent" else reply["outcome"]
+        _log.emit(logging.DEBUG, "signal", task_id=task_id, signal=name, outcome=outcome)
     if reply["outcome"] == "full":
         raise QueueFull(
             f"Task {task_id!r} already holds {store.limits.inbox:,} signals named {name!r} that no wait has taken.",
@@ -38,4 +57,4 @@ def signal(
             "The question was answered, timed out or withdrawn. Without reply_to=, it is kept for the next wait.",
         )
     yield from waking.do_the_rest(store, reply)
-    return reply["outcome"] == "sent"
+    return sent

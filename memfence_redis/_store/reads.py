@@ -10,6 +10,7 @@ from ..errors import Damaged
 from . import records
 from .addresses import Address
 from .keys import Partition, entry_field
+from .messages import EventId
 from .scripts.memory import ENTRIES, LOGGED
 from .scripts.steps import RUN_STEPS
 from .store import Store
@@ -62,6 +63,34 @@ def joins(store: Store, task_id: str) -> Op[list[records.Join]]:
     return list((yield from _records(store, task_id, "work", "join")).values())
 
 
+def waits(store: Store, task_id: str) -> Op[list[records.Wait]]:
+    return list((yield from _records(store, task_id, "work", "wait")).values())
+
+
+def inboxes(store: Store, task_id: str) -> Op[dict[str, records.Inbox]]:
+    return _records(store, task_id, "work", "inbox")
+
+
+def signals(store: Store, task_id: str, places: Iterable[tuple[str, int]]) -> Op[list[bytes | None]]:
+    return _all_values(store, task_id, [f"signal:{number}:{name}" for name, number in places])
+
+
+def events(store: Store, task_id: str, ids: Iterable[EventId]) -> Op[list[bytes | None]]:
+    return _all_values(store, task_id, [f"event:{each.run}:{each.number}" for each in ids])
+
+
+def journal_entries(
+    store: Store, task_id: str, places: Iterable[tuple[int, int]]
+) -> Op[list[records.JournalEntry | None]]:
+    found = yield from _all_values(store, task_id, [f"journal:{step_id}:{number}" for step_id, number in places])
+    return [records.parse(raw, "a step's journal") if raw else None for raw in found]
+
+
+def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
+    """Those that its steps and locks have called, whoever ran them."""
+    return [Address(key, None) for key in (yield from _scan(store, task_id, "records", "business"))]
+
+
 def incidents(store: Store, task_id: str) -> Op[list[records.Incident]]:
     return list((yield from _records(store, task_id, "memory", "incident")).values())
 
@@ -71,9 +100,7 @@ def effect_records(store: Store, task_id: str) -> Op[dict[str, records.Effect]]:
 
 
 def memos(store: Store, task_id: str, step_id: int, names: list[str]) -> Op[dict[str, bytes]]:
-    values: list[bytes | None] = []
-    while page := names[len(values) : len(values) + PAGE]:
-        values += yield from _values(store, task_id, [f"memo:{step_id}:{name}" for name in page])
+    values = yield from _all_values(store, task_id, [f"memo:{step_id}:{name}" for name in names])
     return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
@@ -138,6 +165,13 @@ def traceback(store: Store, task_id: str, step_id: int) -> Op[bytes | None]:
 
 def _values(store: Store, task_id: str, fields: Sequence[str]) -> Op[list[bytes | None]]:
     return (yield from ENTRIES(store, task_id, {"fields": fields}))["values"]
+
+
+def _all_values(store: Store, task_id: str, fields: Sequence[str]) -> Op[list[bytes | None]]:
+    values: list[bytes | None] = []
+    while page := fields[len(values) : len(values) + PAGE]:
+        values += yield from _values(store, task_id, page)
+    return values
 
 
 def _records(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, Any]]:

@@ -5,7 +5,7 @@ Times are the server's, in milliseconds. A flag is either true or absent.
 
 import json
 import math
-from typing import Any, Literal, NotRequired, TypedDict, get_args
+from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 import orjson
 
@@ -197,6 +197,15 @@ class Wait(TypedDict):
     untrusted: NotRequired[bool]  # the child was
 
 
+class Inbox(TypedDict):
+    """The numbers of a name's kept signals, and of the waits in its line. One of the two ranges is empty."""
+
+    first: int
+    last: int
+    front: int
+    back: int
+
+
 ANYWHERE = -1
 
 
@@ -361,6 +370,12 @@ def inheritance(inherited: Inherited) -> str | None:
 
 def inherited_by(step: Step) -> Inherited:
     return orjson.loads(step["carry"]) if "carry" in step else {}
+
+
+def line_of(step: Step) -> tuple[Priority, str | None]:
+    """Its run's priority and group, as the line that it was queued in names them."""
+    _, priority, _, group = step.get("line", ":normal::").split(":", 3)
+    return cast(Priority, priority), group or None
 
 
 def drift_text(measures: list[float]) -> str:

@@ -19,6 +19,7 @@ from .._store.keys import Layout, Partition
 from .._store.scripts.schedules import DECLARE_SCHEDULE, FIRE_SCHEDULE, DeclareArgs, FireArgs
 from .._store.store import Store
 from .._store.upgrade import require_format_2
+from ..errors import Damaged
 from .retention import after_any_delete
 from .timing import Timing
 
@@ -86,12 +87,13 @@ def fire(store: Store, schedule: Schedule, due: int, now: int) -> Op[int]:
     if schedule.options:
         yield from require_format_2(store, "A priority or a group")
     outcome = (yield from after_any_delete(FIRE_SCHEDULE, store, task_id, args))["outcome"]
+    named = {"schedule": schedule.name, "agent_id": schedule.role}
     if outcome == "undeclared":
         yield from declare(store, schedule, now, None)
     elif outcome == "started":
-        _log.emit(logging.INFO, "schedule_started", schedule=schedule.name, task_id=task_id)
+        _log.emit(logging.INFO, "schedule_started", **named, task_id=task_id, run_id=args["run"])
     elif outcome == "skipped":
-        _log.emit(logging.WARNING, "schedule_skipped", schedule=schedule.name, instant=seals.timestamp(instant))
+        _log.emit(logging.WARNING, "schedule_skipped", **named, instant=seals.timestamp(instant))
     return instant if outcome in ("undeclared", "untimely") else following
 
 
@@ -101,8 +103,14 @@ def _task_beside(layout: Layout, name: str, instant: int) -> str:
     return next(task_id for number in count() if layout.partition_of(task_id := f"{stem}:{number}") is home)
 
 
-def stored(store: Store) -> Op[dict[str, records.Schedule]]:
-    """Every schedule that a worker has declared, by name."""
+def stored(store: Store) -> Op[dict[str, records.Schedule | None]]:
+    """Every schedule that a worker has declared, by name. A damaged one is None."""
+
+    def parsed(raw: bytes) -> records.Schedule | None:
+        try:
+            return records.parse(raw, "a schedule")  # type: ignore[no-any-return]
+        except Damaged:
+            return None
 
     def held_by(partition: Partition) -> Op[dict[bytes, bytes]]:
         found, cursor = dict[bytes, bytes](), None
@@ -113,7 +121,7 @@ def stored(store: Store) -> Op[dict[str, records.Schedule]]:
 
     pages = yield from for_each(held_by, (yield from store.open()).partitions)
     named = sorted((name.decode(errors="replace"), raw) for page in pages for name, raw in page.items())
-    return {name: records.parse(raw, f"the schedule {name}") for name, raw in named}
+    return {name: parsed(raw) for name, raw in named}
 
 
 def forget(store: Store, name: str) -> Op[None]:

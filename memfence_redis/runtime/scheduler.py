@@ -71,7 +71,8 @@ class _Keeper:
             except (Unavailable, OutcomeUnknown):
                 raise
             except Exception as error:  # such as a damaged record, which must hold up no other
-                _log.emit(logging.ERROR, "schedule_failed", schedule=name, error=_log.describe(error))
+                role = self._schedules[name].role
+                _log.emit(logging.ERROR, "schedule_failed", schedule=name, agent_id=role, error=_log.describe(error))
                 self._wake_at[name] = now + _SET_ASIDE_MS
         return max(wait, 0)
 

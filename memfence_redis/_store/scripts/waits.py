@@ -45,6 +45,7 @@ class SignalArgs(TypedDict):
 
 class SignalReply(Waking):
     outcome: Literal["sent", "duplicate", "full", "unasked", "deleting"]
+    kept: NotRequired[int]
 
 
 SIGNAL = Script("steps/signal", SignalArgs, SignalReply)
