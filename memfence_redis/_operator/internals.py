@@ -1,5 +1,6 @@
 """All that the operator layer takes from the private core, so that a change there is followed in one place."""
 
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,22 @@ from .._base import engine_of
 from .._effects.listing import describe
 from .._memory import listing, replies, verification
 from .._shipped import shipped
-from .._store import canonical, records, seals
+from .._steps import inspection, runs, signals
+from .._store import canonical, reads, records, seals
 from .._store.addresses import Address
-from .._tasks import schedules
+from .._store.messages import EventId
+from .._tasks import erasure, schedules
 from ..client import MemFence
 from ..errors import Damaged
-from ..models import Effect, Entry
+from ..models import Effect, Entry, Trust
 
 Standing = listing.Standing
 """A namespace's name, revision, owners and lock holder, read without checking them against its log."""
+
+Wait = inspection.Wait
+Inbox = inspection.Inbox
+KeptSignal = inspection.KeptSignal
+Sent = signals.Sent
 
 SUBMIT_ROLE = records.OUTBOX
 """The role under which a submit made by a step waits to be carried out. Every worker serves it."""
@@ -40,13 +48,54 @@ def check_effect_id(effect_id: str) -> None:
     Address.parse(effect_id)
 
 
-def stored_schedules(fence: MemFence) -> dict[str, records.Schedule]:
+def stored_schedules(fence: MemFence) -> dict[str, records.Schedule | None]:
     return engine_of(fence).blocking.run(schedules.stored(engine_of(fence).store))
 
 
 def forget_schedule(fence: MemFence, name: str) -> None:
     store = engine_of(fence).store
     engine_of(fence).blocking.run(schedules.forget(store, store.role(name, "The schedule's name")))
+
+
+def schedule_clock(fence: MemFence, name: str) -> int:
+    return engine_of(fence).blocking.run(schedules.clock(engine_of(fence).store, name, None))
+
+
+def waits(fence: MemFence, task_id: str, step_ids: Collection[int] | None) -> Iterator[Wait]:
+    return engine_of(fence).blocking.iterate(inspection.waits(engine_of(fence).store, task_id, step_ids))
+
+
+def inboxes(fence: MemFence, task_id: str) -> list[Inbox]:
+    return engine_of(fence).blocking.run(inspection.inboxes(engine_of(fence).store, task_id))
+
+
+def kept_signals(fence: MemFence, task_id: str) -> Iterator[KeptSignal]:
+    return engine_of(fence).blocking.iterate(inspection.kept_signals(engine_of(fence).store, task_id))
+
+
+def send_signal(
+    fence: MemFence, task_id: str, name: str, value: Any, key: str | None, trust: Trust, reply_to: str | None
+) -> Sent:
+    engine = engine_of(fence)
+    return engine.blocking.run(signals.send(engine.store, task_id, name, value, key, trust, reply_to))
+
+
+def before_last_events(fence: MemFence, task_id: str, run_id: str, count: int) -> str | None:
+    engine = engine_of(fence)
+    return engine.blocking.run(inspection.before_last_events(runs.reference(engine.store, task_id, run_id), count))
+
+
+def event_position(event_id: str) -> EventId | None:
+    return EventId.parse(event_id)
+
+
+def business_effects(fence: MemFence, task_id: str) -> list[Address]:
+    store = engine_of(fence).store
+    return engine_of(fence).blocking.run(reads.business_effects(store, store.task_id(task_id)))
+
+
+def erasure_progress(fence: MemFence, task_id: str, addresses: Sequence[Address]) -> tuple[int, list[str], int]:
+    return engine_of(fence).blocking.run(erasure.progress(engine_of(fence).store, task_id, addresses))
 
 
 def timestamp(milliseconds: int) -> str:
