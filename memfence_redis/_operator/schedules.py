@@ -3,7 +3,13 @@
 from typing import NamedTuple
 
 from ..client import MemFence
+from ..errors import Damaged, InvalidInput
+from ..models import RunStatus
 from . import internals
+from .listings import Listing, Paging
+from .lookups import NotFound
+
+_GRACE_MS = 5000  # a worker that keeps a schedule moves its next instant on within moments
 
 
 class ScheduleStatus(NamedTuple):
@@ -13,16 +19,25 @@ class ScheduleStatus(NamedTuple):
     role: str
     timing: str
     last: str | None  # the last instant, whether it started a run or was skipped
-    next: str  # in the past, if no live worker declares the schedule
+    next: str | None  # None if its record is damaged; in the past, if no live worker declares it
     started: str | None = None  # the last instant that started a run
     task_id: str | None = None  # that run's, though it may have been deleted since
     run_id: str | None = None
+
+
+class Outlook(NamedTuple):
+    schedule: ScheduleStatus
+    overdue: bool  # its next instant has passed, and no worker has tried it
+    last_run: RunStatus | None  # None if it has started none, or that run's task has gone
 
 
 def schedules(fence: MemFence) -> list[ScheduleStatus]:
     """In the order of their names."""
     found, when = [], internals.timestamp
     for name, record in internals.stored_schedules(fence).items():
+        if record is None:
+            found.append(ScheduleStatus(name, "", "", None, None))
+            continue
         definition, last = record["definition"], when(record["last"]) if record["last"] else None
         status = ScheduleStatus(name, definition["role"], definition["timing"], last, when(record["next"]))
         if started := record.get("started"):
@@ -31,6 +46,24 @@ def schedules(fence: MemFence) -> list[ScheduleStatus]:
     return found
 
 
+def outlooks(fence: MemFence, paging: Paging) -> Listing[Outlook]:
+    """A page of the schedules, each with how its last run stands."""
+    rows, more = paging.take(schedules(fence))
+    late = internals.timestamp(internals.schedule_clock(fence, rows[0].name) - _GRACE_MS) if rows else ""
+    return Listing([Outlook(row, (row.next or late) < late, _last_run(fence, row)) for row in rows], more)
+
+
+def _last_run(fence: MemFence, schedule: ScheduleStatus) -> RunStatus | None:
+    if schedule.task_id is None or schedule.run_id is None:
+        return None
+    try:
+        return fence.run(schedule.task_id, schedule.run_id).status()
+    except (InvalidInput, Damaged):
+        return None
+
+
 def forget(fence: MemFence, name: str) -> None:
     """For one that has left the code. A worker that still declares it brings it back at its next instant."""
+    if name not in internals.stored_schedules(fence):
+        raise NotFound(f"There is no schedule {name!r}.", "`memfence schedules` lists those that were declared.")
     internals.forget_schedule(fence, name)

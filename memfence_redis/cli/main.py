@@ -19,6 +19,8 @@ _MODULES = (
     "history",
     "effects",
     "runs",
+    "signals",
+    "schedules",
     "memory",
     "project",
     "check",

@@ -236,3 +236,38 @@ def test_a_wrong_secret_is_not_called_damage(cli, client, monkeypatch):
     for done in cli("verify", "t"), cli("show", "t"):
         assert "Check MEMFENCE_SECRET" in done.out and "damaged" not in done.out
     assert cli("verify", "--all").code == 1
+
+
+@pytest.fixture
+def chat(client):
+    commit_all(client, "t", "chat", ["old"], ["a", "b"], agent_id="bot")
+    client.append("t", "chat", [BIG], agent_id="bot")
+    client.append("t", "chat", [], agent_id="bot")
+    client.append("t", "chat", [*"cdefg", ODD_TEXT], agent_id="bot", trust="untrusted")
+
+
+def test_a_list_is_read_as_its_items(cli, client, chat):
+    whole = cli("items", "t", "chat", "--json").json
+    assert [item["value"] for item in whole] == client.items("t", "chat")
+    assert [(item["mem_rev"], item["trust"]) for item in whole[2:4]] == [(3, "trusted"), (5, "untrusted")]
+    assert cli("items", "t", "chat", "-n", 5, "--page", 2, "--json").json == whole[:4]
+    shown = cli("items", "t", "chat").out
+    assert "[bold]loud[/bold]" in shown and shown.replace("\n", "").isprintable()
+    logged = [line.rpartition(") ")[2].strip() for line in cli("log", "t", "chat").out.splitlines()]
+    assert logged[2:8] == ['"g"', '"f"', '"e"', "and 2 earlier items", "[]", str(BIG)]
+    commit_all(client, "t", "plan", {"summary": "No list."})
+    assert [cli("items", "t", name).code for name in ("plan", "nope")] == [2, 1]
+
+
+def test_diff_compares_whole_lists_and_not_their_appends(cli, client, chat):
+    def changes(*revisions):
+        return cli("diff", "t", "chat", *revisions, "--json").json["changes"]
+
+    assert [change["after"] for change in changes()] == [*"cdefg", ODD_TEXT]
+    assert (changes(2, 4), changes(3, 4)) == ([{"path": "items[-1]", "after": BIG}], [])
+    assert changes(3, 2) == [{"path": "items[-1]", "before": BIG}]
+    assert [change["after"] for change in changes(0, 3)] == ["a", "b", BIG]
+    client.update("t", "chat", lambda items: items[1:], agent_id="bot")
+    assert changes() == [{"path": "items[0]", "before": "a"}]
+    client.prune("t", "chat", keep=2)
+    assert "pruned" in cli("diff", "t", "chat").err

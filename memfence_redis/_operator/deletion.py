@@ -1,0 +1,30 @@
+"""Deleting a task, and saying what that leaves of its effects under business keys."""
+
+from typing import NamedTuple
+
+from ..client import MemFence
+from . import internals
+from .lookups import no_task
+
+
+class Deleted(NamedTuple):
+    """Of the effects that the task called under business keys."""
+
+    kept: int  # with their arguments and results: all of them, or after an erasure those that another task ran
+    erased: int = 0
+    erased_when_closed: tuple[str, ...] = ()  # the ids of those that are still open
+
+
+def business_effects(fence: MemFence, task_id: str) -> int:
+    """How many the task has called. Once it is deleted, nothing can find them to erase them."""
+    return len(internals.business_effects(fence, task_id))
+
+
+def delete(fence: MemFence, task_id: str, *, erase_effects: bool = False) -> Deleted:
+    called = internals.business_effects(fence, task_id)
+    if not fence.delete(task_id, erase_effects=erase_effects):
+        raise no_task(task_id)
+    if not erase_effects:
+        return Deleted(len(called))
+    erased, due, foreign = internals.erasure_progress(fence, task_id, called)
+    return Deleted(foreign, erased, tuple(due))

@@ -1,0 +1,210 @@
+"""Seeing what a step waits for, answering it, and following its run's events."""
+
+# ruff: noqa: F401, F811 (imported fixtures)
+
+import asyncio
+import shlex
+
+import pytest
+from cli_in_process import cli
+from harness import eventually
+from stuck_tasks import BIG, ODD_TEXT
+
+from memfence_redis import App, CallFailed, Limits, MemFence, NoRetry, Unavailable, Worker, tool
+from memfence_redis._operator import events, waiting
+from memfence_redis._operator.listings import Paging
+from memfence_redis.client import Run
+
+ALL = Paging(1000)
+app = App()
+app.role("quick")(lambda step: "done")
+app.role("relay")(lambda step: step.send("asker"))
+app.role("asker")(lambda step: step.effect(tool(lambda: 1, name="pay", policy="ask")))
+app.role("listener")(lambda step: step.wait("order", timeout=step.input))
+
+
+@app.role("broken")
+def broken(step):
+    raise NoRetry("no total")
+
+
+@app.role("busy")
+async def busy(step):
+    await step.call("quick")
+    with pytest.raises(CallFailed):
+        await step.call("broken")
+    given_up = asyncio.create_task(step.sleep("given up", 3600))
+    await step.sleep("moment", 0.01)
+    given_up.cancel()
+    order = step.wait("order:1", question={"text": "Which?"}, timeout=600)
+    await asyncio.gather(order, step.sleep("cool off", 3600), step.call("relay"), step.call("nobody"))
+
+
+@app.role("support", backoff=0)
+async def support(step):
+    step.emit(ODD_TEXT if step.attempt == 1 else BIG)
+    if step.attempt == 1:
+        raise ValueError
+    return [await step.wait("order", question="Which order?")]
+
+
+@app.role("fatal")
+async def fatal(step):
+    async def fail():
+        await step.sleep("moment", 0)
+        raise NoRetry("no total")
+
+    await asyncio.gather(step.wait("order"), fail())
+
+
+app.role("wide")(lambda step: step.fan_out("listener", [None] * 60))
+
+
+def park(client, role, input=None, steps=1):
+    """Leaves no worker, so that nothing moves while a test looks."""
+    run = client.submit(role, input, task_id="t")
+    with Worker(app, client):
+        eventually(lambda: [step.state for step in client.steps("t")].count("parked") == steps)
+    return run
+
+
+def test_each_wait_says_what_it_is_for(backend, prefix):
+    with MemFence.from_url(backend.url, prefix=prefix) as fence, Worker(app, fence):
+        run = fence.submit("busy", task_id="t")
+
+        def settled():
+            states = sorted(step.state for step in fence.steps("t"))
+            return states == ["blocked", "dead", "parked", "queued"] and waiting.waits(fence, ALL, "t").rows
+
+        found = {wait.name: wait for wait in eventually(settled)}
+        assert [(w.kind, name, w.state, w.child_state) for name, w in found.items()] == [
+            ("signal", "order:1", "open", None),
+            ("sleep", "cool off", "open", None),
+            ("child", "relay", "open", "blocked"),
+            ("child", "nobody", "open", "queued"),
+            ("child", "quick", "done", None),
+            ("child", "broken", "failed", None),
+        ]
+        order, asked = found["order:1"], next(event for event in run.events() if event.kind == "question")
+        assert (order.question, order.question_id, order.run_id) == ({"text": "Which?"}, asked.id, run.run_id)
+        steps = {step.role: step for step in fence.steps("t")}
+        assert order.until == steps["busy"].until < found["cool off"].until
+        assert (found["relay"].child_id, found["relay"].child_step) == (steps["asker"].branch, steps["asker"].step_id)
+        assert "no total" in found["broken"].error
+        fence.signal("t", "early:1", BIG)
+        assert waiting.kept_signals(fence, ALL, "t").rows == [("early:1", 1, 1, BIG, "trusted")]
+        assert waiting.inboxes(fence, "t") == [("early:1", 1), ("order:1", 0)]
+
+
+def test_waits_come_in_pages_and_by_step(client):
+    park(client, "wide", steps=60)
+    ids = [step.step_id for step in client.steps("t") if step.state == "parked"]
+    client.signal("t", "order")
+    pages = [waiting.waits(client, Paging(55, number), "t") for number in (1, 2)]
+    assert [page.more for page in pages] == [True, False]
+    rows = pages[0].rows + pages[1].rows
+    assert sorted(wait.step_id for wait in rows) == ids and [wait.state for wait in rows[-2:]] == ["open", "done"]
+    assert {wait.step_id for wait in waiting.waits(client, ALL, "t", ids[3:5]).rows} == {*ids[3:5]}
+
+
+def test_a_wait_that_can_take_no_signal_is_not_called_open(client, one_backend):
+    with Worker(app, client):
+        assert client.submit("fatal", task_id="dead").wait(30).state == "failed"
+    assert waiting.awaited_names(client, "dead") == []
+    park(client, "listener", 600)
+    key, field = one_backend.key(client, "work", "t"), "wait:1:1"
+    one_backend.raw.hset(key, field, one_backend.raw.hget(key, field).replace(b'"till":', b'"till":1,"was":'))
+    assert [wait.state for wait in waiting.waits(client, ALL, "t").rows] == ["timed_out"]
+
+
+def test_kept_signals_are_numbered_as_waits_will_take_them(client):
+    for number in range(53):
+        client.signal("t", "order", number, trust="untrusted")
+    with Worker(app, client):
+        assert client.submit("listener", task_id="t").result(30) == 0
+    assert waiting.kept_signals(client, Paging(2), "t").rows[0] == ("order", 1, 52, 1, "untrusted")
+    rows, more = waiting.kept_signals(client, Paging(49, 2), "t")
+    assert ([signal.value for signal in rows], more) == ([50, 51, 52], False)
+
+
+def test_signal_says_what_became_of_it(cli, client):
+    run = park(client, "listener")
+    other = cli("signal", "t", "stop")
+    assert "Kept stop = null" in other.out and "waits for: order" in other.err
+    assert 'took order = "A7"' in cli("signal", "t", "order", "A7", "--key", "k").out
+    assert cli("signal", "t", "order", "A8", "--key", "k", "--json").json["outcome"] == "duplicate"
+    assert cli("signal", "t", "order", "A9", "--trust", "untrusted", "--json").json["place"] == 1
+    assert "behind 1 earlier one" in cli("signal", "t", "order", "B1").out
+    with Worker(app, client):
+        assert run.result(30) == "A7"
+    kept = [(each.value, each.trust) for each in waiting.kept_signals(client, ALL, "t").rows]
+    assert kept == [("A9", "untrusted"), ("B1", "trusted"), (None, "trusted")]
+
+
+def test_a_value_is_json_or_else_text(cli, client):
+    meant = {"7": 7, '"7"': "7", "007": "007", "NaN": "NaN", "7 8": "7 8", "": "", f"[{BIG}]": [BIG]}
+    for text in meant:
+        assert cli("signal", "t", "word", text, "--force").code == 0
+    assert cli("signal", "t", "word", "{'zip': 1}").code == 2
+    assert [signal.value for signal in waiting.kept_signals(client, ALL, "t").rows] == list(meant.values())
+
+
+def test_a_typo_sends_nothing(cli, client):
+    park(client, "listener")
+    for task_id, name, cause in ("tt", "order", "no task"), ("t", "ordre", "mean 'order'"), ("t", "ORDER", "mean"):
+        done = cli("signal", task_id, name, "A7")
+        assert done.code == 1 and cause in done.err and "--force" in done.err
+    assert cli("signal", "t", "order", "A7", "--reply-to", "nothing-1").code == 2
+    assert (list(client.tasks()), waiting.inboxes(client, "t")) == (["t"], [("order", 0)])
+    assert "Kept" in cli("signal", "t", "ordre", "--force").out
+
+
+def test_tail_shows_a_runs_events_and_how_to_answer_them(cli, client):
+    run = park(client, "support")
+    so_far, more = events.events(client, "t", run.run_id)
+    assert ([event.kind for event in so_far], more) == (["data", "retract", "data", "question"], False)
+    assert events.events(client, "t", run.run_id, so_far[0].id, 2) == (so_far[1:3], True)
+    newer = client.submit("support", task_id="t")
+    assert events.run_to_follow(client, "t") == run.run_id
+    newer.cancel()
+    answer = waiting.answer_command("t", "order", so_far[-1].id)
+    assert cli(*shlex.split(answer)[1:]).code == 0
+    with Worker(app, client):
+        lines = cli("tail", "t", run.run_id, "--events").out.splitlines()
+    assert run.result() == ["VALUE"] and all(line.isprintable() for line in lines)
+    assert [line.split("  ", 1)[1] for line in lines[1:]] == [
+        f"step 1 retracts {so_far[0].id}",
+        f"step 1 emits {BIG}",
+        f'step 1 asks "Which order?"  To answer: {answer}',
+        "the run ended: done",
+    ]
+    rest = cli("tail", "t", "--after", so_far[1].id, "--json").lines
+    assert rest[0] == {"id": so_far[2].id, "kind": "data", "data": BIG, "step_id": 1} and len(rest) == 3
+    assert cli("tail", "t", run.run_id, "--events", "-n", 2, "--json").lines == rest[1:]
+    assert cli("tail", "t", "--events", "--json").json["data"] == "cancelled"
+    mistakes = ["--events"], ["t", "--after", "x"], ["t", "--after", f"{run.run_id}-99"], ["u", "--events"]
+    assert [cli("tail", *args).code for args in mistakes] == [2, 2, 2, 1]
+
+
+def test_tail_says_if_events_have_expired(cli, client):
+    with MemFence.from_url(client.url, prefix=client.prefix, limits=Limits(events_kept=0.001)) as brief:
+        run = client.run("t", park(brief, "support").run_id)
+    assert events.expired_before(next(run.events())) == 0
+    run.cancel()
+    eventually(lambda: [client.sweep(), *run.events()][1].kind == "end")
+    assert "first 5 events" in cli("tail", "t", "--events").err
+
+
+def test_following_goes_on_after_an_outage_with_no_event_lost_or_repeated(client, monkeypatch):
+    run, real, outages = park(client, "support"), Run.events, []
+    run.cancel()
+
+    def cut_off_once(self, after):
+        for number, event in enumerate(real(self, after)):
+            if number == 2 and not outages:
+                raise Unavailable("Redis is away.")
+            yield event
+
+    whole = list(run.events())
+    monkeypatch.setattr(Run, "events", cut_off_once)
+    assert list(events.follow(client, "t", run.run_id, None, outages.append)) == whole and len(outages) == 1
