@@ -11,8 +11,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from .._steps.claim import Claim
 from .._steps.hooks import Hook
 from .._store import records
+from . import _conventions as conventions
 
-_FAILURES = ("retry", "dead", "lost", "over_budget")
+_SPAN_EVENTS = ("commit", "write_refused", "wait_began", "wait_ended")
+_PRODUCER, _INTERNAL = trace.SpanKind.PRODUCER, trace.SpanKind.INTERNAL
 # Not the global propagator, whose baggage would be stored in Redis with every step.
 _W3C = TraceContextTextMapPropagator()
 
@@ -27,26 +29,54 @@ class Spans(Hook):
         return carrier or None
 
     def around_attempt(self, claim: Claim) -> AbstractContextManager[object]:
-        parent = records.inherited_by(claim.record).get("trace")
+        record, (priority, group) = claim.record, records.line_of(claim.record)
+        parent = records.inherited_by(record).get("trace")
+        own = {**claim.origin(), "priority": priority, "group": group, "child": record.get("child")}
+        message = {
+            "messaging.message.id": f"{record['run']}:{claim.step_id}",
+            "messaging.message.conversation_id": claim.task_id,
+            "messaging.client.id": record["worker"],
+        }
         return self._tracer.start_as_current_span(
             f"step {claim.rules.name}",
             context=_W3C.extract(parent or {}, Context()),
             kind=trace.SpanKind.CONSUMER,
-            attributes=_attributes(claim.origin()),
+            attributes=_attributes(own) | conventions.processing(claim.rules.name) | message,
             record_exception=False,  # an exception's message may quote a payload
             set_status_on_exception=False,
         )
 
     def hear(self, event: str, fields: dict[str, Any]) -> None:
         span = trace.get_current_span()
-        if not span.is_recording():
+        if event == "signal":
+            sending = conventions.signalling() | {"messaging.message.conversation_id": fields["task_id"]}
+            self._mark("signal", _attributes(fields) | sending, conventions.error_type(event, fields), _PRODUCER)
+        elif event in ("schedule_started", "schedule_skipped"):
+            outcome = {"outcome": event.removeprefix("schedule_")}
+            self._mark(f"schedule {fields['agent_id']}", _attributes(fields | outcome))
+        elif event == "effect_erased":
+            self._mark("erase", _attributes(fields))
+        elif not span.is_recording():
             return
-        if event == "step":
+        elif event == "step":
             span.set_attributes(_attributes(fields))
-            if fields["outcome"] in _FAILURES:
-                span.set_status(trace.StatusCode.ERROR, fields.get("error", fields["outcome"]))
-        elif event.startswith("effect_") or event in ("commit", "write_refused"):
+            _fail(span, conventions.error_type(event, fields))
+        elif event.startswith("effect_") or event in _SPAN_EVENTS:
             span.add_event(event, _attributes(fields))
+
+    def _mark(
+        self, name: str, attributes: dict[str, Any], error: str | None = None, kind: trace.SpanKind = _INTERNAL
+    ) -> None:
+        """A span with no length, for what may happen outside any other."""
+        span = self._tracer.start_span(name, kind=kind, attributes=attributes)
+        _fail(span, error)
+        span.end()
+
+
+def _fail(span: trace.Span, error: str | None) -> None:
+    if error:
+        span.set_attribute("error.type", error)
+        span.set_status(trace.StatusCode.ERROR, error)
 
 
 def _attributes(fields: Mapping[str, Any]) -> dict[str, Any]:
