@@ -2,9 +2,10 @@
 -- or dead. Its waits end `till` then at the latest; they may be only `for_children`. A dead one `died_of` those waits.
 -- A blocked step is looked at again after `delay`: run again if `rerun`, else only if its `effect` was settled.
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
+-- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: step claim roles state delay? error? effect? rerun? reconciling? journal? caught? fresh?
--- args: till? for_children? died_of?
+-- args: till? for_children? died_of? inherited?
 -- blobs: traceback?
 -- outcomes: suspended lost
 -- reply: wake
@@ -19,6 +20,7 @@ return transition(function()
     return { outcome = 'lost' }
   end
   step.error, step.suspensions = A.error or step.error, (step.suspensions or 0) + 1
+  step.carry = A.inherited or step.carry
   write_journal(step)
   if A.fresh then
     clear_journal(step, true)

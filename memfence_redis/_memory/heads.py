@@ -70,7 +70,8 @@ def commit(
     if outcome == "committed":
         replies.remember(store, entry, reply["incarnation"])
         if _log.wanted(logging.DEBUG):
-            _report("commit", entry, mem_rev=entry.mem_rev, mem_hash=entry.mem_hash)
+            appended = {"appended": len(entry.payload)} if entry.appended else {}
+            _report("commit", entry, mem_rev=entry.mem_rev, mem_hash=entry.mem_hash, **appended)
         return entry
     if outcome == "duplicate":
         return (yield from look_up(store, task_id, mem_ns, key))[0]

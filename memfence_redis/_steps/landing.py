@@ -139,6 +139,9 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         "reconciling": setback.reconciling,
         "fresh": setback.fresh,
     }
+    if "trace" not in step.inherited and (trace := trace_context(step.hooks)):
+        # This attempt began a trace. Unless that is stored, each later one would begin another.
+        args["inherited"] = records.inheritance({**step.inherited, "trace": trace})
     if journal := step.begun_journal:
         args["journal"], args["caught"] = journal.forget_failures(raised) or None, journal.checkpoints.caught()
         awaited = journal.siblings.awaited.copy().values()

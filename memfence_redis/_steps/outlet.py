@@ -30,6 +30,7 @@ class Outlet:
         self._earlier: dict[int, deque[tuple[str, bytes]]] = {}  # by owner, what this attempt has yet to confirm
         self._unsent, self._sent = deque[bytes](), 0
         self._is_full = False
+        self.emitted = self.retracted = 0  # by this attempt, without what it skipped
 
     def load(self) -> Op[None]:
         claim, run = self._claim, self._claim.record["run"]
@@ -54,6 +55,7 @@ class Outlet:
             elif len(self._unsent) < self._limits.events:
                 self._retract([owner])
                 self._unsent.append(event_text("data", owner, data))
+                self.emitted += 1
             else:
                 self._is_full = True
 
@@ -71,6 +73,7 @@ class Outlet:
     def _retract(self, owners: Iterable[int]) -> None:
         if ids := [event_id for owner in owners for event_id, _ in self._earlier.pop(owner, ())]:
             self._unsent.append(event_text("retract", 0, canonical.encode(ids, canonical.NO_LIMITS)[0]))
+            self.retracted += len(ids)
 
     def require_room(self) -> None:
         if self._is_full:

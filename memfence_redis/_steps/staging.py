@@ -97,6 +97,10 @@ class Staged:
         return bool(self._appends)
 
     @property
+    def items_appended(self) -> int:
+        return sum(len(items) for _, items, _ in self._appends)
+
+    @property
     def is_whole_write(self) -> bool:
         return self._write is not None
 

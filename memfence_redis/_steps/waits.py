@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import Any, cast
 
-from .. import _checks
+from .. import _checks, _log
 from .._requests import Op, to_the_end
 from .._store import canonical, messages, records, seals
 from .._store.records import JournalEntry
@@ -173,13 +174,19 @@ class _Wait:
         # If it has ended since the journal was read, Redis will not let the step park.
         if not wait or wait["state"] != "open" or wait.get("till", float("inf")) <= self._claim.began:
             wait = None
+        is_new = item.wait is None
         try:
             while True:
                 wait = wait or (yield from self._ask_redis(item, self._details))
+                if wait and is_new:
+                    is_new = False
+                    self._report("wait_began", wait)
                 if self._siblings.handler_has_returned:
                     raise asyncio.CancelledError
                 if wait and wait["state"] != "open":
                     item.wait = wait
+                    if not self._child_role or wait["state"] == "timed_out":  # a child ends in a step of its own
+                        self._report("wait_ended", wait)
                     self._siblings.awaited.pop(self._underway, None)
                     return wait
                 yield from self._siblings.park(
@@ -195,6 +202,14 @@ class _Wait:
                     with contextlib.suppress(MemFenceError, Suspended):  # the step's end gives the signal back too
                         yield from to_the_end(self._ask_redis(item, {"drop": True}))
             raise
+
+    def _report(self, event: str, wait: records.Wait) -> None:
+        if _log.wanted(logging.DEBUG):
+            claim, (kind, _, name) = self._claim, self._entry["wait"].partition(":")
+            fields: dict[str, Any] = {"task_id": claim.task_id, "step_id": claim.step_id, "agent_id": claim.rules.name}
+            if event == "wait_ended":
+                fields["outcome"] = "done" if kind == "sleep" else wait["state"]
+            _log.emit(logging.DEBUG, event, **fields, kind=kind, name=name, child=wait.get("child"))
 
     def _ask_redis(self, item: Item, details: WaitFor) -> Op[records.Wait | None]:
         journal, claim, store = self._journal, self._claim, self._claim.store

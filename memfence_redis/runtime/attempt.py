@@ -255,6 +255,10 @@ def _report(
     fields = {**step.claim.origin(), "run_id": record["run"], "outcome": outcome, "attempt": record["failures"] + 1}
     if write:
         fields |= {"next_mem_rev": write["rev"] + 1, "next_mem_hash": write["next_hash"]}
+        if step.staged.is_append:
+            fields["appended"] = step.staged.items_appended
+    if step.begun_journal and ((outlet := step.journal.outlet).emitted or outlet.retracted):
+        fields |= {"emitted": outlet.emitted, "retracted": outlet.retracted}
     if step.begun_journal and step.journal.effect_existed is not None:
         fields["effect_existed"] = step.journal.effect_existed
     if failure is not None and not isinstance(failure, Suspended):

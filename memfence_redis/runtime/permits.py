@@ -4,8 +4,10 @@ A permit is taken before the step is, so a step that must wait stays queued and 
 """
 
 import contextlib
+import logging
 import time
 
+from .. import _log
 from .._requests import Lease, Op
 from .._store.receipts import new_id
 from .._store.scripts.steps import PERMIT, RENEW_PERMIT, RETURN_PERMIT, PermitArgs, ReturnPermitArgs
@@ -50,6 +52,8 @@ class Permit:
             "steps": steps,
         }
         reply = yield from PERMIT(self._store, self._subject, args, patience=PERMIT_PATIENCE)
+        if self._rest and reply["outcome"] != "granted" and _log.wanted(logging.DEBUG):
+            _log.emit(logging.DEBUG, "group_limited", agent_id=self._role.rules.name, group=self._rest.task_id)
         if "priority" in reply:
             self.priority, self.is_next = reply["priority"], reply.get("next") == args["waiter"]
         if reply["outcome"] == "granted" and self._limit.concurrency:

@@ -281,6 +281,7 @@ class SuspendArgs(ClaimedStep):
     till: NotRequired[int | None]
     for_children: NotRequired[bool]
     died_of: NotRequired[dict[str, bool] | None]
+    inherited: NotRequired[str | None]
 
 
 class SuspendReply(Waking):
