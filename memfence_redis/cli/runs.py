@@ -1,18 +1,23 @@
 """Commands about runs: `runs`, `submit`, `cancel` and `retry`."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import Annotated, cast, get_args
 
 import typer
 
+from .._hints import IfBusy
 from .._operator import decisions, listings
 from .._operator.findings import counted
 from .._operator.listings import Paging
 from .._operator.values import parse, pretty
 from ..errors import InvalidInput, MemFenceError, RunFailed
+from ..models import Priority
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, InState, Limit, Page, Prefix, TaskId, Url
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run. By default, all that it applies to.")]
+PriorityChoice = StrEnum("PriorityChoice", get_args(Priority))  # type: ignore[misc]
+BusyChoice = StrEnum("BusyChoice", get_args(IfBusy))  # type: ignore[misc]
 
 
 def register(app: typer.Typer) -> None:
@@ -23,6 +28,7 @@ def register(app: typer.Typer) -> None:
         submit,
         """submit planner '{"question": "Why?"}' --wait""",
         "submit support --file message.json --task user:42 --key message-7",
+        """submit chat '"Never mind."' --task chat:ada --if-busy cancel --priority high --group acme""",
     )
     common.add(app, "Decide", retry, "retry user:42", "retry user:42 --step 7 --fresh")
     common.add(app, "Decide", cancel, "cancel user:42", "cancel user:42 9f2c41d07be35a68")
@@ -61,6 +67,11 @@ def submit(
     budget: Annotated[int | None, typer.Option(help="The most steps the run may have.")] = None,
     deadline: Annotated[float | None, typer.Option(help="Seconds after which the run fails.")] = None,
     max_depth: Annotated[int | None, typer.Option(help="Refuse if so many of the role's steps wait.")] = None,
+    priority: Annotated[PriorityChoice | None, typer.Option(help="Within its role. By default, normal.")] = None,
+    group: Annotated[str | None, typer.Option(help="Such as a tenant's id. Groups take turns.")] = None,
+    if_busy: Annotated[
+        BusyChoice | None, typer.Option(help="If the task has an unfinished run of this role. By default, queue.")
+    ] = None,
     untrusted: Annotated[bool, typer.Option("--untrusted", help="The input is outside content.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Print the result. Exits 1 if there is none.")] = False,
     timeout: Annotated[float | None, typer.Option(min=0, help="Wait, for at most so many seconds.")] = None,
@@ -83,6 +94,9 @@ def submit(
             deadline=deadline,
             max_depth=max_depth,
             trust="untrusted" if untrusted else "trusted",
+            priority=cast(Priority, priority.value if priority else "normal"),
+            group=group,
+            if_busy=cast(IfBusy, if_busy.value if if_busy else "queue"),
         )
         ids, said = {"task_id": run.task_id, "run_id": run.run_id}, f"Submitted run {run.run_id} of task {run.task_id}"
         waits = wait or timeout is not None
