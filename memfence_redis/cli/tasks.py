@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
-from .._operator import listings
+from .._operator import deletion, listings
+from .._operator.findings import counted
 from .._operator.listings import Paging, TaskSummary
 from .._operator.lookups import no_task
 from ..errors import InvalidInput
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, InState, Limit, Page, Prefix, TaskId, Url
+
+_LAST_CHANCE = "They keep their arguments and results, which only --erase-effects, given now, can erase."
 
 
 def register(app: typer.Typer) -> None:
@@ -103,12 +106,22 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Remove a task now: its memory, runs, steps and in-step effects."""
-    if not yes and sys.stdin.isatty():
-        typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
     with common.connect(url, prefix) as fence:
-        if not fence.delete(task_id, erase_effects=erase_effects):
-            raise no_task(task_id)
-    output.outcome(as_json, {"task_id": task_id, "deleted": True}, f"Deleted task {task_id}.")
+        if not yes and sys.stdin.isatty():
+            if called := deletion.business_effects(fence, task_id):
+                fate = "Those that it ran lose their arguments and results." if erase_effects else _LAST_CHANCE
+                output.note(f"It called {counted(called, 'effect')} under business keys. {fate}")
+            typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
+        left = deletion.delete(fence, task_id, erase_effects=erase_effects)
+    said = f"Deleted task {task_id}."
+    if erase_effects:
+        said += f" Erased {counted(left.erased, 'effect')}."
+    if still_open := left.erased_when_closed:
+        said += f" Still open, and erased only once closed: {', '.join(still_open)}."
+    if left.kept:
+        whose = "that it did not run itself" if erase_effects else "under business keys"
+        said += f" Kept the arguments and results of {counted(left.kept, 'effect')} {whose}."
+    output.outcome(as_json, {"task_id": task_id, "deleted": True, **left._asdict()}, said)
 
 
 def sweep(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
