@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import ConfigError
 from . import binaries, replication
 from .server import Server
-from .workspace import HOST, Closing, Workspace, wait_until
+from .workspace import LOOPBACK, Closing, Host, Workspace, wait_until
 
 SHARDS = 3
 SLOTS = 16384
@@ -19,7 +19,7 @@ SLOTS = 16384
 class Cluster(Closing):
     """Serves every slot when the constructor returns. Shards are numbered from 0.
 
-    `replicas` is the number for each shard. The other options are those of `Server`.
+    `replicas` is the number for each shard. The nodes take the `hosts` in turn. The other options are those of `Server`.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Cluster(Closing):
         append_only: bool = False,
         password: str | None = None,
         acl: str | None = None,
+        hosts: Sequence[Host] = (LOOPBACK,),
     ) -> None:
         binary = binary or binaries.require()
         password = password or (secrets.token_hex(16) if acl else None)
@@ -37,7 +38,7 @@ class Cluster(Closing):
         self._bus_ports: dict[Server, int] = {}
         with contextlib.ExitStack() as stack:
             workspace = stack.enter_context(Workspace())
-            for _ in range(SHARDS * (1 + replicas)):
+            for number in range(SHARDS * (1 + replicas)):
                 bus_port = workspace.reserve_port()
                 settings = (
                     ("cluster-enabled", "yes"),
@@ -55,6 +56,7 @@ class Cluster(Closing):
                     acl=acl,
                     settings=settings,
                     workspace=workspace,
+                    host=hosts[number % len(hosts)],
                 )
                 self.nodes.append(stack.enter_context(node))
                 self._bus_ports[node] = bus_port
@@ -62,7 +64,7 @@ class Cluster(Closing):
             self._ids = {node: _cluster(node, "MYID") for node in self.nodes}
             self._form()
             self._stack = stack.pop_all()
-        self.url = f"redis+cluster://{self.nodes[0].credentials}{HOST}:{self.nodes[0].port}"
+        self.url = f"redis+cluster://{self.nodes[0].credentials}{hosts[0].address}:{self.nodes[0].port}"
 
     def primary(self, shard: int) -> Server:
         for node in self.shards[shard]:
@@ -177,7 +179,7 @@ class Cluster(Closing):
             _cluster(node, "SET-CONFIG-EPOCH", index + 1)
         for index, node in enumerate(self.nodes):
             for other in self.nodes[:index]:  # quicker than leaving it to gossip
-                _cluster(node, "MEET", HOST, other.port, self._bus_ports[other])
+                _cluster(node, "MEET", *other.address, self._bus_ports[other])
         everyone = set(self._ids.values())
         wait_until(
             lambda: all({row[0] for row in self._view(node)} == everyone for node in self.nodes),
@@ -197,5 +199,5 @@ def _cluster(node: Server, *words: object) -> Any:
 def _move_keys(slot: int, source: Server, target: Server, count: int) -> bool:
     keys = _cluster(source, "GETKEYSINSLOT", slot, count)
     if keys:
-        source.admin.migrate(HOST, target.port, keys, 0, 5000, auth=target.password)
+        source.admin.migrate(*target.address, keys, 0, 5000, auth=target.password)
     return bool(keys)

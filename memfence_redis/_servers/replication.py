@@ -21,6 +21,11 @@ def follows(replica: Server, primary: Server) -> bool:
     return bool(state.get("master_port") == primary.port and state["master_link_status"] == "up")
 
 
+def changes(node: Server) -> int:
+    """Rises with each key that a command changes, until the node next saves its data."""
+    return int(node.admin.info("persistence")["rdb_changes_since_last_save"])
+
+
 def wait_for_replicas(primary: Server, replicas: Sequence[Server]) -> None:
     """Wait until the replicas hold all that the primary holds now."""
     offset = primary.admin.info("replication")["master_repl_offset"]

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from . import binaries, replication
 from .server import Server, Setting
-from .workspace import HOST, Closing, Workspace, wait_until
+from .workspace import LOOPBACK, Closing, Host, Workspace, wait_until
 
 SERVICE = "memfence"
 
@@ -32,7 +32,10 @@ class _Sentinel(Server):
 
 
 class SentinelGroup(Closing):
-    """Able to fail over when the constructor returns. The options are those of `Server`."""
+    """Able to fail over when the constructor returns.
+
+    Each of three `hosts` gets a node and a sentinel. The other options are those of `Server`.
+    """
 
     def __init__(
         self,
@@ -42,6 +45,7 @@ class SentinelGroup(Closing):
         password: str | None = None,
         acl: str | None = None,
         sentinel_password: str | None = None,
+        hosts: Sequence[Host] = (LOOPBACK,) * 3,
     ) -> None:
         binary = binary or binaries.require()
         password = password or (secrets.token_hex(16) if acl else None)
@@ -49,8 +53,8 @@ class SentinelGroup(Closing):
         self.sentinels: list[_Sentinel] = []
         with contextlib.ExitStack() as stack:
             workspace = stack.enter_context(Workspace())
-            for _ in range(3):
-                follow = (("replicaof", HOST, self.nodes[0].port),) if self.nodes else ()
+            for host in hosts:
+                follow = (("replicaof", *self.nodes[0].address),) if self.nodes else ()
                 node = Server(
                     binary,
                     append_only=append_only,
@@ -58,19 +62,20 @@ class SentinelGroup(Closing):
                     acl=acl,
                     settings=(*replication.SETTINGS, *follow),
                     workspace=workspace,
+                    host=host,
                 )
                 self.nodes.append(stack.enter_context(node))
             replication.wait_for_replicas(self.nodes[0], self.nodes[1:])
-            for _ in range(3):
+            for host in hosts:
                 sentinel = _Sentinel(
-                    binary, password=sentinel_password, settings=_watch(self.nodes), workspace=workspace
+                    binary, password=sentinel_password, settings=_watch(self.nodes), workspace=workspace, host=host
                 )
                 self.sentinels.append(stack.enter_context(sentinel))
             self.settle()
             self._stack = stack.pop_all()
-        hosts = ",".join(f"{HOST}:{sentinel.port}" for sentinel in self.sentinels)
+        places = ",".join(f"{sentinel.host.address}:{sentinel.port}" for sentinel in self.sentinels)
         query = "?" + urlencode({"sentinel_password": sentinel_password}) if sentinel_password else ""
-        self.url = f"redis+sentinel://{self.nodes[0].credentials}{hosts}/{SERVICE}/0{query}"
+        self.url = f"redis+sentinel://{self.nodes[0].credentials}{places}/{SERVICE}/0{query}"
 
     @property
     def primary(self) -> Server:
@@ -108,9 +113,22 @@ class SentinelGroup(Closing):
         wait_until(lambda: any(map(replication.is_primary, candidates)), "a replica to be promoted")
         replication.heal(candidates)
         wait_until(lambda: self.primary is not old, "the sentinels to name the new primary")
-        old.start(("replicaof", HOST, self.primary.port))
+        old.start(("replicaof", *self.primary.address))
         self.settle()
         return self.primary
+
+    def rejoin(self, old: Server) -> None:
+        """Make a primary that was replaced while it ran follow its successor. The sentinels would wait ten seconds."""
+
+        def follows_successor() -> bool:
+            if {sentinel.primary_port() for sentinel in self.sentinels} != {(new := self.primary).port} or new is old:
+                return False
+            old.call("REPLICAOF", *new.address)
+            old.admin.client_kill_filter(_type="normal")  # as a sentinel does
+            return bool(old.admin.config_rewrite())
+
+        wait_until(follows_successor, "the sentinels to name the new primary")
+        self.settle()
 
     def settle(self) -> None:
         """Wait until the replicas follow the primary, and each sentinel could fail over to either."""
@@ -138,7 +156,7 @@ class SentinelGroup(Closing):
 def _watch(nodes: Sequence[Server]) -> tuple[Setting, ...]:
     primary = nodes[0]
     return (
-        ("sentinel", "monitor", SERVICE, HOST, primary.port, 2),
+        ("sentinel", "monitor", SERVICE, *primary.address, 2),
         ("sentinel", "down-after-milliseconds", SERVICE, 1000),
         ("sentinel", "failover-timeout", SERVICE, 3000),  # a split vote is repeated after twice this
         ("sentinel", "parallel-syncs", SERVICE, 2),

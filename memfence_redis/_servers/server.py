@@ -16,7 +16,7 @@ import redis
 
 from ..errors import ConfigError
 from . import binaries
-from .workspace import HOST, Closing, Workspace, wait_until
+from .workspace import HOST, LOOPBACK, Closing, Host, Workspace, wait_until
 
 ACL_USER = "app"
 
@@ -25,7 +25,7 @@ Setting = tuple[object, ...]
 
 
 class Server(Closing):
-    """A server on loopback, ready when the constructor returns.
+    """A server on loopback or on another `host`, ready when the constructor returns.
 
     `url` is for the code under test. `admin` is a client with every right, which decodes replies.
     With `acl`, a rule such as "~shop:* +@all -@admin", `url` logs in as a user limited by that rule.
@@ -46,10 +46,11 @@ class Server(Closing):
         unix: bool = False,
         settings: tuple[Setting, ...] = (),
         workspace: Workspace | None = None,
+        host: Host = LOOPBACK,
     ) -> None:
         if tls and unix:
             raise ConfigError("TLS does not run over a Unix socket.", "Choose either tls= or unix=.")
-        self.binary = binary or binaries.require()
+        self.binary, self.host = binary or binaries.require(), host
         # Under an ACL the default user is locked too, or a client that forgot to log in would go unnoticed.
         self.password = password or (secrets.token_hex(16) if acl else None)
         self.credentials = credentials(ACL_USER if acl else "", self.password)
@@ -61,7 +62,7 @@ class Server(Closing):
         self._config, self._log = self.folder / "server.conf", self.folder / "server.log"
         socket, certificate, key = (self.folder / name for name in ("socket", "cert.pem", "key.pem"))
 
-        self._configure(("dir", self.folder), ("bind", HOST), ("save", ""))
+        self._configure(("dir", self.folder), ("bind", host.address), ("save", ""))
         if unix:
             scheme, place = "unix", quote(str(socket))
             self._configure(("port", 0), ("unixsocket", socket), ("unixsocketperm", 700))
@@ -70,7 +71,7 @@ class Server(Closing):
             self._configure(("port", 0), ("tls-port", self.port), ("tls-auth-clients", "no"))
             self._configure(("tls-cert-file", certificate), ("tls-key-file", key))
         else:
-            scheme, place = "redis", f"{HOST}:{self.port}/0"
+            scheme, place = "redis", f"{host.address}:{self.port}/0"
             self._configure(("port", self.port))
         if append_only:
             self._configure(("appendonly", "yes"), ("appendfsync", "always"))
@@ -96,6 +97,10 @@ class Server(Closing):
         return self._process is not None and self._process.poll() is None
 
     @property
+    def address(self) -> tuple[str, int]:
+        return self.host.address, self.port
+
+    @property
     def pid(self) -> int:
         if self._process is None:
             raise ConfigError("The server is not running.", "Call start() first.")
@@ -110,7 +115,7 @@ class Server(Closing):
         if self.running:
             return
         self._configure(*settings)
-        process = self._process = self._workspace.spawn(self._command(), self._log)
+        process = self._process = self._workspace.spawn([*self.host.launcher, *self._command()], self._log)
 
         def answers() -> object:
             if process.poll() is not None:

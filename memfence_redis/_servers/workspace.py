@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import json
 import os
 import shutil
 import socket
@@ -13,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 import redis
 
@@ -22,6 +23,16 @@ from ..errors import Unavailable
 HOST = "127.0.0.1"
 # A socket's path may have 103 bytes on macOS, and the folder and file names need their share.
 _LONGEST_TEMP_PATH = 60
+
+
+class Host(NamedTuple):
+    """Where a process runs: its address, and the words to put before its command."""
+
+    address: str
+    launcher: tuple[str, ...] = ()
+
+
+LOOPBACK = Host(HOST)
 
 
 class Closing:
@@ -48,6 +59,7 @@ class Workspace(Closing):
         self._owner = os.getpid()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._reservations: list[socket.socket] = []
+        self._last_commands: list[list[str]] = []
         program = str(Path(__file__).with_name("guardian.py"))
         guardian = [sys.executable, "-I", "-S", program, str(self.folder), str(self._owner)]
         self._guardian = _detached(guardian, stdin=subprocess.PIPE, output=subprocess.DEVNULL)
@@ -66,6 +78,11 @@ class Workspace(Closing):
             process.kill()
             self._tell_guardian(b"-%d\n" % process.pid)  # before waiting frees the id for another process
             process.wait()
+
+    def at_the_end(self, command: list[str]) -> None:
+        """Runs it once the processes have ended, while the folder is still there."""
+        self._last_commands.append(command)
+        self._tell_guardian(f"{json.dumps(command)}\n".encode())
 
     def reserve_port(self) -> int:
         """A loopback port that, on Linux, nobody else is given even while its server is down."""
@@ -88,6 +105,8 @@ class Workspace(Closing):
             self.kill(process)
         for reservation in self._reservations:
             reservation.close()
+        while self._last_commands:
+            _detached(self._last_commands.pop(), stdin=subprocess.DEVNULL, output=subprocess.DEVNULL).wait()
         shutil.rmtree(self.folder, ignore_errors=True)
         with self._guardian:
             self._guardian.kill()

@@ -22,13 +22,13 @@ def load(
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     scenario: Annotated[
         list[str] | None,
-        _option("hot, many, locks, effects, pipeline, races, talks or tenants; or several. By default, all."),
+        _option("hot, many, locks, effects, pipeline, races, talks, tenants, replays or orders. By default, all."),
     ] = None,
     fault: Annotated[
         list[str] | None,
         _option(
             "kill, suspend, fork, drop, cut or silence; on a private server also flush, restart, oom, full, "
-            "failover or reshard; or none. Repeat it for several. By default, all that are possible."
+            "failover, partition or reshard; or none. Repeat it for several. By default, all that are possible."
         ),
     ] = None,
     topology: Annotated[str | None, _option("The private servers to start: standalone, sentinel or cluster.")] = None,
@@ -36,11 +36,15 @@ def load(
     concurrency: Annotated[int, _option("Clients in each process.")] = 8,
     payload: Annotated[int, _option("Bytes of text in each payload.")] = 256,
     duration: Annotated[float, _option("Seconds of load, shared equally by the scenarios.")] = 25,
-    fault_every: Annotated[float, _option("Mean seconds between faults on clients; thrice that on servers.")] = 1,
+    fault_every: Annotated[float, _option("Mean seconds between faults on clients.")] = 1,
+    server_fault_every: Annotated[
+        float | None, _option("Mean seconds between faults on servers. By default, thrice --fault-every.")
+    ] = None,
     lease: Annotated[float, _option("Seconds that locks, steps and effects are leased for.")] = 1,
     replicas: Annotated[int, _option("Replicas that must confirm each write.")] = 0,
     seed: Annotated[int, _option("Decides the faults' order and the clients' choices.")] = 0,
     naive: Annotated[bool, _option("Read and write without memfence, to see the updates lost.", "--naive")] = False,
+    keep: Annotated[str | None, _option("A new folder, for the journals, logs and data of a run that fails.")] = None,
     as_json: common.AsJson = False,
 ) -> None:
     """Run concurrent writers and workers under faults, and check every guarantee.
@@ -65,10 +69,12 @@ def load(
         payload=payload,
         duration=duration,
         fault_every=fault_every,
+        server_fault_every=server_fault_every,
         lease=lease,
         replicas=replicas,
         seed=seed,
         naive=naive,
+        keep=keep,
     )
     common.configure_logging(logging.ERROR)  # takeovers and retries are what it is for
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up then too
@@ -97,7 +103,11 @@ def _show(report: dict[str, Any]) -> None:
             f"{name:<10}{row['operations']:>12,}{row['per_second']:>10,}{p50:>10}{p99:>10}"
             f"{row['conflict_rate']:>11.1%}{row['unanswered']:>12,}"
         )
+    if features := _counted(report["steps_by_feature"]):
+        print(f"\nOf {report['steps']:,} steps: {features}")
     print(f"\nFaults: {_counted(report['faults']) or 'none'}")
+    if report["faults"].get("partition"):
+        print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} writes.")
     if missed := ", ".join(report["faults_not_struck"]):
         print(f"Never struck, so not tested: {missed}. Raise --duration, or lower --fault-every.")
     print()

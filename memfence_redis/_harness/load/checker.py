@@ -3,19 +3,23 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ...client import MemFence
-from . import journal, payloads, races, talks, tenants, transcripts
+from . import journal, orders, payloads, races, replays, talks, tenants, ticks, transcripts
 from .evidence import Evidence
 from .pipeline import NOTES, WIDTH, WRITERS
 from .scenarios import NAMESPACE, WRITER, naive_key
-from .stored import Revision, Stored, Task
+from .stored import Revision, Stored, Task, items_in
 
 _NO_LINK = bytes(32), sha256().digest()
+_OWNERS = WRITERS | races.WRITERS | talks.WRITERS | orders.WRITERS
+_NOTES = "written", "refused", "repeated", "submit", "tenant", *transcripts.NOTES, *replays.NOTES, *orders.NOTES
+_DELETERS = 8
 
 
 class Checker:
@@ -27,24 +31,28 @@ class Checker:
         self._evidence = evidence
 
     def check(self) -> None:
-        written, refused, submitted, effects, receipts = map(
-            self._by_name, ("written", "refused", "submit", "effect", "receipt")
-        )
-        of_talks = {kind: self._by_name(kind) for kind in transcripts.NOTES}
-        of_tenants = self._by_name("tenant")
-        for task_id in sorted({*self._stored.task_ids(), *written, *submitted, *of_talks["talk"], *of_tenants}):
-            task = self._stored.task(task_id)
-            for mem_ns in {*task.logs, *(field[3:] for field in task.memory if field.startswith("ns:"))}:
-                self._chain(task_id, mem_ns, task)
+        noted = {kind: self._by_name(kind) for kind in _NOTES}
+        effects, receipts, evidence = self._by_name("effect"), self._by_name("receipt"), self._evidence
+        scheduled = {}
+        for task_id in sorted(self._stored.task_ids().union(*noted.values())):
+            if task_id.startswith(orders.LEDGER):  # it is read with its order
+                continue
+            task, notes = self._read(task_id), {kind: by_task.get(task_id, []) for kind, by_task in noted.items()}
             if task_id.startswith("run-"):
-                self._run(task_id, task, submitted[task_id], effects[task_id])
-            elif task_id in of_talks["talk"]:
-                notes = {kind: by_task[task_id] for kind, by_task in of_talks.items()}
-                transcripts.Transcript(task_id, task, notes, self._evidence).check()
+                self._run(task_id, task, notes["submit"], effects[task_id])
+            elif notes["talk"]:
+                transcripts.Transcript(task_id, task, notes, evidence).check()
+            elif notes["replay"]:
+                replays.check(task_id, task, notes, evidence)
+            elif notes["order"]:
+                orders.check(task_id, task, self._read(orders.ledger_of(task_id)), notes, evidence)
             elif task_id.startswith(tenants.TASK):
-                tenants.check_run(task_id, task, of_tenants[task_id], self._evidence)
+                tenants.check_run(task_id, task, notes["tenant"], evidence)
+            elif task_id.startswith(ticks.TASK):
+                scheduled[task_id] = task.runs()
             elif not task_id.startswith((races.SENDER, races.TARGET)):
-                self._counter(task_id, task.logs.get(NAMESPACE, {}), written[task_id], refused[task_id])
+                self._counter(task_id, task.logs.get(NAMESPACE, {}), notes)
+        ticks.check(scheduled, journal.read(self._folder, "ticked"), evidence)
         approvals = self._by_name("approval")
         for began, task_id in journal.read(self._folder, "race"):
             self._race(task_id, self._losses_since(began))
@@ -67,13 +75,21 @@ class Checker:
             notes[name].append([at, *fields])
         return notes
 
+    def _read(self, task_id: str) -> Task:
+        task = self._stored.task(task_id)
+        for mem_ns in {*task.logs, *(field[3:] for field in task.memory if field.startswith("ns:"))}:
+            self._chain(task_id, mem_ns, task)
+        return task
+
     def _chain(self, task_id: str, mem_ns: str, task: Task) -> None:
         log, link, expect = task.logs.get(mem_ns, {}), _NO_LINK, self._expect
-        owner = "fetch" if "#" in mem_ns else (WRITERS | races.WRITERS | talks.WRITERS).get(mem_ns, WRITER)
+        owner = "fetch" if "#" in mem_ns else _OWNERS.get(mem_ns, WRITER)
         for place, (rev, entry) in enumerate(sorted(log.items()), 1):
             where = f"{task_id} {mem_ns} revision {rev}"
-            if expect("intact", "altered-entry", entry.sealed and payloads.is_whole(entry.payload, self._size), where):
-                follows = (entry.prev_seal, entry.prev_hash) == link and entry.payload["count"] == rev
+            is_whole = entry.sealed and all(payloads.is_whole(each, self._size) for each in items_in(entry.payload))
+            if expect("intact", "altered-entry", is_whole, where):
+                counts_on = isinstance(entry.payload, list) or entry.payload["count"] == rev  # an append reads nothing
+                follows = (entry.prev_seal, entry.prev_hash) == link and counts_on
                 expect("linear-head", "stale-write", follows and place == rev == entry.metadata["rev"], where)
                 expect("one-writer", "foreign-write", entry.metadata["by"] == owner, where)
             link = entry.seal, entry.hash
@@ -81,17 +97,18 @@ class Checker:
         at_end = head["rev"] == len(log) and (not log or (head["seal"], head["hash"]) == tuple(map(bytes.hex, link)))
         expect("linear-head", "stray-head", at_end, f"{task_id} {mem_ns}")
 
-    def _counter(self, task_id: str, log: dict[int, Revision], written: list[Any], refused: list[Any]) -> None:
-        kept, expect = [entry.payload for _, entry in sorted(log.items()) if entry.sealed], self._expect
-        times = Counter(payload["op"] for payload in kept)
-        for at, write_id, rev, mem_hash in written:
+    def _counter(self, task_id: str, log: dict[int, Revision], notes: dict[str, list[list[Any]]]) -> None:
+        kept = [each for _, entry in sorted(log.items()) if entry.sealed for each in items_in(entry.payload)]
+        times, expect = Counter(payload["op"] for payload in kept), self._expect
+        for at, write_id, rev, mem_hash in notes["written"]:
             is_there = rev in log and log[rev].hash.hex() == mem_hash
             expect("linear-head", "lost-update", is_there, f"{task_id} revision {rev}, written by {write_id}", [at])
-        for _, write_id in refused:
+        for _, write_id in notes["refused"]:
             expect("linear-head", "refused-write-landed", write_id not in times, f"{task_id}, written by {write_id}")
+        repeated = {write_id for _, write_id in notes["repeated"]}
         for write_id, count in times.items():
-            if count > 1:  # the others are not counted as checks, since most were never re-sent
-                expect("resend-safe", "applied-twice", False, f"{task_id}, written by {write_id}")
+            if count > 1 or write_id in repeated:  # the others are not counted as checks: most were never re-sent
+                expect("resend-safe", "applied-twice", count == 1, f"{task_id}, written by {write_id}")
         for earlier, later in pairwise(payload["token"] for payload in kept if payload["token"]):
             expect("one-writer", "stale-write", earlier <= later, f"{task_id}: token {later} wrote after {earlier}")
 
@@ -156,7 +173,7 @@ def check_requests(fence: MemFence, folder: Path, evidence: Evidence) -> None:
 
 def check_tidy(stored: Stored, delete: Callable[[str], object], evidence: Evidence) -> None:
     """Deletes every task, and looks at what that leaves."""
-    for task_id in stored.task_ids():
-        delete(task_id)
+    with ThreadPoolExecutor(_DELETERS) as deleters:  # each delete waits for a disk, and perhaps for replicas
+        list(deleters.map(delete, stored.task_ids()))
     for key in set(stored.keys()):
         evidence.expect("tidy", "leftover-key", stored.outlives_tasks(key), key)

@@ -13,7 +13,7 @@ from ..._transport import targets
 from ...aio import AsyncMemFence
 from ...errors import OutcomeUnknown, Unavailable
 from ...runtime.worker import Worker
-from . import pipeline
+from . import pipeline, ticks
 from .journal import Journal
 from .plan import SCENARIOS, STEP_SCENARIOS, Plan
 from .relays import Relays
@@ -60,6 +60,7 @@ class Child:
 
     async def _work(self) -> None:
         app, plan = pipeline.build(self._journal, self._plan.payload), self._plan
+        ticks.declare(app)
         while not self._idle.is_set():
             with contextlib.suppress(Unavailable, OutcomeUnknown):  # it was started in the middle of an outage
                 async with Worker(app, self._fence, concurrency=4 * plan.concurrency, lease=plan.lease):

@@ -14,6 +14,8 @@ GUARANTEES = (
     "resend-safe",
     "intact",
     "contained",
+    "faithful",
+    "same-replay",
     "submit-once",
     "signal-once",
     "true-stream",

@@ -21,7 +21,11 @@ def is_whole(payload: Any, size: int) -> bool:
 
 def same(one: Any, other: Any) -> bool:
     """Unlike ==, this tells 1 from 1.0 and from True."""
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    return spelled(one) == spelled(other)
+
+
+def spelled(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
 
 
 def _payload(write_id: str, count: int, size: int, token: int) -> dict[str, Any]:

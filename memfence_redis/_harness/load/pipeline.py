@@ -12,7 +12,7 @@ from typing import Any
 from ..._effects.tools import Tool, tool
 from ...runtime.app import App
 from ...runtime.step import Step
-from . import races, talks, tenants
+from . import orders, races, replays, talks, tenants, ticks
 from .journal import Journal
 from .payloads import following
 
@@ -72,4 +72,7 @@ def build(journal: Journal, size: int) -> App:
     races.add_roles(app, charge, size)
     talks.add_roles(app, journal, size)
     tenants.add_roles(app, journal)
+    ticks.add_roles(app, journal)
+    replays.add_roles(app, journal)
+    orders.add_roles(app, size)
     return app

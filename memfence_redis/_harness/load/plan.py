@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from ...errors import InvalidInput
 
-SCENARIOS = ("hot", "many", "locks", "effects", "pipeline", "races", "talks", "tenants")
-STEP_SCENARIOS = ("pipeline", "races", "talks", "tenants")
+SCENARIOS = ("hot", "many", "locks", "effects", "pipeline", "races", "talks", "tenants", "replays", "orders")
+STEP_SCENARIOS = SCENARIOS[SCENARIOS.index("pipeline") :]
 NAIVE_SCENARIOS = ("hot", "many")
 TOPOLOGIES = ("standalone", "sentinel", "cluster")
 RELAY_FAULTS = ("drop", "cut", "silence")
 CLIENT_FAULTS = ("kill", *(("suspend", "fork") if os.name == "posix" else ()), *RELAY_FAULTS)
-SERVER_FAULTS = ("flush", "restart", "oom", "full", "failover", "reshard")
+SERVER_FAULTS = ("flush", "restart", "oom", "full", "failover", "partition", "reshard")
 FAULTS = (*CLIENT_FAULTS, *SERVER_FAULTS)
 NAIVE_FAULTS = tuple(fault for fault in FAULTS if fault not in ("fork", "full"))  # these use memfence
 
@@ -22,7 +22,10 @@ _LARGEST_PAYLOAD = 2**20
 
 @dataclass(frozen=True)
 class Plan:
-    """No `scenarios` means all of them, and `faults` of None all that the target allows."""
+    """No `scenarios` means all of them, and `faults` of None all that the target allows.
+
+    A fault that is named twice comes twice as often.
+    """
 
     url: str | None = None
     prefix: str = "memfence"
@@ -34,10 +37,12 @@ class Plan:
     payload: int = 256
     duration: float = 25
     fault_every: float = 1
+    server_fault_every: float | None = None
     lease: float = 1
     replicas: int = 0
     seed: int = 0
     naive: bool = False
+    keep: str | None = None
 
     def __post_init__(self) -> None:
         _among("--scenario", self.scenarios, NAIVE_SCENARIOS if self.naive else SCENARIOS)
@@ -48,6 +53,7 @@ class Plan:
         _within("--payload", self.payload, 0, _LARGEST_PAYLOAD)
         _within("--duration", self.duration, 0.1, 86_400)
         _within("--fault-every", self.fault_every, 0.01, 86_400)
+        _within("--server-fault-every", self.server_pause, 0.01, 3 * 86_400)
         _within("--lease", self.lease, 0.1, 60)
         _within("--replicas", self.replicas, 0, math.inf)
         if self.url and self.topology:
@@ -65,6 +71,10 @@ class Plan:
     @property
     def known_faults(self) -> tuple[str, ...]:
         return NAIVE_FAULTS if self.naive else FAULTS
+
+    @property
+    def server_pause(self) -> float:
+        return 3 * self.fault_every if self.server_fault_every is None else self.server_fault_every
 
     @property
     def phases(self) -> tuple[str, ...]:

@@ -10,9 +10,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..._servers.workspace import Closing, Workspace, wait_until
+from ..._servers.workspace import Closing, Host, Workspace, wait_until
 from ...errors import MemFenceError
 from .journal import Journal
 from .plan import RELAY_FAULTS, Plan
@@ -36,10 +37,13 @@ class _Client:
 
 
 class ClientProcesses(Closing):
-    """Only the first process goes through relays, so that the others run at full speed."""
+    """Only the first process goes through relays, so that the others run at full speed.
 
-    def __init__(self, plan: Plan, workspace: Workspace, journal: Journal) -> None:
-        self._plan, self._workspace, self._journal = plan, workspace, journal
+    The processes take the `hosts` in turn.
+    """
+
+    def __init__(self, plan: Plan, workspace: Workspace, journal: Journal, hosts: Sequence[Host]) -> None:
+        self._plan, self._workspace, self._journal, self._hosts = plan, workspace, journal, hosts
         self._names = map("p{}".format, itertools.count())
         self._scenario = ""
         self._clients: list[_Client] = []
@@ -66,7 +70,7 @@ class ClientProcesses(Closing):
     def inflict(self, fault: str, chance: random.Random) -> None:
         if fault == "fork":
             if all(forker.process.returncode == 0 for forker in self._forkers):  # one at a time
-                self._forkers.append(self._run("forks"))  # and it notes the fault itself
+                self._forkers.append(self._run("forks", self._hosts[-1]))  # and it notes the fault itself
             return
         place = 0 if fault in RELAY_FAULTS else chance.randrange(len(self._clients))
         client = self._clients[place]
@@ -114,12 +118,14 @@ class ClientProcesses(Closing):
             self._workspace.kill(client.process)
 
     def _spawn(self, place: int) -> _Client:
-        return self._run("child", place == 0 and any(fault in RELAY_FAULTS for fault in self._plan.faults or ()))
+        is_relayed = place == 0 and any(fault in RELAY_FAULTS for fault in self._plan.faults or ())
+        return self._run("child", self._hosts[place % len(self._hosts)], is_relayed)
 
-    def _run(self, module: str, *arguments: object) -> _Client:
+    def _run(self, module: str, host: Host, *arguments: object) -> _Client:
         name, folder = next(self._names), self._workspace.folder
         orders = folder / f"{name}.orders"
         orders.write_text(f"{self._scenario}\n")
         program = f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.{module} import Path, main; "
         program += f"main(Path({str(folder)!r}), {name!r}, *{arguments})"
-        return _Client(self._workspace.spawn([sys.executable, "-c", program], orders.with_suffix(".log")), orders)
+        command = [*host.launcher, sys.executable, "-c", program]
+        return _Client(self._workspace.spawn(command, orders.with_suffix(".log")), orders)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import journal
+from .census import Census
 from .evidence import GUARANTEES, Evidence
 from .plan import Plan
 
@@ -16,11 +17,17 @@ HEADLINES = {
     "stuck_runs": "stuck-run",
     "lost_runs": "lost-run",
 }
-_LOSSES = HEADLINES | {"lost_signals": "lost-signal", "false_streams": "false-stream"}
+_LOSSES = HEADLINES | {
+    "lost_signals": "lost-signal",
+    "false_streams": "false-stream",
+    "repeated_calls": "repeated-call",
+}
 
 
-def build(plan: Plan, server: str, folder: Path, evidence: Evidence, unknown_effects: int) -> dict[str, Any]:
-    scenarios = _figures(plan, folder)
+def build(
+    plan: Plan, server: str, folder: Path, evidence: Evidence, steps: Census, unknown_effects: int
+) -> dict[str, Any]:
+    scenarios = _figures(plan, folder, steps)
     faults = Counter(dict.fromkeys(plan.faults or (), 0))
     faults.update(fault for _, fault in journal.read(folder, "fault"))
     options = "seed", "processes", "concurrency", "payload", "duration", "lease", "replicas", "naive", "prefix"
@@ -30,10 +37,14 @@ def build(plan: Plan, server: str, folder: Path, evidence: Evidence, unknown_eff
         "server": server,
         **{option: getattr(plan, option) for option in options},
         "operations": sum(figures["operations"] for figures in scenarios.values()),
+        "steps": sum(figures["steps"] for figures in scenarios.values()),
+        "featured_steps": steps.featured,
+        "steps_by_feature": dict(steps.by_feature),
         "scenarios": scenarios,
         "idle_scenarios": idle,
         "faults": dict(faults),
         "faults_not_struck": [fault for fault, count in faults.items() if not count],
+        "stranded_writes": sum(writes for _, writes in journal.read(folder, "stranded")),
         **{name: evidence.count(check) for name, check in HEADLINES.items()},
         "unknown_effects": unknown_effects,
         "failover_losses": {name: evidence.losses[check] for name, check in _LOSSES.items() if evidence.losses[check]},
@@ -41,9 +52,11 @@ def build(plan: Plan, server: str, folder: Path, evidence: Evidence, unknown_eff
     }
 
 
-def _figures(plan: Plan, folder: Path) -> dict[str, dict[str, Any]]:
+def _figures(plan: Plan, folder: Path, steps: Census) -> dict[str, dict[str, Any]]:
     totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
     latencies = defaultdict(list)
+    for scenario, landed in steps.by_scenario.items():
+        totals[scenario]["operations"] = landed
     for _, scenario, outcome, seconds, operations, tries, conflicts in journal.read(folder, "round"):
         total = totals[scenario]
         total[outcome] += 1
@@ -54,6 +67,7 @@ def _figures(plan: Plan, folder: Path) -> dict[str, dict[str, Any]]:
     return {
         scenario: {
             "operations": totals[scenario]["operations"],
+            "steps": steps.by_scenario[scenario],
             "per_second": round(totals[scenario]["operations"] * len(plan.phases) / plan.duration),
             "p50_ms": _percentile(latencies[scenario], 0.5),
             "p99_ms": _percentile(latencies[scenario], 0.99),

@@ -3,20 +3,22 @@
 import contextlib
 import random
 import secrets
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from ..._servers.workspace import Workspace
 from ...client import MemFence
-from ...errors import MemFenceError
-from ...models import RunState
+from ...errors import InvalidInput, MemFenceError
+from ...models import Effect, RunState
 from ...runtime.worker import Worker
-from . import backlog, journal, pipeline, probes, races, report, target, tenants
+from . import backlog, census, journal, pipeline, probes, races, replays, report, target, tenants
 from .checker import Checker, check_requests, check_tidy
 from .evidence import Evidence
 from .journal import Journal
@@ -30,13 +32,14 @@ Progress = Callable[[str, float], object]
 _TICK = 0.02
 _PATIENCE = 30
 _STUCK_AFTER = 40  # if the process that should wake a step is killed, a timer does it after 30 s
-_SERVER_FAULTS_RARER_BY = 3
-_TOOLS = ("charge", races.TOOL)  # not the probes'
+_TOOLS = ("charge", races.TOOL, *replays.TOOLS)  # not the probes'
 
 
 def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         progress("starting", 0)
+        if plan.keep:
+            _require_room(Path(plan.keep))
         servers, given = target.start(plan, stack), bool(plan.url)
         plan = replace(
             plan,
@@ -53,11 +56,13 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
             stack.callback(_remove, stored, plan.prefix)
         workspace = stack.enter_context(Workspace())
         folder, own = workspace.folder, stack.enter_context(Journal(workspace.folder, "parent"))
+        keep = cache(partial(_keep, plan, folder, servers))
+        stack.push(lambda kind, *_: keep() if kind and issubclass(kind, Exception) else None)
         if not plan.naive:
             progress("probing", 0)
             probes.run(plan, evidence)
             evidence.probed = evidence.checked.copy()
-        with ClientProcesses(plan, workspace, own) as clients:
+        with ClientProcesses(plan, workspace, own, servers.client_hosts) as clients:
             clients.start()
             with _server_faults(plan, servers, fence, own, evidence) as raise_if_failed:
                 for stage, share in _load(plan, clients):
@@ -65,6 +70,7 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
                     progress(stage, share)
                 progress("recovering", 1)
                 clients.stop()
+        steps = census.take(() if plan.naive else fence.runs(state="done"))
         unknown_effects = 0 if plan.naive else recover(plan, fence, folder, own)
         progress("checking", 1)
         checker = Checker(stored, folder, plan.payload, evidence)
@@ -74,8 +80,25 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
             checker.check()
             tenants.check_limits(folder, plan.lease, evidence)
             check_requests(fence, folder, evidence)
+            if evidence.violations:
+                keep()  # before the tasks are deleted
             check_tidy(stored, fence.delete, evidence)
-        return report.build(plan, servers.description, folder, evidence, unknown_effects)
+        if evidence.violations:
+            keep()
+        return report.build(plan, servers.description, folder, evidence, steps, unknown_effects)
+
+
+def _require_room(kept: Path) -> None:
+    if kept.exists() and not (kept.is_dir() and not any(kept.iterdir())):
+        raise InvalidInput(f"--keep is {kept}, which is in use.", "Name a folder that is new or empty.")
+
+
+def _keep(plan: Plan, folder: Path, servers: target.Target) -> None:
+    """Copies the clients' journals and logs, and the private servers' logs and data. The rest holds passwords."""
+    sources = {"clients": folder} | {f"server-{node.port}": node.folder for node in servers.nodes}
+    for name, source in sources.items() if plan.keep else ():
+        with contextlib.suppress(shutil.Error):  # a running server replaces its files
+            shutil.copytree(source, Path(plan.keep or "", name), ignore=shutil.ignore_patterns("plan.json", "*.conf"))
 
 
 def _load(plan: Plan, clients: ClientProcesses) -> Iterator[tuple[str, float]]:
@@ -110,17 +133,19 @@ def _server_faults(
 
     def inflict() -> None:
         for fault in _shuffled_rounds(plan, SERVER_FAULTS, chance):
-            pause = _SERVER_FAULTS_RARER_BY * plan.fault_every * chance.uniform(0.5, 1.5)
+            pause = plan.server_pause * chance.uniform(0.5, 1.5)
             if over.wait(pause) or time.monotonic() > last_call:
                 return
             began = time.time()
             if fault == "full":
                 backlog.drain(fence, servers.full(chance), plan.lease, evidence)
+            elif fault == "partition":
+                own.note("stranded", servers.partition(chance))
             else:
                 servers.inflict(fault, chance)
             own.note("fault", fault)
             # A slow restart ends in a failover too. A suspended client notes what it was told up to a lease late.
-            if servers.replicated and not plan.replicas and fault in ("failover", "restart"):
+            if servers.replicated and not plan.replicas and fault in ("failover", "partition", "restart"):
                 evidence.lossy.append((began, time.time() + 2 * plan.lease))
 
     with ThreadPoolExecutor(1) as thread:
@@ -144,12 +169,12 @@ def recover(plan: Plan, fence: MemFence, folder: Path, own: Journal) -> int:
         while True:
             effects = [effect for effect in fence.effects() if effect.tool in _TOOLS]
             fresh = [effect for effect in effects if effect.state == "unknown" and effect.id not in unknown]
-            receipts = {order: receipt for _, order, receipt in journal.read(folder, "effect")} if fresh else {}
-            for effect in fresh:
-                unknown.add(effect.id)
-                if effect.origin and effect.tool == "charge":  # a step waits for it
-                    receipt = receipts.get(effect.origin.task_id)
-                    fence.resolve(effect.id, applied=receipt is not None, result=receipt, by="memfence load")
+            unknown.update(effect.id for effect in fresh)
+            _settle(fence, folder, [effect for effect in fresh if effect.origin and effect.tool != races.TOOL])
+            for request in effects:
+                if request.state == "pending" and request.tool == replays.GATED:
+                    replays.note_shown(own, request)
+                    fence.approve(request.id, by="memfence load")
             for race in [run for run in fence.runs(state="blocked") if run.task_id.startswith(races.SENDER)]:
                 fence.run(race.task_id, race.run_id).cancel()  # its client did not get to it
             # Work moves between these counts, so each is taken after those that feed it.
@@ -160,6 +185,16 @@ def recover(plan: Plan, fence: MemFence, folder: Path, own: Journal) -> int:
             if not left or time.monotonic() > give_up:
                 return len(unknown)
             time.sleep(0.1)
+
+
+def _settle(fence: MemFence, folder: Path, blocking: list[Effect]) -> None:
+    if not blocking:
+        return
+    receipts = {(order, None): receipt for _, order, receipt in journal.read(folder, "effect")}
+    receipts |= {(order, call): receipt for _, order, call, receipt, _ in journal.read(folder, "called")}
+    for effect in blocking:
+        receipt = receipts.get((effect.arguments["order"], effect.arguments.get("call")))
+        fence.resolve(effect.id, applied=receipt is not None, result=receipt, by="memfence load")
 
 
 def _runs_in(fence: MemFence, *states: RunState) -> int:

@@ -1,5 +1,6 @@
 """What one simulated client does in each scenario. It judges nothing: it notes what it was told."""
 
+import asyncio
 import contextlib
 import itertools
 import random
@@ -28,20 +29,23 @@ from ...errors import (
     Unavailable,
 )
 from ...models import Entry
-from . import payloads, pipeline, races, talks, tenants
+from . import orders, payloads, pipeline, races, replays, talks, tenants
 from .journal import Journal
 from .plan import Plan
 from .stored import ask, call_on
 
 WRITER, NAMESPACE = "writer", "count"
-_MANY_HEADS, _LOCKS = 1000, 4
+_MANY_HEADS, _LOCKS, _LISTS = 1000, 4, 4
 _KEYS_A_SECOND = 500
 _CONFLICTS = (StaleHead, LockBusy, LeaseLost)
 
 
 @dataclass
 class Tally:
-    """Counts for one pass through a scenario: calls that Redis answered, tries, and tries that met a rival."""
+    """Counts for one pass through a scenario: calls that Redis answered, tries, and tries that met a rival.
+
+    Steps are counted afterwards, in census.py.
+    """
 
     operations: int = 0
     tries: int = 1
@@ -73,8 +77,13 @@ class Actor:
         self._journal.note("round", scenario, outcome, seconds, tally.operations, tally.tries, tally.conflicts)
 
     async def _hot(self, tally: Tally) -> None:
-        updates = not self._plan.naive and self._random.random() < 0.25
-        await (self._update if updates else self._read_then_write)(tally, "hot")
+        draw = 1 if self._plan.naive else self._random.random()
+        if draw < 0.25:
+            await self._update(tally, "hot")
+        elif draw < 0.5:
+            await self._append(tally, f"list-{self._random.randrange(_LISTS)}")
+        else:
+            await self._read_then_write(tally, "hot")
 
     async def _many(self, tally: Tally) -> None:
         await self._read_then_write(tally, f"many-{self._random.randrange(_MANY_HEADS)}")
@@ -109,28 +118,38 @@ class Actor:
         self._journal.note("submit", task_id)
         tally.operations += 1
         with self._unless_rolled_back():
-            status = await run.wait(timeout=3 * self._plan.lease)
-            tally.operations += status.landed
-            if status.state == "done":
+            if (await run.wait(timeout=3 * self._plan.lease)).state == "done":
                 self._journal.note("receipt", task_id, await run.result(timeout=0))
 
     async def _races(self, tally: Tally) -> None:
         task_id = f"{races.SENDER}{next(self._write_ids)}"
         with self._unless_rolled_back():
             status = await races.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
-        tally.operations, tally.conflicts = 1 + status.landed, int(status.state != "done")
+        tally.operations, tally.conflicts = 1, int(status.state != "done")
 
     async def _talks(self, tally: Tally) -> None:
         task_id = f"{talks.TASK}{next(self._write_ids)}"
         with self._unless_rolled_back():
-            status, signals = await talks.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
-        tally.operations = 1 + signals + status.landed
+            signals = await talks.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
+        tally.operations = 1 + signals
 
     async def _tenants(self, tally: Tally) -> None:
         task_id = f"{tenants.TASK}{next(self._write_ids)}"
         with self._unless_rolled_back():
-            status = await tenants.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
-        tally.operations = 1 + status.landed
+            await tenants.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
+        tally.operations = 1
+
+    async def _replays(self, tally: Tally) -> None:
+        task_id = f"{replays.TASK}{next(self._write_ids)}"
+        with self._unless_rolled_back():
+            await replays.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
+        tally.operations = 1
+
+    async def _orders(self, tally: Tally) -> None:
+        task_id = f"{orders.TASK}{next(self._write_ids)}"
+        with self._unless_rolled_back():  # it waits for longer, or a backlog would grow without end
+            await orders.play(self._fence, self._journal, task_id, self._random, 10 * self._plan.lease)
+        tally.operations = 2
 
     @contextlib.contextmanager
     def _unless_rolled_back(self) -> Iterator[None]:
@@ -162,6 +181,28 @@ class Actor:
             lambda write_id: self._fence.update(task_id, NAMESPACE, partial(change, write_id), agent_id=WRITER),
         )
 
+    async def _append(self, tally: Tally, task_id: str) -> None:
+        """Half are keyed and sent twice, as a message that is delivered again while its first copy is being handled."""
+
+        def append(write_id: str, key: str | None = None) -> Awaitable[Entry]:
+            return self._fence.append(task_id, NAMESPACE, [self._after(None, write_id)], agent_id=WRITER, key=key)
+
+        async def copy_of(write_id: str, after: float) -> None:
+            await asyncio.sleep(after)
+            self._written(tally, task_id, write_id, await append(write_id, key=write_id))
+
+        if self._random.random() < 0.5:
+            await self._write(tally, task_id, append)
+        else:
+            write_id, delays = next(self._write_ids), (0, 2 ** self._random.uniform(-12, -5))
+            self._journal.note("repeated", task_id, write_id)
+            for error in await asyncio.gather(*(copy_of(write_id, after) for after in delays), return_exceptions=True):
+                if error:
+                    raise error
+        items = await self._fence.items(task_id, NAMESPACE, last=3)
+        self._journal.note("read", all(payloads.is_whole(item, self._plan.payload) for item in items), task_id)
+        tally.operations += 1
+
     async def _get_then_set(self, tally: Tally, task_id: str) -> None:
         """The same counter without memfence."""
         key, run = naive_key(self._fence.prefix, task_id), engine_of(self._fence).aio.run
@@ -178,6 +219,9 @@ class Actor:
         except (*_CONFLICTS, Unavailable):
             self._journal.note("refused", task_id, write_id)
             raise
+        self._written(tally, task_id, write_id, entry)
+
+    def _written(self, tally: Tally, task_id: str, write_id: str, entry: Entry) -> None:
         self._journal.note("written", task_id, write_id, entry.mem_rev, entry.mem_hash)
         tally.operations += 1
 

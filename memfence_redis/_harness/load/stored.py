@@ -42,6 +42,19 @@ class Task(NamedTuple):
     def payloads(self, mem_ns: str) -> list[Any]:
         return [revision.payload for _, revision in sorted(self.logs.get(mem_ns, {}).items())]
 
+    def writes(self, mem_ns: str) -> list[str]:
+        """The ids of the writes in a namespace, or of the items in a list."""
+        return [each["op"] for payload in self.payloads(mem_ns) if payload for each in items_in(payload)]
+
+    def result(self) -> Any:
+        """For a task with one run. Like arguments, it is stored behind a checksum."""
+        run_id = next(field for field in self.records if field.startswith("run:")).removeprefix("run:")
+        return json.loads(self.data[f"result:{run_id}"][8:])
+
+    def arguments_of(self, tool: str) -> list[Any]:
+        effects = {field[7:]: json.loads(raw) for field, raw in self.records.items() if field.startswith("effect:")}
+        return [json.loads(self.data[f"arguments:{key}"][8:]) for key, each in effects.items() if each["tool"] == tool]
+
     def runs(self) -> list[dict[str, Any]]:
         return [json.loads(raw) for field, raw in self.records.items() if field.startswith("run:")]
 
@@ -68,6 +81,10 @@ class Task(NamedTuple):
             *locked,
             *(f for f in self.data if f.startswith(_SCRAPS)),
         ]
+
+
+def items_in(payload: Any) -> list[Any]:
+    return payload if isinstance(payload, list) else [payload]
 
 
 def ask(request: object) -> Op[Any]:
@@ -106,7 +123,9 @@ class Stored:
         return {name for kind, name in map(_kind_and_name, self.keys()) if kind in _TASK_KINDS}
 
     def task(self, task_id: str) -> Task:
-        memory, data, work, records = (self._hash(self.key(kind, task_id)) for kind in _TASK_KINDS)
+        keys = [self.key(kind, task_id) for kind in _TASK_KINDS]
+        pages = self._run(ask(Batch([call_on(key, "HSCAN", 0, "COUNT", _PAGE) for key in keys])))
+        memory, data, work, records = map(self._hash, keys, pages)
         logs: dict[str, dict[int, Revision]] = {}
         for field, raw in data.items():
             rev, _, mem_ns = field.partition(":")
@@ -140,7 +159,7 @@ class Stored:
             return not self.unfinished(key)
         if kind == "open":
             return not any(b"@" in address for address in self.call(key, "ZRANGE", 0, -1))
-        return kind == "effect" or key == f"{self._prefix}:manifest" or self.call(key, "PTTL") != -1
+        return kind in ("effect", "schedules") or key == f"{self._prefix}:manifest" or self.call(key, "PTTL") != -1
 
     def remove_all(self) -> None:
         """Until none is left, since a killed client's last calls may still be on their way."""
@@ -149,13 +168,13 @@ class Stored:
             for start in range(1, len(keys), _PAGE):
                 self._run(ask(Batch([call_on(key, "UNLINK") for key in keys[start : start + _PAGE]])))
 
-    def _hash(self, key: str) -> dict[str, bytes]:
-        fields: dict[str, bytes] = {}
-        cursor = None
+    def _hash(self, key: str, first_page: object = None) -> dict[str, bytes]:
+        """A first page that a batch failed to get is asked for again."""
+        cursor, flat = first_page if isinstance(first_page, list) else (0, [])
         while cursor != b"0":
-            cursor, flat = self.call(key, "HSCAN", cursor or 0, "COUNT", _PAGE)
-            fields.update(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
-        return fields
+            cursor, more = self.call(key, "HSCAN", cursor, "COUNT", _PAGE)
+            flat += more
+        return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
 
 def _kind_and_name(key: str) -> tuple[str, str]:

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 from ...aio import AsyncMemFence
-from ...models import RunStatus
 from ...runtime.app import App
 from ...runtime.step import Step
 from .journal import Journal
@@ -70,9 +69,7 @@ def add_roles(app: App, journal: Journal, size: int) -> None:
         return await speak(step, "aside")
 
 
-async def play(
-    fence: AsyncMemFence, journal: Journal, task_id: str, chance: random.Random, patience: float
-) -> tuple[RunStatus, int]:
+async def play(fence: AsyncMemFence, journal: Journal, task_id: str, chance: random.Random, patience: float) -> int:
     """Sends some signals before the run, and one after each question. Returns how many it sent, repeats included."""
     sent = calls = 0
 
@@ -101,4 +98,4 @@ async def play(
                     await asyncio.sleep(chance.choice([0, 2 ** chance.uniform(-8, -4)]))
                     await send_next()
                     break
-    return await run.status(), calls
+    return calls

@@ -4,23 +4,27 @@ import contextlib
 import random
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import redis
 
-from ..._servers import binaries
+from ..._servers import binaries, replication
 from ..._servers.cluster import SHARDS, Cluster
 from ..._servers.embedded import FAKEREDIS, Embedded
+from ..._servers.network import Network
 from ..._servers.sentinel import SentinelGroup
 from ..._servers.server import Server
+from ..._servers.workspace import LOOPBACK, Host, wait_until
 from ..._store.keys import slot_of, tags
 from ..._store.store import DEFAULT_PARTITIONS
-from ...errors import InvalidInput
+from ...errors import ConfigError, InvalidInput
 from .plan import CLIENT_FAULTS, Plan
 
 REPLICATION_LAG = 0.2
 _OUT_OF_MEMORY, _HALF_MOVED = 0.3, 0.1
+_TWO_PRIMARIES = 0.5
+_CLIENT_HOSTS = 2
 
 
 class Target:
@@ -28,6 +32,8 @@ class Target:
 
     faults: tuple[str, ...] = ()
     replicated = False
+    client_hosts: Sequence[Host] = (LOOPBACK,)
+    nodes: Sequence[Server] = ()
 
     def __init__(self, url: str, description: str) -> None:
         self.url, self.description = url, description
@@ -40,7 +46,7 @@ class Target:
                     f"The fault {fault!r} cannot be done to {self.description}.",
                     f"Choose from {', '.join(possible)}; or give no URL, and a --topology that has it.",
                 )
-        return possible if wanted is None else tuple(dict.fromkeys(wanted))
+        return possible if wanted is None else wanted
 
     def inflict(self, fault: str, chance: random.Random) -> None:
         """Returns once the servers have recovered."""
@@ -48,6 +54,10 @@ class Target:
 
     def full(self, chance: random.Random) -> contextlib.AbstractContextManager[None]:
         """Keeps a primary over `maxmemory`, whatever is freed meanwhile."""
+        raise NotImplementedError
+
+    def partition(self, chance: random.Random) -> int:
+        """Cuts a primary off, with some clients, until it has been replaced. Returns the writes that it took meanwhile."""
         raise NotImplementedError
 
 
@@ -92,19 +102,46 @@ class _Real(Target):
 class _Standalone(_Real):
     def __init__(self, server: Server, program: str) -> None:
         super().__init__(server.url, f"a private {program}")
-        self._server = server
+        self.nodes = [server]
 
     def _primary(self, chance: random.Random) -> Server:
-        return self._server
+        return self.nodes[0]
 
 
-class _Watched(_Real):
-    faults = (*_Real.faults, "failover")
+class _Replicated(_Real):
+    faults: tuple[str, ...] = (*_Real.faults, "failover")
     replicated = True
 
-    def __init__(self, group: SentinelGroup, program: str) -> None:
-        super().__init__(group.url, f"a private Sentinel group of {program}")
+    def __init__(self, url: str, description: str, nodes: Sequence[Server], network: Network | None) -> None:
+        super().__init__(url, f"{description} in network namespaces" if network else description)
+        self.nodes, self._network = nodes, network
+        if network:
+            self.faults, self.client_hosts = (*self.faults, "partition"), network.hosts[-_CLIENT_HOSTS:]
+
+    def partition(self, chance: random.Random) -> int:
+        assert self._network
+        self._settle()
+        old = self._primary(chance)
+        heirs = [node for node in self.nodes if replication.follows(node, old)]
+        with self._network.partitioned([old.host, chance.choice(self.client_hosts)]):
+            before = replication.changes(old)
+            wait_until(lambda: any(map(replication.is_primary, heirs)), "the majority to promote a replica")
+            time.sleep(_TWO_PRIMARIES)
+            stranded = replication.changes(old) - before
+        self._rejoin(old)
+        return max(stranded, 0)
+
+    def _rejoin(self, old: Server) -> None:
+        self._settle()
+
+
+class _Watched(_Replicated):
+    def __init__(self, group: SentinelGroup, program: str, network: Network | None) -> None:
+        super().__init__(group.url, f"a private Sentinel group of {program}", group.nodes, network)
         self._group = group
+
+    def _rejoin(self, old: Server) -> None:
+        self._group.rejoin(old)
 
     def _primary(self, chance: random.Random) -> Server:
         return self._group.primary
@@ -119,12 +156,11 @@ class _Watched(_Real):
         self._group.failover()
 
 
-class _Sharded(_Real):
-    faults = (*_Real.faults, "failover", "reshard")
-    replicated = True
+class _Sharded(_Replicated):
+    faults = (*_Replicated.faults, "reshard")
 
-    def __init__(self, cluster: Cluster, program: str) -> None:
-        super().__init__(cluster.url, f"a private Cluster of {program}")
+    def __init__(self, cluster: Cluster, program: str, network: Network | None) -> None:
+        super().__init__(cluster.url, f"a private Cluster of {program}", cluster.nodes, network)
         self._cluster = cluster
 
     def _primary(self, chance: random.Random) -> Server:
@@ -155,8 +191,24 @@ def start(plan: Plan, stack: contextlib.ExitStack) -> Target:
         return _Fake(stack.enter_context(Embedded(FAKEREDIS)).url, f"a private {FAKEREDIS}")
     program, password = f"{Path(binary).stem} {'.'.join(map(str, binaries.version(binary)))}", secrets.token_hex(16)
     if plan.topology == "sentinel":
-        group = SentinelGroup(binary, append_only=True, password=password, sentinel_password=password)
-        return _Watched(stack.enter_context(group), program)
+        network, hosts = _hosts(plan, stack, 3)
+        group = SentinelGroup(binary, append_only=True, password=password, sentinel_password=password, hosts=hosts)
+        return _Watched(stack.enter_context(group), program, network)
     if plan.topology == "cluster":
-        return _Sharded(stack.enter_context(Cluster(binary, replicas=1, append_only=True, password=password)), program)
+        network, hosts = _hosts(plan, stack, 2 * SHARDS)
+        cluster = Cluster(binary, replicas=1, append_only=True, password=password, hosts=hosts)
+        return _Sharded(stack.enter_context(cluster), program, network)
     return _Standalone(stack.enter_context(Server(binary, append_only=True, password=password)), program)
+
+
+def _hosts(plan: Plan, stack: contextlib.ExitStack, servers: int) -> tuple[Network | None, Sequence[Host]]:
+    """The servers' hosts. Only for a partition do they leave loopback, and this thread then goes with them."""
+    if plan.faults is None or "partition" in plan.faults:
+        try:
+            network = stack.enter_context(Network(servers + _CLIENT_HOSTS))
+            stack.enter_context(network.entered())
+            return network, network.hosts[:servers]
+        except ConfigError:
+            if plan.faults:
+                raise
+    return None, [LOOPBACK] * servers

@@ -13,7 +13,6 @@ from typing import Any
 
 from ..._store.offers import PRIORITIES
 from ...aio import AsyncMemFence
-from ...models import RunStatus
 from ...runtime.app import App
 from ...runtime.step import Step
 from . import journal
@@ -41,11 +40,11 @@ def add_roles(app: App, notes: Journal) -> None:
         notes.note("paced", step.input)
 
 
-async def play(fence: AsyncMemFence, notes: Journal, task_id: str, chance: random.Random, patience: float) -> RunStatus:
+async def play(fence: AsyncMemFence, notes: Journal, task_id: str, chance: random.Random, patience: float) -> None:
     group = chance.choice(GROUPS)
     run = await fence.submit("capped", group, task_id=task_id, group=group, priority=chance.choice(PRIORITIES))
     notes.note("tenant", task_id)
-    return await run.wait(patience)
+    await run.wait(patience)
 
 
 def check_run(task_id: str, task: Task, submits: list[Any], evidence: Evidence) -> None:

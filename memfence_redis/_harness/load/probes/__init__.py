@@ -8,7 +8,7 @@ from ..evidence import Evidence
 from ..plan import Plan
 from ..relays import Relays
 from ..stored import Stored
-from . import approvals, effects, memory, signals, steps, streams, submits
+from . import approvals, effects, memory, replays, schedules, signals, steps, streams, submits, tools
 from .bench import Bench, Broken
 
 PROBES = (
@@ -19,6 +19,9 @@ PROBES = (
     *approvals.probes,
     *signals.probes,
     *streams.probes,
+    *schedules.probes,
+    *replays.probes,
+    *tools.probes,
 )
 
 

@@ -72,6 +72,16 @@ def repeated_key(bench: Bench) -> None:
     require(bench.commit(first, key="message") == first, "a commit was applied twice under one key")
 
 
+@probes.add("hot", "resend-safe")
+def resent_append(bench: Bench) -> bool:
+    append = partial(bench.fence.append, bench.task_id, "notes", agent_id="owner")
+    append([1], key="message")
+    _, dropped = bench.losing_reply(COMMIT, partial(append, [2]))
+    append([1], key="message")
+    require(bench.task().payloads("notes") == [[1], [2]], "a re-sent or repeated append did not land exactly once")
+    return dropped
+
+
 @probes.add("locks", "resend-safe")
 def straggler(bench: Bench) -> None:
     bench.write()
