@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 import os
 import re
 from collections.abc import Iterator
@@ -13,18 +14,25 @@ import structlog
 
 from memfence_redis import InvalidInput
 
+from . import markup
+
 log = structlog.get_logger()
 
-SUFFIXES = {"", ".txt", ".text", ".md", ".markdown", ".mdx", ".rst"}
+MARKDOWN = {".md", ".markdown", ".mdx"}
+SUFFIXES = {"", ".txt", ".text", ".rst", *MARKDOWN}
 LONGEST_PASSAGE = 1200  # characters; a longer paragraph is cut between sentences
 
 # With more code pages to choose from, a short file is often taken for the wrong one.
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "windows-1252"]
 
-_TIP = "If it is text, save it as .txt, in UTF-8 with a byte order mark."
+_NOT_TEXT = "not text or Markdown"
+_TIP = "To search such a file, save it as .txt, in UTF-8 with a byte order mark."
+_MEDIA = ("image/", "audio/", "video/", "font/")
 _REPORT = re.compile(r"report-[0-9a-f]{16}\.txt")  # it repeats its question, so it would be the best match
 _LINE_END = r"(?>\r*\n|\r|\u2028)"
 _PARAGRAPH_END = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|[\f\u2029]")
+_LINE = re.compile(r"\S[^\r\n]*")
+_BULLET = re.compile(r"\A[-*+] +")
 _HEADING = re.compile(r"#{1,6}[ \t]+([^\r\n]*)\s*")
 # A full stop ends no sentence after an initial or a title, or before a lower-case letter or a digit.
 _SENTENCE_END = re.compile(
@@ -36,24 +44,33 @@ _SENTENCE_END = re.compile(
 
 @dataclass(frozen=True)
 class Passage:
-    """`text` is characters `start` to `end` of the decoded file: no BOM, and line ends as they are."""
+    """`text` is characters `start` to `end` of the decoded file: no BOM, and line ends as they are.
+
+    `quotes` is what it says in plain words: its sentences, or one for a table's row or a block of code.
+    """
 
     path: Path
     start: int
     end: int
     text: str
     heading: str
+    quotes: tuple[str, ...]
 
 
 def list_files(folder: Path) -> list[Path]:
-    """Every file in and below the folder, except hidden ones and the pipeline's own reports."""
+    """Every file in and below the folder, except hidden ones, pictures and other media, and the pipeline's reports."""
     if not folder.is_dir():
         raise InvalidInput(f"{folder} is not a folder.", "Name a folder of text or Markdown files.")
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not (name.startswith(".") or _REPORT.fullmatch(name))]
+        found += [Path(parent, name) for name in names if _may_be_a_document(name)]
     return sorted(path for path in found if path.is_file())
+
+
+def _may_be_a_document(name: str) -> bool:
+    kind = "" if Path(name).suffix.lower() in SUFFIXES else mimetypes.guess_type(f"./{name}", strict=False)[0] or ""
+    return not (name.startswith(".") or _REPORT.fullmatch(name) or kind.startswith(_MEDIA))
 
 
 def read_passages(path: Path) -> list[Passage]:
@@ -61,10 +78,10 @@ def read_passages(path: Path) -> list[Passage]:
     try:
         text = decode(path.read_bytes()) if path.suffix.lower() in SUFFIXES else None
     except OSError as error:
-        log.warning("skipped a file that cannot be read", file=str(path), reason=error.strerror)
+        log.warning("skipped a file", file=str(path), reason=error.strerror)
         return []
     if text is None:
-        log.warning("skipped a file that is not text or Markdown", file=str(path), tip=_TIP)
+        log.warning("skipped a file", file=str(path), reason=_NOT_TEXT, tip=_TIP)
         return []
     return list(split(path, text))
 
@@ -76,25 +93,70 @@ def decode(data: bytes) -> str | None:
 
 
 def split(path: Path, text: str) -> Iterator[Passage]:
-    """One passage for each paragraph. A Markdown heading describes those below it, or with none, is one itself."""
+    """One passage for each paragraph, and in Markdown, for each table's row and block of code.
+
+    A heading describes the passages below it, or with none, is one itself.
+    """
     heading, unused = "", (0, 0)
-    for start, end in _spans(_PARAGRAPH_END, text, 0, len(text)):
-        while title := _HEADING.match(text, start, end):
-            yield from _passages(path, text, *unused, heading="")
-            heading, unused, start = title[1], title.span(1), title.end()
+    for start, end, is_code in _blocks(text, has_fences=_is_markdown(path)):
+        while not is_code and (title := _HEADING.match(text, start, end)):
+            yield from _prose(path, text, *unused, heading="")
+            heading, unused, start = markup.plain(title[1]), title.span(1), title.end()
         if start < end:
             unused = 0, 0
-            yield from _passages(path, text, start, end, heading)
-    yield from _passages(path, text, *unused, heading="")
+            yield from (_code if is_code else _paragraph)(path, text, start, end, heading)
+    yield from _prose(path, text, *unused, heading="")
 
 
-def _passages(path: Path, text: str, start: int, end: int, heading: str) -> list[Passage]:
+def _is_markdown(path: Path) -> bool:
+    return path.suffix.lower() in MARKDOWN
+
+
+def _blocks(text: str, has_fences: bool) -> Iterator[tuple[int, int, bool]]:
+    """The span of each paragraph, and whether it is code."""
+    start, opening = 0, ""
+    for fence in markup.FENCE.finditer(text + "\n") if has_fences else ():
+        if not opening or (fence[1].startswith(opening) and fence[0].strip() == fence[1]):
+            yield from ((*span, bool(opening)) for span in _spans(_PARAGRAPH_END, text, start, fence.start()))
+            start, opening = fence.end(), "" if opening else fence[1]
+    yield from ((*span, bool(opening)) for span in _spans(_PARAGRAPH_END, text, start, len(text)))
+
+
+def _paragraph(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
+    """Prose, and then perhaps a table, which starts on the line before its rule."""
+    lines = list(_LINE.finditer(text, start, end))
+    rule = next((at for at, line in enumerate(lines) if at and markup.TABLE_RULE.fullmatch(line[0])), None)
+    if rule is None:
+        yield from _prose(path, text, start, end, heading)
+        return
+    header = lines[rule - 1]
+    yield from _prose(path, text, start, header.start(), heading)
+    for row in lines[rule + 1 :] or [header]:
+        for first, last in _pieces(text, *row.span()):
+            names = header[0] if row is not header and first == row.start() else ""
+            yield Passage(path, first, last, text[first:last], heading, (markup.plain_row(names, text[first:last]),))
+
+
+def _code(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
+    for first, last in _pieces(text, start, end):
+        yield Passage(path, first, last, text[first:last], heading, (text[first:last],))
+
+
+def _prose(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
+    for first, last in _pieces(text, start, end):
+        said = markup.plain(text[first:last]) if _is_markdown(path) else text[first:last]
+        quotes = tuple(_BULLET.sub("", said[slice(*span)]) for span in sentences(said, 0, len(said)))
+        yield Passage(path, first, last, text[first:last], heading, quotes)
+
+
+def _pieces(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """The span, cut between sentences if it is longer than a passage."""
     pieces: list[tuple[int, int]] = []
     for first, last in sentences(text, start, end):
         if pieces and last - pieces[-1][0] <= LONGEST_PASSAGE:
             first = pieces.pop()[0]
         pieces.append((first, last))
-    return [Passage(path, first, last, text[first:last], heading) for first, last in pieces]
+    return pieces
 
 
 def sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -10,7 +10,7 @@ import structlog
 from memfence_redis import ConfigError, GuardTripped, Step
 from memfence_redis.diagnostics import OnnxEmbedder
 
-from .search import Citation, extract_answer
+from .search import Citation, extract_answer, plain_text
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ async def objection(step: Step, question: str, evidence: Sequence[Citation]) -> 
         log.warning("ΔS was not measured: its model has not been downloaded", model=MODEL)
         return None
     # A long passage about many things is far from any one question, so its best sentences count too.
-    texts = [text for cited in evidence[:3] for text in (cited["text"], *_quotes(question, cited))]
+    texts = [text for cited in evidence[:3] for text in (plain_text(cited), *_quotes(question, cited))]
     try:
         await step.drift(question, texts, embed=_loaded[0], gate=True)
     except GuardTripped as stop:

@@ -11,7 +11,7 @@ from memfence_redis import Entry, Prompt, Step
 from memfence_redis.prompt import EchoFilter
 
 from . import llm
-from .search import MOST_QUERIES, NO_ANSWER, Citation
+from .search import MOST_QUERIES, NO_ANSWER, Citation, plain_text
 
 T = TypeVar("T")
 TRIES = 2
@@ -53,7 +53,7 @@ async def solve(step: Step, question: str, retrieved: Entry, model: str, seed: i
     """The model's answer, with only the evidence that it cited."""
     shown = {cited["snippet_id"]: cited for cited in retrieved.payload["evidence"]}
     # Paths and scores would cost tokens, and tell the provider about your disk.
-    passages = [{"snippet_id": name, "text": cited["text"]} for name, cited in shown.items()]
+    passages = [{"snippet_id": name, "text": plain_text(cited)} for name, cited in shown.items()]
     memory = retrieved.model_copy(update={"payload": {"evidence": passages}})
     prompt = await step.prompt(system=SOLVER_RULES, user=question, memory=[memory], reorder=reorder)
     fields = {

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from memfence_redis import tool
 
-from .search import Citation
+from .search import Citation, plain_text
 
 
 def render(question: str, answer: str, evidence: Sequence[Citation]) -> str:
@@ -16,7 +16,7 @@ def render(question: str, answer: str, evidence: Sequence[Citation]) -> str:
     parts = [f"Question: {question}", f"Answer: {answer}"]
     for number, cited in enumerate(evidence, 1):
         start, end = cited["offsets"]
-        parts += [f"[{number}] {cited['source_url']}, characters {start} to {end}", cited["text"]]
+        parts += [f"[{number}] {cited['source_url']}, characters {start} to {end}", plain_text(cited)]
     return "\n\n".join(" ".join(part.split()) for part in parts) + "\n"
 
 

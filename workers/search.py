@@ -13,11 +13,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .documents import Passage, list_files, read_passages, sentences
+from .documents import Passage, list_files, read_passages
 from .words import language_of, terms
 
 Citation = dict[str, Any]
-"""snippet_id, source_url, offsets, text, score, and the heading and language of the text."""
+"""snippet_id, source_url, offsets, text, score, and the heading, language and plain quotes of the text."""
 
 NO_ANSWER = "The documents hold no answer to this question."
 MOST_QUERIES = 6
@@ -60,16 +60,16 @@ def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
     """The sentences that best cover the question, each citing its place in `evidence`, as in "[1]"."""
     quotes: list[tuple[str, set[str], float]] = []
     for number, citation in enumerate(evidence, start=1):
-        text, language = citation["text"], citation["language"]
+        language = citation["language"]
         asked, heading = set(terms(question, language)), set(terms(citation["heading"], language))
-        shared = asked & {*terms(text, language), *heading}
-        for start, end in sentences(text, 0, len(text)):
-            said = set(terms(text[start:end], language))
+        shared = asked & {*terms(plain_text(citation), language), *heading}
+        for sentence in _quotes(citation):
+            said = set(terms(sentence, language))
             # A wordy question is mostly not in its answer, but then the answer is much in the question.
             if not (_is_much_of(asked, shared) or (len(asked & said) > 1 and _is_much_of(said, asked & said))):
                 continue
             covered = asked & (said | heading)
-            quotes.append((f"{' '.join(text[start:end].split())} [{number}]", covered, citation["score"]))
+            quotes.append((f"{' '.join(sentence.split())} [{number}]", covered, citation["score"]))
 
     # A word that is in every sentence says little about which of them is the answer.
     spread = Counter(term for _, covered, _ in quotes for term in covered)
@@ -79,6 +79,15 @@ def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
         answer.append(quote)
         quotes = [(text, rest, score) for text, covered, score in quotes if len(rest := covered - used) > 1]
     return " ".join(answer) or NO_ANSWER
+
+
+def plain_text(citation: Citation) -> str:
+    """The passage as a reader would say it: on one line, and without markup."""
+    return " ".join(" ".join(_quotes(citation)).split())
+
+
+def _quotes(citation: Citation) -> list[str]:
+    return list(citation.get("quotes", [citation["text"]]))  # what version 0.1 stored has none
 
 
 def _is_much_of(whole: set[str], shared: set[str]) -> bool:
@@ -99,7 +108,8 @@ class _Index:
             passages = read_passages(path)
             language = language_of(" ".join(passage.text for passage in passages))
             for passage in passages:
-                row = len(self._passages), " ".join(_tagged(f"{path.stem} {passage.heading} {passage.text}", language))
+                words = " ".join([path.stem, passage.heading, *passage.quotes])
+                row = len(self._passages), " ".join(_tagged(words, language))
                 self._database.execute("INSERT INTO passages (rowid, terms) VALUES (?, ?)", row)
                 self._passages.append((passage, language))
         self._database.commit()
@@ -145,4 +155,5 @@ def _cite(score: float, passage: Passage, language: str) -> Citation:
         "score": score,
         "heading": passage.heading,
         "language": language,
+        "quotes": list(passage.quotes),
     }

@@ -13,7 +13,7 @@ from ..client import MemFence
 from ..errors import InvalidInput
 from . import common
 
-QUESTION = "What happens when a worker's lease lapses?"
+QUESTION = "What happens when a worker's lease lapses, and what is a dead letter?"
 
 
 def register(app: typer.Typer) -> None:
@@ -52,6 +52,7 @@ def demo(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     view = View(folder, quiet=as_json)
     with contextlib.ExitStack() as stack:
+        stack.callback(view.show_notes)  # they may say why a run failed
         fence, server = stack.enter_context(runner.connected(url, prefix, common.connect))
         page = _serve_page(stack, fence) if ui else None
         run = stack.enter_context(runner.submitted(fence, request))
@@ -60,6 +61,9 @@ def demo(
         if as_json:
             common.print_json(outcome)
         view.closing(outcome, chaos)
+        view.show_notes()
+        if not docs:
+            view.suggest(chaos, folder / "tutorial.md")
         if page:
             with contextlib.suppress(KeyboardInterrupt):
                 view.staying(page)

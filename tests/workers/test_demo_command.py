@@ -45,7 +45,8 @@ def line_with(text, stream):
 
 
 def test_json_has_the_answer_and_exact_offsets_on_fakeredis(memfence, docs, tmp_path):
-    (docs / "photo.txt").write_bytes(bytes(range(256)))
+    for name in "photo.txt", "logo.png", *(f"scan {number}.pdf" for number in range(6)):
+        (docs / name).write_bytes(bytes(range(256)))
     (tmp_path / "sqlite3.py").write_text("raise SystemExit('a worker imported from the current folder')")
     done = memfence(*ASK, "--json", extra_env=FAKEREDIS)
     assert done.returncode == 0, done.stderr
@@ -54,12 +55,14 @@ def test_json_has_the_answer_and_exact_offsets_on_fakeredis(memfence, docs, tmp_
     assert TEXT[slice(*cited["offsets"])] == cited["text"] and cited["text"] in outcome["answer"]
     assert cited["source_url"] == (docs / "the coast.md").as_uri()
     assert outcome["server"] == "a private fakeredis" and outcome["verification"]["ok"]
-    assert "photo.txt" in done.stderr
+    (note,) = done.stderr.splitlines()
+    assert note.startswith("Note: Skipped photo.txt, scan 0.pdf, scan 1.pdf, scan 2.pdf, scan 3.pdf and 2 more (")
 
 
 @posix
 def test_chaos_is_survived_and_stored_text_stays_text(memfence, client, docs, tmp_path):
     (docs / "[red]\x1b[2J.txt").write_text("A [bold]lighthouse[/oops] :smile: built \x1b]0;title\x07 of \u202estone.")
+    (docs / "works.md").write_text("| work | year |\n|---|---|\n| The **lighthouse** | [1902](dates.md) |\n")
     done = memfence(*ASK, "--chaos")
     assert done.returncode == 0, done.stderr
     (task_id,) = client.tasks()
@@ -73,6 +76,8 @@ def test_chaos_is_survived_and_stored_text_stays_text(memfence, client, docs, tm
         ("takeover", "tool_report"),
     }
     assert "report delivered once" in done.stdout and len(list((tmp_path / "reports").iterdir())) == 1
+    for shown in done.stdout, next((tmp_path / "reports").iterdir()).read_text("utf-8"):
+        assert "work: The lighthouse; year: 1902" in shown and "|" not in shown
     assert "[bold]lighthouse[/oops] :smile:" in done.stdout and not set("\x1b\x07\u202e") & set(done.stdout)
     assert all(map(gone, [*pids_in(done.stdout), *map(int, re.findall(r"started (\d+)", done.stdout))]))
 

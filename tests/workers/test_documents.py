@@ -77,8 +77,8 @@ def test_a_binary_is_skipped_with_a_note(tmp_path, name, data):
     assert [note["file"] for note in notes] == [str(tmp_path / name)]
 
 
-def test_subfolders_are_listed_and_hidden_files_are_not(tmp_path):
-    for name in ("a.md", "deep/b.txt", ".git/config", ".secret.txt"):
+def test_subfolders_are_listed_and_hidden_files_and_media_are_not(tmp_path):
+    for name in ("a.md", "deep/b.txt", ".git/config", ".secret.txt", "deep/logo.PNG", "chart.svg", "talk.mp4"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert list_files(tmp_path) == [tmp_path / "a.md", tmp_path / "deep/b.txt"]
@@ -102,3 +102,36 @@ def test_passages_are_short_exact_and_lose_nothing(pieces):
     passages = list(split(Path(), text))
     assert all(p.text == text[p.start : p.end] and 0 < len(p.text) <= LONGEST_PASSAGE for p in passages)
     assert "".join("".join(p.text for p in passages).split()) == "".join(text.split())
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("markdown", "quotes"),
+    [
+        (
+            "Fares:\n| Plan | Price |\n|:--|--:|\n| **Day** | 4 euros. No dogs. |\n| `a\\|b` | |",
+            ["Fares:", "Plan: Day; Price: 4 euros. No dogs.", "Plan: a|b"],
+        ),
+        ("Plan | Price\n--- | ---\nDay | 4 | extra", ["Plan: Day; Price: 4; extra"]),
+        ("| | |\n|---|---|\n| Day | 4 |", ["Day; 4"]),
+        ("| Plan | Price |\n|---|---|", ["Plan; Price"]),
+        ("See [the *map*](a_(b).md) and ![a gull](g.png).", ["See the map and a gull."]),
+        ("- **Dogs.** They ride _free_.\n- Cats\n\n> Mind \\*it\\*", ["Dogs.", "They ride free.", "Cats", "Mind *it*"]),
+        (
+            "2 * 3 * 4 is a | b, snake_case_name or `*args, **kw`",
+            ["2 * 3 * 4 is a | b, snake_case_name or *args, **kw"],
+        ),
+        ("Run:\n```sh\n# first\n\nls *.a *.b\n```\n*Done*", ["Run:", "# first", "ls *.a *.b", "Done"]),
+        ("````\n```\n````\n~~~\n*open*", ["```", "*open*"]),
+    ],
+)
+def test_markdown_is_quoted_in_plain_words_and_cited_as_it_is(markdown, quotes, end):
+    text = markdown.replace("\n", end)
+    passages = list(split(Path("a.md"), text))
+    assert [quote for passage in passages for quote in passage.quotes] == quotes
+    assert all(p.text == text[p.start : p.end] and not p.heading for p in passages)
+
+
+def test_plain_text_is_not_taken_for_markdown():
+    (passage,) = split(Path("a.txt"), "Type `ls` *now* [sic](really).")
+    assert passage.quotes == (passage.text,)

@@ -79,7 +79,7 @@ def test_an_empty_folder_and_then_a_single_passage(tmp_path):
 
 
 def test_the_folder_is_read_again_only_when_it_changes(folder):
-    (folder / "photo.png").write_bytes(b"\x89PNG")
+    (folder / "map.pdf").write_bytes(b"%PDF-1.4")
     with capture_logs() as notes:
         assert search(folder, "lighthouse") == search(folder, "lighthouse") != []
         assert len(notes) == 1
@@ -144,3 +144,8 @@ def test_a_heading_with_nothing_under_it_is_searched(tmp_path):
     (tmp_path / "a.md").write_text("# Owls hunt at night\n\n# Cats\n\nThey nap.\n\n## The wifi password is tulip")
     assert ask(tmp_path, "When do owls hunt?") == "Owls hunt at night [1]"
     assert ask(tmp_path, "What is the wifi password?") == "The wifi password is tulip [1]"
+
+
+def test_a_table_answers_with_one_row_and_its_columns_names(tmp_path):
+    (tmp_path / "a.md").write_text("| Ticket | Price |\n|---|---|\n| Day pass | 4 euros |\n| Season | 90 euros |\n")
+    assert ask(tmp_path, "What is the price of a day pass?") == "Ticket: Day pass; Price: 4 euros [1]"

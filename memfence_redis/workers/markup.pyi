@@ -1,0 +1,1 @@
+from workers.markup import *

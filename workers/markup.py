@@ -1,0 +1,36 @@
+"""Says what a piece of Markdown means in plain words, so that no answer quotes its markup."""
+
+import re
+
+FENCE = re.compile(r"(?<![^\r\n])[ \t]*(`{3,}(?=[^`\r\n]*[\r\n])|~{3,})[^\r\n]*")
+TABLE_RULE = re.compile(r"(?=.*\|)[\s|]*:?-+:?(?:\s*\|\s*:?-+:?)*[\s|]*")
+
+_CELL_END = re.compile(r"(?<!\\)\|")
+_QUOTE_MARK = re.compile(r"(?<![^\r\n])[ \t]*>[> \t]*")
+_INLINE = re.compile(
+    r"(?<!`)(`+)(?P<code>[^`]+)\1"
+    r"|\\(?P<escaped>[^\w\s])"
+    r"|!?\[(?P<label>[^\[\]]*)\]\((?:[^()]|\([^()]*\))*\)"
+    r"|(?<![\w*])(\*{1,3}|_{1,2})(?P<stressed>[^\s*_](?:[^*]*?[^\s*_])?)\5(?![\w*])"
+)
+
+
+def plain(markdown: str) -> str:
+    """The words without the marks of a block quote, emphasis, backticks or the addresses of links."""
+    return _INLINE.sub(_words_of, _QUOTE_MARK.sub("", markdown))
+
+
+def plain_row(header: str, row: str) -> str:
+    """A table's row with its columns' names, as in "Plan: Basic; Price: 4 euros"."""
+    names = iter(_cells(header))
+    named = [(next(names, ""), cell) for cell in _cells(row)]
+    return "; ".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
+
+
+def _cells(row: str) -> list[str]:
+    cells = _CELL_END.split(row.strip().removeprefix("|"))
+    return [_INLINE.sub(_words_of, cell.replace(r"\|", "|")).strip() for cell in cells]
+
+
+def _words_of(marked: re.Match[str]) -> str:
+    return marked["code"] or marked["escaped"] or _INLINE.sub(_words_of, marked["label"] or marked["stressed"] or "")
