@@ -1,4 +1,4 @@
-"""Every Python example in the manual runs, and every link in it leads somewhere."""
+"""Every Python example in the manual runs and prints what is shown, and every link in it leads somewhere."""
 
 import os
 import re
@@ -10,20 +10,61 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "lua" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), 1)
+    if page != TUTORIAL
+    for number, code in enumerate((code for language, code in blocks(page) if language == "python"), 1)
 ]
+
+
+def run(script, folder):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("MEMFENCE_", "OTEL_"))}
+    env |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
+    done = subprocess.run([sys.executable, script], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, tmp_path):
     (tmp_path / "example.py").write_text(code, "utf-8")
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("MEMFENCE_", "OTEL_"))}
-    env |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
-    done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run("example.py", tmp_path)
+
+
+def patched(code, diff):
+    for hunk in diff.split("\n\n"):
+        old, new = ("".join(f"{line[1:]}\n" for line in hunk.splitlines() if line[0] != sign) for sign in "+-")
+        assert code.count(old) == 1, old
+        code = code.replace(old, new)
+    return code
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    """Follows it as a reader does: a block's first line names the file to write or change, or the command to run."""
+    untried = set()
+    for language, block in blocks(TUTORIAL):
+        first, _, rest = block.partition("\n")
+        if language in ("python", "diff"):
+            untried.add(file := tmp_path / first.removeprefix("# "))
+            file.write_text(block if language == "python" else patched(file.read_text("utf-8"), rest), "utf-8")
+        elif language == "console":
+            done = run(first.removeprefix("$ python "), tmp_path)
+            assert (done.stdout, done.stderr) == (rest, "")
+            untried.clear()
+    assert not untried and (tmp_path / "shop.py").exists()
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
 def anchors(page):
