@@ -55,6 +55,8 @@ class Passage:
     text: str
     heading: str
     quotes: tuple[str, ...]
+    cells: tuple[str, ...] = ()  # of a table's row
+    columns: tuple[str, ...] = ()
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -134,7 +136,9 @@ def _paragraph(path: Path, text: str, start: int, end: int, heading: str) -> Ite
     for row in lines[rule + 1 :] or [header]:
         for first, last in _pieces(text, *row.span()):
             names = header[0] if row is not header and first == row.start() else ""
-            yield Passage(path, first, last, text[first:last], heading, (markup.plain_row(names, text[first:last]),))
+            cells, columns = markup.cells(text[first:last]), markup.cells(names)
+            quote = markup.plain_row(columns, cells)
+            yield Passage(path, first, last, text[first:last], heading, (quote,), cells, columns)
 
 
 def _code(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:

@@ -1,6 +1,7 @@
 """Says what a piece of Markdown means in plain words, so that no answer quotes its markup."""
 
 import re
+from collections.abc import Iterable
 
 FENCE = re.compile(r"(?<![^\r\n])[ \t]*(`{3,}(?=[^`\r\n]*[\r\n])|~{3,})[^\r\n]*")
 TABLE_RULE = re.compile(r"(?=.*\|)[\s|]*:?-+:?(?:\s*\|\s*:?-+:?)*[\s|]*")
@@ -20,16 +21,20 @@ def plain(markdown: str) -> str:
     return _INLINE.sub(_words_of, _QUOTE_MARK.sub("", markdown))
 
 
-def plain_row(header: str, row: str) -> str:
+def plain_row(columns: Iterable[str], row: Iterable[str]) -> str:
     """A table's row with its columns' names, as in "Plan: Basic; Price: 4 euros"."""
-    names = iter(_cells(header))
-    named = [(next(names, ""), cell) for cell in _cells(row)]
-    return "; ".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
+    names, said = iter(columns), ""
+    for cell in row:
+        name = next(names, "")
+        if cell:
+            gap = "" if not said else " " if said.endswith((".", "?", "!")) else "; "
+            said += f"{gap}{name}: {cell}" if name else gap + cell
+    return said
 
 
-def _cells(row: str) -> list[str]:
-    cells = _CELL_END.split(row.strip().removeprefix("|"))
-    return [_INLINE.sub(_words_of, cell.replace(r"\|", "|")).strip() for cell in cells]
+def cells(row: str) -> tuple[str, ...]:
+    parts = _CELL_END.split(row.strip().removeprefix("|"))
+    return tuple(_INLINE.sub(_words_of, cell.replace(r"\|", "|")).strip() for cell in parts)
 
 
 def _words_of(marked: re.Match[str]) -> str:

@@ -25,15 +25,22 @@ MOST_QUOTES = 3
 
 _CLAUSE_END = re.compile(r"[?;؟]|,? and (?=(?:who|what|when|where|which|why|how)\b)")
 _NAME = re.compile(r"""["“«`]([^"”»`]+)["”»`]|(?<=\w )([A-ZÀ-ÞΑ-ΩА-Я][\w-]+(?: [A-ZÀ-ÞΑ-ΩА-Я][\w-]+)*)""")
+# A table's row is about its first cell, and much less about the names of the columns, which all its rows share.
+_WEIGHTS = "1, 2, 0.1"
 _indexing = threading.Lock()
 
 
 def plan_queries(question: str) -> list[str]:
     """The question itself, each part if it asks several things, and the names and quotations in it."""
-    parts = [part.strip() for part in _CLAUSE_END.split(question) if len(part.split()) > 1]
     names = " ".join(quoted or name for quoted, name in _NAME.findall(question))
-    queries = [question.strip(), *(parts if len(parts) > 1 else []), names]
+    queries = [question.strip(), *_parts(question), names]
     return list(dict.fromkeys(filter(None, queries)))[:MOST_QUERIES]
+
+
+def _parts(question: str) -> list[str]:
+    """Empty, unless it asks several things."""
+    parts = [part.strip() for part in _CLAUSE_END.split(question) if len(part.split()) > 1]
+    return parts if len(parts) > 1 else []
 
 
 def search(folder: str | Path, query: str, limit: int = 10) -> list[Citation]:
@@ -57,18 +64,24 @@ def merge(result_lists: Iterable[Sequence[Citation]], limit: int = 10) -> list[C
 
 
 def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
-    """The sentences that best cover the question, each citing its place in `evidence`, as in "[1]"."""
+    """The sentences that best cover each part of the question, each citing its place in `evidence`, as in "[1]"."""
+    quotes = [quote for part in _parts(question) for quote in _best_quotes(part, evidence)]
+    return " ".join(dict.fromkeys(quotes or _best_quotes(question, evidence))) or NO_ANSWER
+
+
+def _best_quotes(question: str, evidence: Sequence[Citation]) -> list[str]:
     quotes: list[tuple[str, set[str], float]] = []
     for number, citation in enumerate(evidence, start=1):
         language = citation["language"]
         asked, heading = set(terms(question, language)), set(terms(citation["heading"], language))
         shared = asked & {*terms(plain_text(citation), language), *heading}
+        written = set(terms(citation["text"], language))  # without the column names that a row's quote adds
         for sentence in _quotes(citation):
             said = set(terms(sentence, language))
             # A wordy question is mostly not in its answer, but then the answer is much in the question.
             if not (_is_much_of(asked, shared) or (len(asked & said) > 1 and _is_much_of(said, asked & said))):
                 continue
-            covered = asked & (said | heading)
+            covered = asked & ((said & written) | heading)
             quotes.append((f"{' '.join(sentence.split())} [{number}]", covered, citation["score"]))
 
     # A word that is in every sentence says little about which of them is the answer.
@@ -78,7 +91,7 @@ def extract_answer(question: str, evidence: Sequence[Citation]) -> str:
         quote, used, _ = max(quotes, key=lambda q: q[2] * sum(spread[term] ** -0.5 for term in q[1]))
         answer.append(quote)
         quotes = [(text, rest, score) for text, covered, score in quotes if len(rest := covered - used) > 1]
-    return " ".join(answer) or NO_ANSWER
+    return answer
 
 
 def plain_text(citation: Citation) -> str:
@@ -101,16 +114,20 @@ class _Index:
         weakref.finalize(self, self._database.close)
         # The terms come ready made, so SQLite only has to split them at spaces.
         self._database.execute(
-            """CREATE VIRTUAL TABLE passages USING fts5(terms, content='', tokenize="ascii tokenchars ':'")"""
+            """CREATE VIRTUAL TABLE passages
+            USING fts5(terms, subject, columns, content='', tokenize="ascii tokenchars ':'")"""
         )
         self._passages: list[tuple[Passage, str]] = []
         for path in files:
             passages = read_passages(path)
             language = language_of(" ".join(passage.text for passage in passages))
             for passage in passages:
-                words = " ".join([path.stem, passage.heading, *passage.quotes])
-                row = len(self._passages), " ".join(_tagged(words, language))
-                self._database.execute("INSERT INTO passages (rowid, terms) VALUES (?, ?)", row)
+                words = [path.stem, passage.heading, *(passage.cells or passage.quotes)]
+                fields = [_tagged(" ".join(part), language) for part in (words, passage.cells[:1], passage.columns)]
+                self._database.execute(
+                    "INSERT INTO passages (rowid, terms, subject, columns) VALUES (?, ?, ?, ?)",
+                    [len(self._passages), *map(" ".join, fields)],
+                )
                 self._passages.append((passage, language))
         self._database.commit()
         self._languages = {language for _, language in self._passages}
@@ -121,7 +138,7 @@ class _Index:
             return []
         # A term that half the passages have scores a millionth, not zero: in a tiny folder, scores must not be rounded.
         found = self._database.execute(
-            "SELECT rowid, -bm25(passages) AS score FROM passages(?) ORDER BY score DESC, rowid LIMIT ?",
+            f"SELECT rowid, -bm25(passages, {_WEIGHTS}) AS score FROM passages(?) ORDER BY score DESC, rowid LIMIT ?",
             [" OR ".join(f'"{term}"' for term in asked), max(limit, 0)],
         )
         return [_cite(score, *self._passages[place]) for place, score in found]

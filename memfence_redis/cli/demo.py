@@ -13,7 +13,7 @@ from ..client import MemFence
 from ..errors import InvalidInput
 from . import common
 
-QUESTION = "What happens when a worker's lease lapses, and what is a dead letter?"
+QUESTION = "What happens when a worker's lease lapses?"
 
 
 def register(app: typer.Typer) -> None:

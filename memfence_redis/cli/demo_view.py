@@ -22,7 +22,7 @@ _COLOURS = {"planner": "magenta", "retriever": "cyan", "bridge": "blue", "solver
 _DEEDS = {
     "planner": "planned the searches",
     "retriever": "ran a search",
-    "bridge": "merged the finds",
+    "bridge": "merged the results",
     "solver": "answered",
     "tool_report": "delivered the report",
 }

@@ -11,7 +11,6 @@ import pytest
 
 from memfence_redis import MemFence
 from memfence_redis._servers.workspace import Workspace
-from memfence_redis.workers.search import NO_ANSWER
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,7 +28,7 @@ def test_the_wheel_alone_answers_from_its_own_docs(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stderr
     outcome = json.loads(done.stdout)
-    assert outcome["answer"] != NO_ANSWER
+    assert "another worker" in outcome["answer"].lower()  # however the page on leases comes to put it
     assert outcome["evidence"][0]["source_url"].startswith((installed / "memfence_redis" / "docs").as_uri())
 
 

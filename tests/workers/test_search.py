@@ -57,6 +57,11 @@ def test_both_parts_of_a_question_are_planned_and_answered(folder):
     assert "four euros" in ask(folder, question)
 
 
+def test_a_short_part_of_a_long_question_is_answered_too(folder):
+    answer = ask(folder, "What is painted, and when does the ferry leave the harbour with the dogs?")
+    assert answer.startswith("It is painted red.") and "at noon" in answer
+
+
 @pytest.mark.parametrize(
     "question",
     [
@@ -149,3 +154,9 @@ def test_a_heading_with_nothing_under_it_is_searched(tmp_path):
 def test_a_table_answers_with_one_row_and_its_columns_names(tmp_path):
     (tmp_path / "a.md").write_text("| Ticket | Price |\n|---|---|\n| Day pass | 4 euros |\n| Season | 90 euros |\n")
     assert ask(tmp_path, "What is the price of a day pass?") == "Ticket: Day pass; Price: 4 euros [1]"
+
+
+def test_a_columns_name_does_not_outweigh_what_is_said(tmp_path):
+    rows = "".join(f"| {day} | The ferry stays in port. |\n" for day in ("Monday", "Sunday"))
+    (tmp_path / "a.md").write_text(f"| day | what happens |\n|---|---|\n{rows}\nIn a storm, the ferry turns back.")
+    assert ask(tmp_path, "What happens to the ferry in a storm?") == "In a storm, the ferry turns back. [1]"
