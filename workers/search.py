@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,10 @@ def _best_quotes(question: str, evidence: Sequence[Citation]) -> list[str]:
     spread = Counter(term for _, covered, _ in quotes for term in covered)
     answer: list[str] = []
     while quotes and len(answer) < MOST_QUOTES:
-        quote, used, _ = max(quotes, key=lambda q: q[2] * sum(spread[term] ** -0.5 for term in q[1]))
+        _, used, _ = max(quotes, key=lambda q: q[2] * sum(spread[term] ** -0.5 for term in q[1]))
+        # Between "over 50" and "up to 50", only the small words decide.
+        alike = [(text, score) for text, covered, score in quotes if covered == used]
+        quote, _ = max(alike, key=lambda q: (len(_word_pairs(q[0]) & _word_pairs(question)), q[1]))
         answer.append(quote)
         quotes = [(text, rest, score) for text, covered, score in quotes if len(rest := covered - used) > 1]
     return answer
@@ -101,6 +105,10 @@ def plain_text(citation: Citation) -> str:
 
 def _quotes(citation: Citation) -> list[str]:
     return list(citation.get("quotes", [citation["text"]]))  # what version 0.1 stored has none
+
+
+def _word_pairs(text: str) -> set[tuple[str, str]]:
+    return set(pairwise(re.findall(r"\w+", text.casefold())))
 
 
 def _is_much_of(whole: set[str], shared: set[str]) -> bool:

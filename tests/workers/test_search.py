@@ -160,3 +160,10 @@ def test_a_columns_name_does_not_outweigh_what_is_said(tmp_path):
     rows = "".join(f"| {day} | The ferry stays in port. |\n" for day in ("Monday", "Sunday"))
     (tmp_path / "a.md").write_text(f"| day | what happens |\n|---|---|\n{rows}\nIn a storm, the ferry turns back.")
     assert ask(tmp_path, "What happens to the ferry in a storm?") == "In a storm, the ferry turns back. [1]"
+
+
+@pytest.mark.parametrize(("amount", "approver"), [("over 50", "shift lead"), ("up to 50", "agent")])
+def test_small_words_decide_between_rows_that_are_otherwise_alike(tmp_path, amount, approver):
+    rows = "| Up to 50 euros | Any agent |\n| Over 50 euros | The shift lead |\n"
+    (tmp_path / "refunds.md").write_text(f"# Refunds\n\n| Amount | Approver |\n|---|---|\n{rows}")
+    assert approver in ask(tmp_path, f"Who approves refunds {amount} euros?")
