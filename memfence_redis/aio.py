@@ -322,17 +322,27 @@ class AsyncMemFence(Client):
             await self._engine.aio.run(calls.under_key(self._store, tool, arguments, key, lease, wait, keep, agent_id)),
         )
 
-    async def approve(self, /, effect_id: str, *, by: str | None = None) -> Effect:
-        """Lets the effect run, once, with the arguments it was listed with. `by` defaults to your login name."""
-        return await self._engine.aio.run(decisions.decide(self._store, effect_id, "approved", by))
+    async def approve(self, /, effect_id: str, *, by: str | None = None, expect: str | None = None) -> Effect:
+        """Lets the effect run, once, with the arguments it was listed with. `by` defaults to your login name.
 
-    async def deny(self, /, effect_id: str, *, by: str | None = None, reason: str | None = None) -> Effect:
-        """Refuses the effect. Its caller gets Denied, with the reason."""
-        return await self._engine.aio.run(decisions.decide(self._store, effect_id, "denied", by, reason))
+        expect: the effect's `version` as you saw it. If it has changed since, this raises StaleDecision.
+        """
+        return await self._engine.aio.run(decisions.approve(self._store, effect_id, by, expect))
 
-    async def resolve(self, /, effect_id: str, *, applied: bool, result: Any = None, by: str | None = None) -> Effect:
-        """Settles an unknown effect: applied, with the result its callers should get, or not, so that it runs again."""
-        return await self._engine.aio.run(decisions.resolve(self._store, effect_id, applied, result, by))
+    async def deny(
+        self, /, effect_id: str, *, by: str | None = None, reason: str | None = None, expect: str | None = None
+    ) -> Effect:
+        """Refuses the effect. Its caller gets Denied, with the reason. `expect` is as for approve()."""
+        return await self._engine.aio.run(decisions.deny(self._store, effect_id, by, reason, expect))
+
+    async def resolve(
+        self, /, effect_id: str, *, applied: bool, result: Any = None, by: str | None = None, expect: str | None = None
+    ) -> Effect:
+        """Settles an unknown effect: applied, with the result its callers should get, or not, so that it may run again.
+
+        One that has a result keeps it. With `expect`, which is as for approve(), giving another raises InvalidInput.
+        """
+        return await self._engine.aio.run(decisions.resolve(self._store, effect_id, applied, result, by, expect))
 
     # Runs and tasks
 

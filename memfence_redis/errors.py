@@ -100,6 +100,12 @@ class EffectMismatch(_EffectError):
     tip = "Pass the same arguments as before, or use another key for another action."
 
 
+class StaleDecision(_EffectError):
+    """The effect is no longer as the maker of a decision saw it. The message says who decided what meanwhile."""
+
+    tip = "Look at it again, and decide anew if it still needs that."
+
+
 class ApprovalRequired(_EffectError):
     """The tool's policy wants a person to agree first."""
 

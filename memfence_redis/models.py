@@ -203,7 +203,11 @@ class RunStatus(_Value):
 
 
 class StepStatus(_Value):
-    """A step that has not landed, or a join that has not fired. `effect` is the id of what blocks it."""
+    """A step that has not landed, or a join that has not fired. `effect` is the id of what blocks it.
+
+    A dead letter comes with its `input`. A step that is blocked or has failed comes with the input that its branch
+    began with, for as long as that is kept: until its join's step has landed.
+    """
 
     task_id: str
     run_id: str
@@ -221,10 +225,14 @@ class StepStatus(_Value):
     input: Any = None
     branches: int = 0
     branches_ended: int = 0
+    branch_input: Any = None
 
 
 class Effect(_Value):
-    """An effect's record. `origin` holds the state keys of the step or lock that called it."""
+    """An effect's record. `origin` holds the state keys of the step or lock that called it.
+
+    `version` changes with each attempt and each decision. Pass it as `expect=` to decide only about what you saw.
+    """
 
     id: str
     tool: str
@@ -240,6 +248,7 @@ class Effect(_Value):
     reason: str | None
     duplicate: bool
     mismatch: bool
+    version: str = ""
 
 
 class Incident(_Value):

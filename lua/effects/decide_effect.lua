@@ -1,13 +1,13 @@
 -- A person's or a reconciler's word on an effect: `verdict` is approved, denied, applied or not_applied.
--- So that it falls on nothing else, `args` is the start of the hash of the arguments they saw, and `owner` the run
--- that a reconciler was asked about. With `replace`, the result takes the place of a recorded one.
+-- So that it falls on nothing else, `args` is the start of the hash of the arguments they saw, `expect` the version
+-- they saw, and `owner` the run that a reconciler was asked about. With `replace`, the result replaces a recorded one.
 -- keys: receipt data records open
--- args: args verdict by reason? owner? replace?
+-- args: args verdict by reason? expect? owner? replace?
 -- blobs: result?
--- outcomes: decided already replaced wrong_state missing
--- reply: effect now result waiters crowded
+-- outcomes: decided already stale replaced wrong_state missing
+-- reply: effect now result arguments version decision waiters crowded
 --#include transition
---#include effect
+--#include decision
 
 local function decide(effect, state)
   effect.by, effect.reason, effect.till = A.by, A.reason, nil
@@ -26,8 +26,8 @@ local function rule_distinct(effect)
   return any
 end
 
-local function has_no_result()
-  return (redis.call('HGET', K.data, RESULT) or ''):sub(9) == 'null' -- after its checksum
+local function result() -- after a checksum of 8 bytes
+  return redis.call('HGET', K.data, RESULT) or ''
 end
 
 local function resolve(effect)
@@ -43,7 +43,7 @@ local function resolve(effect)
     return decide(effect, 'failed')
   end
   local refills = A.replace and effect.state == 'done' and effect.erasure == 'done'
-  local troubled = effect.duplicate or effect.conflicts or effect.error or refills or (A.replace and has_no_result())
+  local troubled = effect.duplicate or effect.conflicts or effect.error or refills or (A.replace and result():sub(9) == 'null')
   if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
     return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
   end
@@ -56,16 +56,8 @@ local function resolve(effect)
   return decide(effect, 'done')
 end
 
-return transition(function()
-  even_when_full()
-  local effect = find_effect()
-  if not effect then
-    return { outcome = 'missing' }
-  elseif effect.args:sub(1, #A.args) ~= A.args or (A.owner and effect.owner ~= A.owner) then
-    return { outcome = 'replaced' }
-  elseif A.verdict == 'applied' or A.verdict == 'not_applied' then
-    return resolve(effect)
-  elseif effect.state == A.verdict or (A.verdict == 'approved' and effect.by and effect.owner) then
+local function approve_or_deny(effect)
+  if effect.state == A.verdict or (A.verdict == 'approved' and effect.by and effect.owner) then
     return { outcome = 'already' }
   elseif effect.overdue and (effect.ask_till or not effect.key) then
     return { outcome = 'wrong_state' } -- under a business key it can be approved for the next caller, but not for those
@@ -77,4 +69,28 @@ return transition(function()
     return decide(effect, A.verdict)
   end
   return { outcome = 'wrong_state' }
-end, answer_with_effect)
+end
+
+-- Whoever missed the reply may send the same decision again, later than its receipt answers for.
+local function is_repeat(last)
+  return last and last.on == A.expect and last.verdict == A.verdict and last.by == A.by and last.reason == A.reason
+    and (not A.replace or result() == B.result)
+end
+
+return transition(function()
+  even_when_full()
+  local effect = find_effect()
+  local version = effect and version_of(effect)
+  if not effect then
+    return { outcome = 'missing' }
+  elseif A.expect and A.expect ~= version then
+    return { outcome = is_repeat(last_decision()) and 'already' or 'stale' }
+  elseif effect.args:sub(1, #A.args) ~= A.args or (A.owner and effect.owner ~= A.owner) then
+    return { outcome = 'replaced' }
+  end
+  local reply = (A.verdict == 'applied' or A.verdict == 'not_applied') and resolve(effect) or approve_or_deny(effect)
+  if reply.outcome == 'decided' then
+    note_decision(version)
+  end
+  return reply
+end, answer_in_full)

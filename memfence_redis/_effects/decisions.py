@@ -2,24 +2,47 @@
 
 import getpass
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _checks, _log
 from .._requests import Op
 from .._store import canonical, seals
 from .._store.addresses import Address
-from .._store.scripts.effects import DECIDE_EFFECT, DecideArgs, Decision
+from .._store.records import Verdict
+from .._store.scripts.effects import DECIDE_EFFECT, DecideArgs, InFull
 from .._store.store import Store
 from .._tasks import waking
-from ..errors import EffectMismatch, InvalidInput
+from ..errors import EffectMismatch, InvalidInput, StaleDecision
 from ..models import Effect
-from .listing import describe
+from .listing import effect_in
+
+_DEEDS: dict[Verdict, str] = {
+    "approved": "approved it",
+    "denied": "denied it",
+    "applied": "marked it as applied",
+    "not_applied": "marked it as not applied",
+}
 
 
-def resolve(store: Store, effect_id: str, applied: bool, result: Any, by: str | None) -> Op[Effect]:
+class Ruling(NamedTuple):
+    effect: Effect
+    is_new: bool  # or else the same had been decided before, and this changed nothing
+    story: str
+
+
+def approve(store: Store, effect_id: str, by: str | None, expect: str | None) -> Op[Effect]:
+    return (yield from decide(store, effect_id, "approved", by, expect)).effect
+
+
+def deny(store: Store, effect_id: str, by: str | None, reason: str | None, expect: str | None) -> Op[Effect]:
+    return (yield from decide(store, effect_id, "denied", by, expect, reason)).effect
+
+
+def resolve(store: Store, effect_id: str, applied: bool, result: Any, by: str | None, expect: str | None) -> Op[Effect]:
     if not isinstance(applied, bool) or (result is not None and not applied):
         raise InvalidInput("An effect is either applied, perhaps with a result, or not.", "Pass applied=True or False.")
-    return decide(store, effect_id, "applied" if applied else "not_applied", by, result=result)
+    verdict: Verdict = "applied" if applied else "not_applied"
+    return (yield from decide(store, effect_id, verdict, by, expect, result=result)).effect
 
 
 def _login() -> str:
@@ -30,8 +53,15 @@ def _login() -> str:
 
 
 def decide(
-    store: Store, effect_id: str, verdict: Decision, by: str | None, reason: str | None = None, result: Any = None
-) -> Op[Effect]:
+    store: Store,
+    effect_id: str,
+    verdict: Verdict,
+    by: str | None,
+    expect: str | None,
+    reason: str | None = None,
+    result: Any = None,
+) -> Op[Ruling]:
+    """The script's reply describes the effect too: a second call could fail, and pass for a decision that had."""
     address, args_hash = Address.parse_public(effect_id)
     if not args_hash:
         raise InvalidInput(f"{effect_id!r} is only part of an effect's id.", "Copy all of it from `memfence effects`.")
@@ -39,12 +69,26 @@ def decide(
         "args": args_hash,
         "verdict": verdict,
         "by": _login() if by is None else store.key(by, "by"),
+        "expect": None if expect is None else store.key(expect, "expect").strip(),
         "reason": None if reason is None else _checks.identifier(reason, "reason", 4096),
         "result": seals.wrap(canonical.encode(result, store.limits, "result")[0]),
         "replace": result is not None,
     }
     reply = yield from DECIDE_EFFECT(store, address, args)
-    outcome = reply["outcome"]
+    outcome, effect = reply["outcome"], effect_in(reply, address)
+    if outcome == "decided":
+        _log.emit(logging.INFO, "effect_decided", effect=str(address), verdict=verdict, by=args["by"])
+    yield from waking.free_waiters(store, address, reply)
+    if effect is None or outcome == "missing":
+        if outcome == "decided":
+            raise InvalidInput("The decision was recorded, but the effect has been removed since.", "")
+        raise InvalidInput(
+            f"There is no effect {effect_id}.", "Check the id and the prefix against `memfence effects`."
+        )
+    if outcome == "stale":
+        what = "has changed" if effect.id == address.public_id(args_hash) else "was asked for with other arguments"
+        message = f"{effect.tool} {what} since you saw it, so your decision was not recorded. {story_of(reply)}"
+        raise StaleDecision(message, None, effect_id)
     if outcome == "replaced":
         raise EffectMismatch(
             "The request has been replaced by one with other arguments.",
@@ -53,15 +97,26 @@ def decide(
         )
     if outcome == "wrong_state":
         raise InvalidInput(
-            f"The effect is {reply['effect']['state']}, so it cannot be marked {verdict.replace('_', ' ')}.",
+            f"The effect is {effect.state}, so it cannot be marked {verdict.replace('_', ' ')}.",
             "Approve or deny a pending effect; resolve an unknown one.",
         )
-    if outcome == "decided":
-        _log.emit(logging.INFO, "effect_decided", effect=str(address), verdict=verdict, by=args["by"])
-    yield from waking.free_waiters(store, address, reply)
-    described = yield from describe(store, address)
-    if described is None:
+    if outcome == "already" and expect and args["replace"] and reply["result"] != args["result"]:
         raise InvalidInput(
-            f"There is no effect {effect_id}.", "Check the id and the prefix against `memfence effects`."
+            f"{effect.tool} already has another result, so yours was not recorded. {story_of(reply)}",
+            "Its callers get the first one.",
         )
-    return described
+    return Ruling(effect, outcome == "decided", story_of(reply))
+
+
+def story_of(reply: InFull) -> str:
+    """Who last decided what about the effect, and where it stands now."""
+    record, last = reply["effect"], reply.get("decision")
+    now = f"It is now {record['state']}"
+    if record.get("by") not in (None, last and last["by"]):  # a time-out, or a client of the first release
+        now += f", by the word of {record['by']}"
+    if runs := record.get("runs"):
+        now += f", and was started {'once' if runs == 1 else f'{runs} times'}"
+    if not last:
+        return f"{now}."
+    when, why = seals.timestamp(last["at"])[:19].replace("T", " "), f" ({last['reason']})" if "reason" in last else ""
+    return f"At {when} UTC, {last['by']} {_DEEDS[last['verdict']]}{why}. {now}."

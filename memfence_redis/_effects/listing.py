@@ -6,14 +6,17 @@ from functools import partial
 from .._requests import Op, for_each
 from .._store import seals
 from .._store.addresses import Address
-from .._store.scripts.effects import EFFECT
+from .._store.scripts.effects import EFFECT, InFull
 from .._store.store import Store
 from ..models import Effect, StateKeys
 from .refusals import is_erased
 
 
 def describe(store: Store, address: Address) -> Op[Effect | None]:
-    reply = yield from EFFECT(store, address, {})
+    return effect_in((yield from EFFECT(store, address, {})), address)
+
+
+def effect_in(reply: InFull, address: Address) -> Effect | None:
     if not (record := reply.get("effect")):
         return None
     origin = record.get("origin")
@@ -32,6 +35,7 @@ def describe(store: Store, address: Address) -> Op[Effect | None]:
         reason=record.get("reason"),
         duplicate="duplicate" in record,
         mismatch="conflicts" in record,
+        version=reply["version"],
     )
 
 

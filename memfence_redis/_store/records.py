@@ -282,6 +282,18 @@ class Denial(TypedDict):
     reason: NotRequired[str]
 
 
+Verdict = Literal["approved", "denied", "applied", "not_applied"]
+
+
+class Decision(Denial):
+    """An effect's last. Those that the first release makes are not noted."""
+
+    number: int
+    on: str  # the version of the effect that it fell on
+    verdict: Verdict
+    at: int
+
+
 class Effect(TypedDict):
     """Steps are named in it as `timers.waiter` names them."""
 

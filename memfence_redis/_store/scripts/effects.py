@@ -6,7 +6,6 @@ from .. import records
 from ..script import Script
 from .memory import HeadRef, Renewal
 
-Decision = Literal["approved", "denied", "applied", "not_applied"]
 Ending = Literal["done", "failed", "unknown", "approved"]  # the last for a tool that waits, and keeps its approval
 
 
@@ -14,6 +13,12 @@ class WithEffect(TypedDict, total=False):
     effect: records.Effect
     now: int
     result: bytes | None
+
+
+class InFull(WithEffect, total=False):
+    arguments: bytes | None
+    version: str
+    decision: records.Decision
 
 
 class Freeing(TypedDict, total=False):
@@ -77,16 +82,17 @@ FINISH_EFFECT = Script("effects/finish_effect", FinishArgs, FinishReply)
 
 class DecideArgs(TypedDict):
     args: str
-    verdict: Decision
+    verdict: records.Verdict
     by: str
     result: NotRequired[bytes | None]
     reason: NotRequired[str | None]
+    expect: NotRequired[str | None]
     owner: NotRequired[str]
     replace: NotRequired[bool]
 
 
-class DecideReply(WithEffect, Freeing):
-    outcome: Literal["decided", "already", "replaced", "wrong_state", "missing"]
+class DecideReply(InFull, Freeing):
+    outcome: Literal["decided", "already", "stale", "replaced", "wrong_state", "missing"]
 
 
 DECIDE_EFFECT = Script("effects/decide_effect", DecideArgs, DecideReply)
@@ -157,9 +163,8 @@ class EffectArgs(TypedDict, total=False):
     waiter: str
 
 
-class EffectReply(WithEffect):
+class EffectReply(InFull):
     outcome: Literal["effect"]
-    arguments: bytes | None
     waiting: NotRequired[bool]
 
 

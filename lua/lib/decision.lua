@@ -1,0 +1,39 @@
+-- An effect as a person sees it, and its last decision. That has a field of its own, since each new attempt replaces
+-- the effect's record.
+--#include effect
+
+local DECISION = 'decision:' .. A.key
+
+local function last_decision()
+  return get(K.data, DECISION)
+end
+
+-- Changes with each attempt and each decision, and with anything else that a person would judge it by. It is worked
+-- out rather than stored, so it costs a claim nothing, and holds for what the first release writes.
+local function version_of(effect)
+  local parts = {}
+  for waiter, call in pairs(effect.conflicts or {}) do
+    parts[#parts + 1] = waiter .. ' ' .. tostring(call)
+  end
+  table.sort(parts)
+  for _, name in ipairs({ 'args', 'state', 'changed', 'runs', 'owner', 'asker', 'by', 'duplicate', 'erasure' }) do
+    parts[#parts + 1] = tostring(effect[name])
+  end
+  parts[#parts + 1] = tostring((last_decision() or {}).number)
+  return redis.sha1hex(table.concat(parts, '\n')):sub(1, 12)
+end
+
+local function note_decision(on_version)
+  local number = (last_decision() or { number = 0 }).number + 1
+  put(K.data, DECISION,
+    { number = number, on = on_version, verdict = A.verdict, by = A.by, reason = A.reason, at = now() })
+end
+
+local function answer_in_full(reply)
+  local effect = find_effect()
+  reply.version, reply.decision = effect and version_of(effect) or nil, effect and last_decision() or nil
+  local answer = answer_with_effect(reply)
+  table.insert(answer, 'arguments')
+  table.insert(answer, redis.call('HGET', K.data, ARGUMENTS))
+  return answer
+end

@@ -1,0 +1,77 @@
+"""Reads that only an operator's questions need."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from .._requests import Call, Op, Page, for_each
+from ..models import RunState
+from . import reads, records
+from .addresses import Address
+from .indexes import _BAND, _RUN_RANK
+from .keys import Partition
+from .store import Store
+
+RunsPage = Page[tuple[str, str]]
+_RUNS_AT_ONCE = 500
+_JOURNAL_SEARCHED = 200
+_SCANNED_AT_ONCE = 2000
+
+
+def tallies(partition: Partition) -> Op[Counter[tuple[str, str]]]:
+    """How many steps each role has in each state that keeps them off its queue."""
+    flat = yield Call(partition.slot, ("HGETALL", partition.key("counts")))
+    found = Counter[tuple[str, str]]()
+    for field, count in zip(flat[::2], flat[1::2], strict=True):
+        role, _, state = field.decode().partition(":")
+        if count.isdigit():
+            found[role, state] = int(count)
+    return found
+
+
+def runs_in(partition: Partition, state: RunState, start: int = _BAND - 1, skip: int = 0) -> Op[RunsPage]:
+    """One partition's runs in that state, newest first, as task ids and run ids. It skips so many at `start`."""
+    band = _RUN_RANK[state] * _BAND
+    scores = band + start, band, "BYSCORE", "REV", "LIMIT", skip, _RUNS_AT_ONCE, "WITHSCORES"
+    flat = yield Call(partition.slot, ("ZRANGE", partition.key("runs"), *scores))
+    ids = [(task_id, run_id) for run_id, _, task_id in (member.decode().partition(":") for member in flat[::2])]
+    if len(ids) < _RUNS_AT_ONCE:
+        return ids, None
+    last = int(float(flat[-1])) - band
+    return ids, runs_in(partition, state, last, flat[1::2].count(flat[-1]) + (skip if last == start else 0))
+
+
+def count_open_effects(store: Store) -> Op[int]:
+    def count(partition: Partition) -> Op[int]:
+        return int((yield Call(partition.slot, ("ZCARD", partition.key("open")))))
+
+    return sum((yield from for_each(count, (yield from store.open()).partitions)))
+
+
+def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
+    """Those that the task's steps and locks have called. The first release kept no note of them."""
+    return [Address(key, None) for key in (yield from reads._scan(store, task_id, "records", "business"))]
+
+
+def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[records.JournalEntry | None]:
+    """The step's latest call under that effect key. What blocks a step is among its last entries."""
+    last = step.get("journal", 0)
+    fields = [f"journal:{step['id']}:{number}" for number in range(last, max(last - _JOURNAL_SEARCHED, 0), -1)]
+    stored: Sequence[bytes | None] = (yield from reads._values(store, task_id, fields)) if fields else ()
+    entries = (records.parse(raw, "a step's journal") for raw in stored if raw)
+    return next((entry for entry in entries if entry.get("key") == key), None)
+
+
+def starting_with(store: Store, index: str, start: str, most: int) -> Op[list[str]]:
+    """The first members of an index by name. No index is in that order, so Redis scans it, in small steps."""
+    pattern = "".join(f"\\{letter}" if letter in "[]*?\\" else letter for letter in start) + "*"
+
+    def scan(partition: Partition) -> Op[list[bytes]]:
+        found, cursor = list[bytes](), None
+        while cursor != b"0":
+            command = "ZSCAN", partition.key(index), cursor or 0, "MATCH", pattern, "COUNT", _SCANNED_AT_ONCE
+            cursor, flat = yield Call(partition.slot, command)
+            found = sorted({*found, *flat[::2]})[:most]
+        return found
+
+    pages = yield from for_each(scan, (yield from store.open()).partitions)
+    return [member.decode() for member in sorted(member for page in pages for member in page)[:most]]

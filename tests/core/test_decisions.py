@@ -1,0 +1,81 @@
+"""A decision is a compare-and-set on the effect as its maker saw it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from memfence_redis import ApprovalRequired, Denied, EffectUnknown, InvalidInput, Unavailable, tool
+from memfence_redis._effects import decisions
+from memfence_redis._store.scripts.effects import DECIDE_EFFECT
+from memfence_redis.errors import StaleDecision
+
+
+@tool(policy="ask")
+def pay(amount):
+    return amount
+
+
+@tool
+def send():
+    raise TimeoutError
+
+
+def listed(fence, error, *call):
+    with pytest.raises(error):
+        fence.effect(*call, key="k")
+    return next(iter(fence.effects()))
+
+
+def test_a_stale_approval_overturns_nothing(fence):
+    seen = listed(fence, ApprovalRequired, pay, {"amount": 1})
+    assert listed(fence, ApprovalRequired, pay, {"amount": 1}).version == seen.version
+    denied = fence.deny(seen.id, by="Ada", reason="fraud", expect=seen.version)
+    with pytest.raises(StaleDecision, match=r"Ada denied it \(fraud\). It is now denied"):
+        fence.approve(seen.id, expect=seen.version)
+    with pytest.raises(Denied):
+        fence.effect(pay, {"amount": 1}, key="k")
+    assert fence.approve(seen.id, expect=denied.version).state == "approved"
+    assert fence.deny(seen.id, by="Ada", reason="fraud").version != denied.version
+
+
+def test_a_decision_falls_on_one_attempt_and_may_be_sent_again(fence):
+    first = listed(fence, EffectUnknown, send)
+    fence.resolve(first.id, applied=False, by="Ada", expect=first.version)
+    second = listed(fence, EffectUnknown, send)
+    assert fence.resolve(first.id, applied=False, by="Ada", expect=first.version) == second
+    with pytest.raises(StaleDecision, match=r"Ada marked it as not applied.*started 2 times"):
+        fence.resolve(first.id, applied=False, by="Bo", expect=first.version)
+
+    for _ in range(2):
+        done = fence.resolve(first.id, applied=True, result=1, by="Ada", expect=second.version)
+    with pytest.raises(StaleDecision, match="Ada marked it as applied"):
+        fence.resolve(first.id, applied=True, result=2, by="Ada", expect=second.version)
+    with pytest.raises(InvalidInput, match="yours was not recorded"):
+        fence.resolve(first.id, applied=True, result=2, expect=done.version)
+    assert fence.resolve(first.id, applied=True, result=2).result == 1
+
+
+def test_once_a_decision_is_recorded_no_outage_says_otherwise(client):
+    seen = listed(client, ApprovalRequired, pay, {"amount": 1})
+    deciding = decisions.approve(client._store, seen.id, None, seen.version)
+    call = next(deciding)
+    assert call.source == DECIDE_EFFECT.contract.source
+    with pytest.raises(StopIteration) as ended:
+        deciding.send(client._engine.blocking.call(call))
+        deciding.throw(Unavailable("Redis has gone."))
+    assert ended.value.value.state == "approved"
+
+
+def test_an_attempt_by_the_first_release_changes_the_version(client, first_release):
+    first = listed(client, EffectUnknown, send)
+    client.resolve(first.id, applied=False, by="Ada")
+    program = f"""
+from memfence_redis import EffectUnknown, MemFence
+def send(): raise TimeoutError
+try: MemFence.from_url({client.url!r}, prefix={client.prefix!r}).effect(send, key="k")
+except EffectUnknown: pass
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=first_release, check=True, timeout=100)
+    with pytest.raises(StaleDecision, match=r"Ada marked it as not applied.*now unknown, and was started 2 times"):
+        client.resolve(first.id, applied=False, by="Bo", expect=first.version)
