@@ -2,12 +2,12 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
-from .internals import SUBMIT_ROLE, Standing
-from .values import clipped, compact
+from .internals import SUBMIT_ROLE, Rival, Standing
+from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
 _WORKER = "memfence worker MODULE:APP"
@@ -36,11 +36,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def is_closed(run: RunStatus) -> bool:
-    """Whether it has ended for good. A failed run has not, since its steps can be retried."""
-    return run.state in ("done", "cancelled")
-
-
 def can_retry(step: StepStatus) -> bool:
     return step.state in ("dead", "blocked")
 
@@ -57,47 +52,58 @@ def about_lost_heads(task_id: str, names: list[str]) -> Finding:
     return Finding("damaged", True, text, (command("verify", task_id), command("rebuild", task_id, names[0])))
 
 
-def about_effect(effect: Effect) -> Finding | None:
-    """What a person has to decide about the effect, or None if there is nothing."""
-    call = f"{effect.tool} {clipped(compact(effect.arguments), 200)}" if effect.arguments else effect.tool
-    origin = f" Called by {effect.origin.agent_id} in step {effect.origin.step_id}." if effect.origin else ""
-    resolve = command("resolve", effect.id)
-    commands: tuple[str, ...] = (f"{resolve} --applied",)
+def about_effect(effect: Effect, rivals: Sequence[Rival] = (), task_id: str | None = None) -> Finding | None:
+    """What a person has to decide about the effect, if anything, as it is said on the page of `task_id`."""
+    if not (effect.state in ("unknown", "pending") or effect.duplicate or effect.mismatch):
+        return None
+    call = f"{effect.tool} {clipped(to_judge(effect.arguments), 200)}" if effect.arguments else effect.tool
+
+    def decision(name: str, *options: str) -> str:
+        return " ".join([command(name, effect.id), *options, "--expect", effect.version])
+
+    def place(step_id: int, task: str) -> str:
+        return f"step {step_id}" + ("" if task == task_id else f" of task {task}")
+
+    commands: tuple[str, ...] = (decision("resolve", "--applied"),)
     if effect.state == "unknown":
         kind, text = "unknown", f"Nobody knows whether {call} happened: {_sentence(effect.error or 'no answer')}"
-        commands += (f"{resolve} --not-applied",)
+        commands += (decision("resolve", "--not-applied"),)
     elif effect.state == "pending":
         kind, text = "pending", f"{call} needs approval."
-        commands = command("approve", effect.id), command("deny", effect.id)
+        commands = decision("approve"), decision("deny")
     elif effect.duplicate:
         kind, text = "duplicate", f"{call} landed after it was marked not applied, so it may have happened twice."
-    elif effect.mismatch:
-        kind, text = (
-            "mismatch",
-            f"{call} was called again with other arguments. If it is the same call, it was applied.",
-        )
-        commands += (f"{resolve} --not-applied",)
     else:
-        return None
-    return Finding(kind, True, text + origin, commands, effect_id=effect.id)
+        kind, text = "mismatch", f"{call} is {effect.state}, and was called again with other arguments."
+        commands += (decision("resolve", "--not-applied"),) if any(rival.may_be_new for rival in rivals) else ()
+    if origin := effect.origin:
+        first = "First called" if rivals else "Called"
+        text += f" {first} by {origin.agent_id} in {place(origin.step_id, origin.task_id)}."
+    for rival in sorted(rivals, key=lambda rival: rival.task_id != task_id)[:3]:
+        text += f" It blocks {place(rival.step_id, rival.task_id)}. {revealed(rival.account)}"
+    return Finding(kind, True, text, commands, effect_id=effect.id)
 
 
 def explain(
-    runs: list[RunStatus], steps: list[StepStatus], effects: list[Effect], queues: list[QueueStatus]
+    runs: list[RunStatus],
+    steps: list[StepStatus],
+    effects: list[Effect],
+    queues: list[QueueStatus],
+    rivals: Mapping[str, list[Rival]] | None = None,
+    task_id: str | None = None,
 ) -> Iterator[Finding]:
-    open_effects = [finding for effect in effects if (finding := about_effect(effect))]
-    calls = {step.effect: step.error for step in steps if step.state == "blocked"}  # only a step knows both of them
-    for found in open_effects:
-        yield found._replace(text=calls.get(found.effect_id) or found.text) if found.kind == "mismatch" else found
+    open_effects = [found for one in effects if (found := about_effect(one, (rivals or {}).get(one.id, ()), task_id))]
+    yield from open_effects
     explained = {finding.effect_id for finding in open_effects}
-    ended = {run.run_id for run in runs if is_closed(run)}
-    # Steps of one role in one state share a finding, since a fan-out may have thousands.
-    alike: dict[tuple[str, str, str], list[StepStatus]] = defaultdict(list)
+    cancelled = {run.run_id for run in runs if run.state == "cancelled"}
+    # Steps of one role, state and cause share a finding, since a fan-out may have thousands.
+    alike: dict[tuple[str, str, str, str | None], list[StepStatus]] = defaultdict(list)
     for step in steps:
-        if step.run_id not in ended and step.effect not in explained:
-            alike[step.role, step.state, step.run_id if can_retry(step) else ""].append(step)
+        if step.run_id not in cancelled and step.effect not in explained:
+            cause = step.error if can_retry(step) or step.state == "paused" else None
+            alike[step.role, step.state, step.run_id if can_retry(step) else "", cause].append(step)
     workers = {queue.role: queue.workers for queue in queues}
-    for (role, _, _), group in alike.items():
+    for (role, *_), group in sorted(alike.items(), key=lambda pair: -len(pair[1])):
         yield _about_steps(group, workers.get(role, ()))
     with_dead_letters = {step.run_id for step in steps if step.state == "dead"}
     for run in runs[:1]:
@@ -126,7 +132,7 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     if can_retry(step):
         what = "is a dead letter" if state == "dead" else "is blocked"
         retry = command("retry", step.task_id, step.run_id)
-        return Finding(state, True, f"{who} {what}: {error}", (retry,), run_id=step.run_id)
+        return Finding(state, True, f"{who} {what}: {error}{_branch_of(group)}", (retry,), run_id=step.run_id)
     if state == "joining":
         join = f"The join of {step.role}" if step.role else "A fan-out"
         return Finding(state, False, f"{join}{others} has {step.branches_ended:,} of {step.branches:,} branches.")
@@ -140,7 +146,7 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         "running": f"is running on {step.worker}."
         if step.worker in workers
         else f"was running on {step.worker}, which has gone silent. It is taken over at {until}.",
-        "paused": f"runs again at {until}, after {counted(step.failures, 'failure')}: {error}"
+        "paused": f"runs again at {until}, after {counted(step.failures, 'failure')}: {error}{_branch_of(group)}"
         if step.failures
         else f"runs again at {until}: {error}"
         if error.startswith("Redis is full")
@@ -151,6 +157,14 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         "held": "waits behind a blocked step in its lane.",
     }
     return Finding(state, False, f"{who} {texts[state]}")
+
+
+def _branch_of(group: list[StepStatus]) -> str:
+    step = group[0]
+    if step.branch is None:
+        return ""
+    given = "" if step.branch_input is None else f", which began with {clipped(to_judge(step.branch_input), 80)}"
+    return f" {'It' if len(group) == 1 else f'Step {step.step_id}'} is in branch {step.branch}{given}."
 
 
 def _sentence(text: str) -> str:

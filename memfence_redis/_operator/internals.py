@@ -1,5 +1,6 @@
 """All that the operator layer takes from the private core, so that a change there is followed in one place."""
 
+import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from .._base import engine_of
-from .._effects.listing import describe
+from .._effects import decisions
+from .._effects.listing import describe, describe_all, effect_in
+from .._engine import Engine
 from .._memory import listing, replies, verification
 from .._shipped import shipped
-from .._steps import inspection, runs, signals
-from .._store import canonical, reads, records, seals
+from .._steps import listing as step_listing
+from .._steps import awaited, locating, rivals, runs, signals
+from .._store import canonical, inspection, reads, records, seals
 from .._store.addresses import Address
 from .._store.messages import EventId
+from .._store.scripts.effects import EFFECT
 from .._tasks import erasure, schedules
 from ..client import MemFence
 from ..errors import Damaged
@@ -22,13 +27,29 @@ from ..models import Effect, Entry, Trust
 Standing = listing.Standing
 """A namespace's name, revision, owners and lock holder, read without checking them against its log."""
 
-Wait = inspection.Wait
-Inbox = inspection.Inbox
-KeptSignal = inspection.KeptSignal
+Wait = awaited.Wait
+Inbox = awaited.Inbox
+KeptSignal = awaited.KeptSignal
 Sent = signals.Sent
 
 SUBMIT_ROLE = records.OUTBOX
 """The role under which a submit made by a step waits to be carried out. Every worker serves it."""
+
+DEPTHS = step_listing.DEPTHS
+Depth = step_listing.Depth
+Holder = locating.Holder
+Leads = locating.Leads
+Rival = rivals.Rival
+Verdict = records.Verdict
+
+
+@contextlib.contextmanager
+def with_patience(fence: MemFence, seconds: float) -> Iterator[MemFence]:
+    """A client of the same store, with connections of its own, that re-sends a call for no longer than that."""
+    twin, engine = MemFence.sharing(fence), engine_of(fence)
+    twin._engine = Engine(engine.store, engine.topology, engine.replicas, min(seconds, engine.patience))
+    with contextlib.closing(twin._engine):
+        yield twin
 
 
 def standings(fence: MemFence, task_id: str) -> list[Standing]:
@@ -41,6 +62,56 @@ def namespaces_with_head_or_log(fence: MemFence, task_id: str) -> set[str]:
 
 def find_effect(fence: MemFence, effect_id: str) -> Effect | None:
     return engine_of(fence).blocking.run(describe(engine_of(fence).store, Address.parse(effect_id)))
+
+
+def last_decision(fence: MemFence, effect_id: str) -> tuple[Effect | None, records.Decision | None, str]:
+    """The effect, its last decision, and both in words."""
+    address = Address.parse(effect_id)
+    reply = engine_of(fence).blocking.run(EFFECT(engine_of(fence).store, address, {}))
+    effect = effect_in(reply, address)
+    return effect, reply.get("decision"), decisions.story_of(reply) if effect else "The effect has been removed."
+
+
+def decide(
+    fence: MemFence,
+    effect_id: str,
+    verdict: Verdict,
+    by: str | None,
+    expect: str | None,
+    reason: str | None,
+    result: Any,
+) -> decisions.Ruling:
+    engine = engine_of(fence)
+    return engine.blocking.run(decisions.decide(engine.store, effect_id, verdict, by, expect, reason, result))
+
+
+def rivals_of(fence: MemFence, effect: Effect) -> list[Rival]:
+    if not (effect.mismatch or (effect.state == "pending" and effect.key)):
+        return []
+    return engine_of(fence).blocking.run(rivals.rivals(engine_of(fence).store, Address.parse(effect.id)))
+
+
+def business_effects(fence: MemFence, task_id: str) -> list[Address]:
+    """Those that the task has called, closed ones too."""
+    store = engine_of(fence).store
+    return engine_of(fence).blocking.run(reads.business_effects(store, store.task_id(task_id)))
+
+
+def effects_at(fence: MemFence, addresses: Sequence[Address]) -> list[Effect]:
+    return engine_of(fence).blocking.run(describe_all(engine_of(fence).store, addresses))
+
+
+def count_open_effects(fence: MemFence) -> int:
+    return engine_of(fence).blocking.run(inspection.count_open_effects(engine_of(fence).store))
+
+
+def holders(fence: MemFence, depth: Depth, role: str | None, most: int, leads: Leads) -> list[Holder]:
+    return engine_of(fence).blocking.run(locating.holders(engine_of(fence).store, depth, role, most, leads))
+
+
+def starting_with(fence: MemFence, index: str, start: str, most: int) -> list[str]:
+    store = engine_of(fence).store
+    return engine_of(fence).blocking.run(inspection.starting_with(store, index, store.key(start, "The search"), most))
 
 
 def check_effect_id(effect_id: str) -> None:
@@ -62,15 +133,15 @@ def schedule_clock(fence: MemFence, name: str) -> int:
 
 
 def waits(fence: MemFence, task_id: str, step_ids: Collection[int] | None) -> Iterator[Wait]:
-    return engine_of(fence).blocking.iterate(inspection.waits(engine_of(fence).store, task_id, step_ids))
+    return engine_of(fence).blocking.iterate(awaited.waits(engine_of(fence).store, task_id, step_ids))
 
 
 def inboxes(fence: MemFence, task_id: str) -> list[Inbox]:
-    return engine_of(fence).blocking.run(inspection.inboxes(engine_of(fence).store, task_id))
+    return engine_of(fence).blocking.run(awaited.inboxes(engine_of(fence).store, task_id))
 
 
 def kept_signals(fence: MemFence, task_id: str) -> Iterator[KeptSignal]:
-    return engine_of(fence).blocking.iterate(inspection.kept_signals(engine_of(fence).store, task_id))
+    return engine_of(fence).blocking.iterate(awaited.kept_signals(engine_of(fence).store, task_id))
 
 
 def send_signal(
@@ -82,16 +153,11 @@ def send_signal(
 
 def before_last_events(fence: MemFence, task_id: str, run_id: str, count: int) -> str | None:
     engine = engine_of(fence)
-    return engine.blocking.run(inspection.before_last_events(runs.reference(engine.store, task_id, run_id), count))
+    return engine.blocking.run(awaited.before_last_events(runs.reference(engine.store, task_id, run_id), count))
 
 
 def event_position(event_id: str) -> EventId | None:
     return EventId.parse(event_id)
-
-
-def business_effects(fence: MemFence, task_id: str) -> list[Address]:
-    store = engine_of(fence).store
-    return engine_of(fence).blocking.run(reads.business_effects(store, store.task_id(task_id)))
 
 
 def erasure_progress(fence: MemFence, task_id: str, addresses: Sequence[Address]) -> tuple[int, list[str], int]:

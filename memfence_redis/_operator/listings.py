@@ -15,7 +15,6 @@ from .lookups import intact, lost_heads, require_namespace, require_task
 from .report import effects_of, state_of
 
 T = TypeVar("T")
-_FAILED_RUNS_SEARCHED = 100
 
 
 class Listing(NamedTuple, Generic[T]):
@@ -77,11 +76,6 @@ def runs(
     if task_id is not None and not found.rows:
         require_task(fence, task_id)
     return found
-
-
-def runs_with_dead_letters(fence: MemFence, paging: Paging) -> Listing[RunStatus]:
-    """Among the runs that failed most recently."""
-    return paging.take(run for run in islice(fence.runs(state="failed"), _FAILED_RUNS_SEARCHED) if run.dead)
 
 
 def effects(fence: MemFence, paging: Paging, task_id: str | None = None) -> Listing[Effect]:

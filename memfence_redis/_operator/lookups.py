@@ -75,6 +75,7 @@ def require_namespace(fence: MemFence, task_id: str, mem_ns: str) -> None:
 
 def named_runs(fence: MemFence, task_id: str, run_id: str | None) -> list[RunStatus]:
     """That one run, or without `run_id` all of the task's."""
+    run_id = run_id and run_id.strip()
     found = [run for run in fence.runs(task_id) if run_id in (None, run.run_id)]
     if not found:
         require_task(fence, task_id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -38,6 +39,13 @@ class Report:
     effects: list[Effect]
     incidents: list[Incident]
 
+    @property
+    def heading(self) -> str:
+        """A heading for its findings."""
+        if not any(finding.stuck for finding in self.findings):
+            return "Where it stands"
+        return "What needs a person" if self.state == "done" else "Why it is stuck"
+
     def standing(self, mem_ns: str) -> Standing:
         """An empty namespace's, for one that only an effect or an incident names."""
         return self.namespaces.get(mem_ns) or Standing(mem_ns, 0)
@@ -67,7 +75,8 @@ def report(fence: MemFence, task_id: str) -> Report:
         findings.append(about_lost_heads(task_id, lost))
     if not (places or runs or steps or incidents or effects or findings):
         raise no_task(task_id)
-    findings += explain(runs, steps, effects, unless_damaged(fence.queues) if steps else [])
+    rivals = {effect.id: unless_damaged(partial(internals.rivals_of, fence, effect)) for effect in effects}
+    findings += explain(runs, steps, effects, unless_damaged(fence.queues) if steps else [], rivals, task_id)
     findings += about_locks(places, steps)
     findings.sort(key=lambda finding: not finding.stuck)
     namespaces = {place.mem_ns: place for place in sorted(places, key=lambda place: sort_key(place.mem_ns))}
@@ -86,9 +95,10 @@ def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
 
 
 def effects_of(fence: MemFence, task_id: str, steps: list[StepStatus]) -> list[Effect]:
-    """The effects of the task's steps, and the open effects under a business key that it began or waits on."""
-    found = {effect.id: effect for effect in fence.effects(task_id)}
-    for effect in islice(fence.effects(), _OPEN_EFFECTS_SEARCHED):
+    """The effects of the task's steps, and those under a business key that it has called or waits on."""
+    shared = internals.effects_at(fence, internals.business_effects(fence, task_id))
+    found = {effect.id: effect for effect in (*fence.effects(task_id), *shared)}
+    for effect in islice(fence.effects(), _OPEN_EFFECTS_SEARCHED):  # for what the first release called
         if effect.origin and effect.origin.task_id == task_id:
             found[effect.id] = effect
     for effect_id in {step.effect for step in steps if step.effect} - found.keys():

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
@@ -16,6 +17,10 @@ from . import internals
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # files joined with cat keep their byte order marks
 _LONGEST_ALIGNED = 1000  # aligning two lists takes quadratic time or worse
 _ABSENT = object()
+_SHORT = 80
+# Letters and marks that draw nothing. The other such characters are known by their category.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]")
+_NOT_ASCII = re.compile(r"[^\n -~]")
 
 
 def compact(value: Any) -> str:
@@ -31,6 +36,36 @@ def pretty(value: Any, indent: str = "") -> str:
     else:
         rows = [f"{inner}{compact(key)}: {pretty(item, inner)}" for key, item in value.items()]
     return f"{flat[0]}\n" + ",\n".join(rows) + f"\n{indent}{flat[-1]}"
+
+
+def revealed(text: str) -> str:
+    """JSON text, with an escape for each character that would not be seen, or be taken for a plain space."""
+
+    def shown(match: re.Match[str]) -> str:
+        character, before = match[0], text[match.start() - 1 : match.start()]
+        is_hidden = unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp", "Zs") or _BLANK.match(character)
+        is_emoji = character in "\u200d\ufe0f" and before > "\xff" and unicodedata.category(before) in ("So", "Sk")
+        return json.dumps(character)[1:-1] if is_hidden and not is_emoji else character
+
+    return _NOT_ASCII.sub(shown, text)
+
+
+def short_first(value: Any) -> Any:
+    """The same value with its long fields last, so that a pasted document does not push an amount out of sight."""
+    if isinstance(value, list):
+        return [short_first(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    order = sorted(value, key=lambda name: max(len(compact(value[name])), _SHORT))
+    return {name: short_first(value[name]) for name in order}
+
+
+def to_judge(value: Any, *, lines: bool = False) -> str:
+    """A value as it is shown to whoever decides about it."""
+    text = pretty(short_first(value))
+    if not lines:  # JSON has no line breaks but those of the layout, and outside its strings, no other spaces
+        text = re.sub(r'("(?:[^"\\]++|\\.)*+")|\s+', lambda match: match[1] or "", text)
+    return revealed(text)
 
 
 def clipped(text: str, most: int) -> str:

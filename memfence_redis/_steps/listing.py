@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from typing import Literal
 
 from .. import _checks
 from .._effects.listing import describe, describe_all
@@ -16,6 +17,16 @@ from .._store.store import Store
 from ..models import Effect, QueueStatus, RunState, RunStatus, StepStatus
 
 HELD_UP = "an earlier step in its lane is blocked."
+Depth = Literal["queued", "waiting", "running", "delayed", "parked", "blocked", "dead"]
+DEPTHS: dict[Depth, tuple[records.StepState, ...]] = {  # a QueueStatus's counts, and the steps in each
+    "queued": ("queued",),
+    "waiting": ("waiting", "held"),
+    "running": ("running",),
+    "delayed": ("delayed", "paused"),
+    "parked": ("parked",),
+    "blocked": ("blocked",),
+    "dead": ("dead",),
+}
 
 
 def run_status(task_id: str, run_id: str, run: records.Run) -> RunStatus:
@@ -82,9 +93,8 @@ def runs(store: Store, task_id: str | None, state: RunState | None) -> Op[Page[R
 
 
 def steps(store: Store, task_id: str) -> Op[list[StepStatus]]:
-    task_id, listed = store.task_id(task_id), []
-    for step in (yield from reads.steps(store, task_id)):
-        listed.append((yield from _step_status(store, task_id, step)))
+    task_id = store.task_id(task_id)
+    listed = yield from for_each(partial(_step_status, store, task_id), (yield from reads.steps(store, task_id)))
     listed += [
         StepStatus(
             task_id=task_id,
@@ -107,6 +117,9 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         stored_input = yield from reads.step_input(store, task_id, step["id"])
     if state == "blocked" and "effect" in step:
         effect = yield from describe(store, Address.parse(step["effect"]))
+    branch_input = stored_input if step.get("branch") == step["id"] else None
+    if "branch" in step and not branch_input and (step["failures"] or state in ("dead", "blocked")):
+        branch_input = yield from reads.step_input(store, task_id, step["branch"])
     if step["failures"]:
         traceback = yield from reads.traceback(store, task_id, step["id"])
     return StepStatus(
@@ -124,6 +137,7 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         traceback=traceback.decode(errors="replace") if traceback else None,
         effect=effect.id if effect else None,
         input=seals.shown(stored_input),
+        branch_input=seals.shown(branch_input),
     )
 
 
@@ -157,13 +171,7 @@ def queues(store: Store) -> Op[list[QueueStatus]]:
             listed.append(
                 QueueStatus(
                     role=role,
-                    queued=count["queued"],
-                    waiting=count["waiting"] + count["held"],
-                    running=count["running"],
-                    delayed=count["delayed"] + count["paused"],
-                    parked=count["parked"],
-                    blocked=count["blocked"],
-                    dead=count["dead"],
+                    **{name: sum(count[state] for state in states) for name, states in DEPTHS.items()},
                     unreadable=count["unreadable"],
                     oldest=oldest,
                     workers=tuple(sorted(name for name, served in workers.items() if role in (*served, OUTBOX))),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from .._requests import Call, Op, Page, for_each
 from ..models import RunState
 from . import reads, records
-from .addresses import Address
 from .indexes import _BAND, _RUN_RANK
 from .keys import Partition
 from .store import Store
@@ -45,11 +44,6 @@ def count_open_effects(store: Store) -> Op[int]:
         return int((yield Call(partition.slot, ("ZCARD", partition.key("open")))))
 
     return sum((yield from for_each(count, (yield from store.open()).partitions)))
-
-
-def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
-    """Those that the task's steps and locks have called. The first release kept no note of them."""
-    return [Address(key, None) for key in (yield from reads._scan(store, task_id, "records", "business"))]
 
 
 def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[records.JournalEntry | None]:

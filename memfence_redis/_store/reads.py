@@ -87,7 +87,7 @@ def journal_entries(
 
 
 def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
-    """Those that its steps and locks have called, whoever ran them."""
+    """Those that its steps and locks have called, whoever ran them. The first release kept no note of them."""
     return [Address(key, None) for key in (yield from _scan(store, task_id, "records", "business"))]
 
 

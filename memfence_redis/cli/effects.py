@@ -1,17 +1,14 @@
 """Commands about effects: `effects`, `approve`, `deny` and `resolve`."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from .._operator import listings
+from .._operator import decisions, listings, search
 from .._operator.findings import about_effect
-from .._operator.internals import check_effect_id
+from .._operator.internals import Rival, Verdict, check_effect_id, rivals_of
 from .._operator.listings import Paging
-from .._operator.values import clipped, compact, parse
-from ..client import MemFence
+from .._operator.values import clipped, parse, revealed, to_judge
 from ..errors import InvalidInput, MemFenceError
 from ..models import Effect
 from . import common, output
@@ -19,11 +16,14 @@ from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, Ur
 
 EffectId = Annotated[str, typer.Argument(metavar="ID", help="The effect's id, from `memfence effects`.")]
 By = Annotated[str | None, typer.Option(help="Who decided. By default, your login name.")]
+Expect = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="The version you saw. If it has changed since, nothing is done.")
+]
 
 
 def register(app: typer.Typer) -> None:
     common.add(app, "Decide", effects, "effects", "effects user:42 --json")
-    common.add(app, "Decide", approve, "approve ID", "approve ID --by on-call")
+    common.add(app, "Decide", approve, "approve ID", "approve ID --by on-call --expect VERSION")
     common.add(app, "Decide", deny, "deny ID --reason 'Outside the return window'")
     common.add(app, "Decide", resolve, """resolve ID --applied --result '{"refund": 7}'""", "resolve ID --not-applied")
 
@@ -38,30 +38,35 @@ def effects(
 ) -> None:
     """List the open effects: awaiting approval, running, or in doubt."""
     with common.connect(url, prefix) as fence:
+        task_id = task_id and search.task_meant(fence, task_id)
         found, more = listings.effects(fence, Paging(limit, page), task_id)
+        rivals = [] if as_json else [rivals_of(fence, effect) for effect in found]
+        queues = fence.queues() if task_id is None and not (found or as_json) else []
     if as_json:
         common.print_json(found)
     elif not found:
-        output.say("No open effects." if task_id is None else "No effects.")
+        output.no_rows("No open effects." if task_id is None else "No effects.", page)
+        output.stuck_steps(queues)
     else:
-        for effect in found:
-            _print_effect(effect)
+        for effect, at_odds in zip(found, rivals, strict=True):
+            _print_effect(effect, at_odds)
     output.next_page(more, page)
 
 
-def _print_effect(effect: Effect) -> None:
+def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
     """Not a table: the id must be copied, and the arguments read to their end before they are approved."""
-    origin, finding = effect.origin, about_effect(effect)
+    origin, finding = effect.origin, about_effect(effect, rivals)
     flag = output.text(f" ({finding.kind})" if finding and finding.kind != effect.state else "", "red")
     output.say(
         output.text(effect.tool, "bold"), "  ", output.state(effect.state), flag, "  ", output.ago(effect.changed)
     )
     facts = {
         "id": effect.id,
+        "version": effect.version,
         "called by": origin and f"{origin.agent_id}, in step {origin.step_id} of task {origin.task_id}",
-        "key": effect.key,
-        "arguments": effect.arguments is not None and compact(effect.arguments),
-        "result": effect.state == "done" and clipped(compact(effect.result), 400),
+        "key": effect.key and revealed(effect.key),
+        "arguments": effect.arguments is not None and to_judge(effect.arguments),
+        "result": effect.state == "done" and clipped(to_judge(effect.result), 400),
         "error": effect.error,
         "decided by": effect.decided_by,
         "reason": effect.reason,
@@ -69,47 +74,48 @@ def _print_effect(effect: Effect) -> None:
     for name, value in facts.items():
         if value:
             output.say(output.text(f"  {name:<12}", "dim"), value)
+    for rival in rivals:
+        where = f"{rival.role}, in step {rival.step_id} of task {rival.task_id}"
+        output.say(output.text(f"  {'blocks':<12}", "dim"), f"{where}. {revealed(rival.account)}")
     for command in finding.commands if finding else ():
         output.say("  ", output.text(command, "cyan"))
     output.say()
 
 
-@contextlib.contextmanager
-def _deciding(effect_id: str, url: str, prefix: str) -> Iterator[MemFence]:
+def _decide(effect_id: str, verdict: Verdict, url: str, prefix: str, as_json: bool, **details: Any) -> None:
     """A malformed id is bad usage, and exits with 2. An effect that is gone or in another state exits with 1."""
     check_effect_id(effect_id)
     with common.connect(url, prefix) as fence:
         try:
-            yield fence
+            effect, said = decisions.decide(fence, effect_id, verdict, **details)
         except InvalidInput as error:
             raise MemFenceError(error.args[0], error.tip) from None
-
-
-def _print_decision(effect: Effect, as_json: bool) -> None:
-    by = f", by the word of {effect.decided_by}" if effect.decided_by else ""
-    state = "not applied, and may run again" if effect.state == "failed" else effect.state
-    output.outcome(as_json, effect, f"{effect.tool} is {state}{by}.")
+    output.outcome(as_json, effect, said)
 
 
 def approve(
-    effect_id: EffectId, by: By = None, url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False
+    effect_id: EffectId,
+    by: By = None,
+    expect: Expect = None,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
 ) -> None:
-    """Let an effect run, once, with the arguments it was listed with. Its step resumes by itself."""
-    with _deciding(effect_id, url, prefix) as fence:
-        _print_decision(fence.approve(effect_id, by=by), as_json)
+    """Let an effect run, once, with the arguments it was listed with. A step that waits for it resumes by itself."""
+    _decide(effect_id, "approved", url, prefix, as_json, by=by, expect=expect)
 
 
 def deny(
     effect_id: EffectId,
     reason: Annotated[str | None, typer.Option(help="Why. The handler gets it with the Denied error.")] = None,
     by: By = None,
+    expect: Expect = None,
     url: Url = DEFAULT_URL,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Refuse an effect. Its step resumes without it."""
-    with _deciding(effect_id, url, prefix) as fence:
-        _print_decision(fence.deny(effect_id, by=by, reason=reason), as_json)
+    """Refuse an effect. Its caller gets Denied, and a step that does not catch that becomes a dead letter."""
+    _decide(effect_id, "denied", url, prefix, as_json, by=by, expect=expect, reason=reason)
 
 
 def resolve(
@@ -118,10 +124,11 @@ def resolve(
         bool, typer.Option("--applied", help="It happened, or is the disputed call. It will not run again.")
     ] = False,
     not_applied: Annotated[
-        bool, typer.Option("--not-applied", help="It did not happen, or the disputed call is new. That runs.")
+        bool, typer.Option("--not-applied", help="It did not happen, or the disputed call is new. That may run.")
     ] = False,
     result: Annotated[str | None, typer.Option(metavar="JSON", help="With --applied: what its caller gets.")] = None,
     by: By = None,
+    expect: Expect = None,
     url: Url = DEFAULT_URL,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
@@ -132,5 +139,6 @@ def resolve(
     if not_applied and result is not None:
         raise InvalidInput("An effect that was not applied has no result.", "Leave --result out.")
     value = None if result is None else parse(result, "--result")
-    with _deciding(effect_id, url, prefix) as fence:
-        _print_decision(fence.resolve(effect_id, applied=applied, result=value, by=by), as_json)
+    _decide(
+        effect_id, "applied" if applied else "not_applied", url, prefix, as_json, by=by, expect=expect, result=value
+    )

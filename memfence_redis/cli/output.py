@@ -9,9 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from .._operator.findings import Finding
-from .._operator.values import clipped, gist, pretty
-from ..models import Entry, RunStatus
+from .._operator.findings import Finding, counted
+from .._operator.values import clipped, gist, pretty, revealed
+from ..models import Entry, QueueStatus, RunStatus
 from .common import plain, print_json
 
 _STATES = {
@@ -101,6 +101,11 @@ def headline(reason: str | None) -> str:
     return clipped((reason or "").partition(". ")[0], 100)
 
 
+def no_rows(sentence: str, page: int) -> None:
+    """An empty later page says nothing about the pages before it."""
+    say(sentence if page == 1 else f"Page {page} is past the end. Leave --page out to see the first.")
+
+
 def next_page(more: bool, page: int) -> None:
     if more:
         note(f"There are more: add --page {page + 1}, or raise --limit.")
@@ -113,6 +118,13 @@ def duration(seconds: float) -> str:
 def ago(timestamp: str) -> str:
     seconds = (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
     return f"{duration(max(seconds, 0))} ago" if seconds > -1 else f"in {duration(-seconds)}"
+
+
+def stuck_steps(queues: Sequence[QueueStatus]) -> None:
+    """Where to find the steps that need a person, whatever the state of their runs."""
+    for depth, noun in ("dead", "dead letter"), ("blocked", "blocked step"):
+        if count := sum(getattr(queue, depth) for queue in queues):
+            note(f"{counted(count, noun)}: see `memfence runs --steps {depth}`.")
 
 
 def finding(found: Finding) -> None:
@@ -154,7 +166,7 @@ def whole_entry(entry: Entry) -> None:
     for name, value in facts.items():
         if value:
             say(text(f"{name:<12}", "dim"), value)
-    print(plain(pretty(entry.payload), lines=True))
+    print(plain(revealed(pretty(entry.payload)), lines=True))
 
 
 def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:

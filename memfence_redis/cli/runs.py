@@ -6,7 +6,7 @@ from typing import Annotated, cast, get_args
 import typer
 
 from .._hints import IfBusy
-from .._operator import decisions, listings
+from .._operator import attention, decisions, listings, search
 from .._operator.findings import counted
 from .._operator.listings import Paging
 from .._operator.values import parse, pretty
@@ -21,7 +21,7 @@ BusyChoice = StrEnum("BusyChoice", get_args(IfBusy))  # type: ignore[misc]
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Look", runs, "runs --state failed", "runs user:42 --json")
+    common.add(app, "Look", runs, "runs --state failed", "runs --steps dead", "runs user:42 --json")
     common.add(
         app,
         "Run",
@@ -37,6 +37,10 @@ def register(app: typer.Typer) -> None:
 def runs(
     task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's.")] = None,
     state: InState = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Those with steps in this column of `queues`, such as dead.")
+    ] = None,
+    role: Annotated[str | None, typer.Option(help="With --steps: only this role's steps.")] = None,
     limit: Limit = 20,
     page: Page = 1,
     url: Url = DEFAULT_URL,
@@ -44,15 +48,38 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, the most recently changed first."""
+    if (steps and (state or task_id)) or (role and not steps):
+        raise InvalidInput(
+            "Those options do not go together.", "Give --steps, perhaps with --role; or TASK and --state."
+        )
+    if steps:
+        return _runs_holding(steps, role, Paging(limit, page), url, prefix, as_json)
     with common.connect(url, prefix) as fence:
+        task_id = task_id and search.task_meant(fence, task_id)
         found, more = listings.runs(fence, Paging(limit, page), task_id, common.run_state(state))
     if as_json:
         common.print_json(found)
     elif found:
         output.runs(found, with_task=task_id is None)
     else:
-        output.say(f"No such runs under the prefix {prefix!r}.")
-    output.next_page(more, page)
+        output.no_rows(f"No such runs under the prefix {prefix!r}.", page)
+    return output.next_page(more, page)
+
+
+def _runs_holding(depth: str, role: str | None, paging: Paging, url: str, prefix: str, as_json: bool) -> None:
+    with common.connect(url, prefix) as fence:
+        found, more = attention.runs_holding(fence, paging, depth, role)
+    if as_json:
+        common.print_json([one.run for one in found])
+    elif found:
+        rows = (
+            (run.task_id, run.run_id, output.state(run.state), count, ", ".join(roles), causes, output.headline(error))
+            for run, count, roles, error, causes in found
+        )
+        output.table(("task", "run", "state", depth, "role", "causes", "first cause"), rows, ("role", "run"))
+    else:
+        output.no_rows(f"No such steps under the prefix {prefix!r}.", paging.number)
+    output.next_page(more, paging.number)
 
 
 def submit(
@@ -129,6 +156,7 @@ def cancel(
 ) -> None:
     """Stop a task's unfinished runs, and discard their steps and all dead letters."""
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         stopped = decisions.cancel_runs(fence, task_id, run_id)
     if not stopped:
         raise MemFenceError("There is nothing to cancel.", "No run is unfinished or has dead letters.")
@@ -146,6 +174,7 @@ def retry(
 ) -> None:
     """Send dead letters and blocked steps round again. Effects that are done are not repeated."""
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         retried = decisions.retry_runs(fence, task_id, run_id, step, fresh=fresh)
     if not retried:
         raise MemFenceError("There is nothing to retry.", "`memfence show` lists the task's dead and blocked steps.")

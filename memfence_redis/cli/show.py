@@ -5,11 +5,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from .._operator import search
 from .._operator.families import few_of
 from .._operator.findings import Finding, counted
-from .._operator.lookups import revision
+from .._operator.lookups import NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
-from .._operator.values import clipped, compact
+from .._operator.values import clipped, to_judge
+from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Effect, Entry, Incident, StepStatus
 from . import common, output
@@ -38,9 +40,10 @@ def show(
     if rev is not None and mem_ns is None:
         raise InvalidInput("--rev needs a namespace.", "Name one after the task.")
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         if mem_ns is not None:
             return (common.print_json if as_json else output.whole_entry)(revision(fence, task_id, mem_ns, rev))
-        task = report(fence, task_id)
+        task = _report(fence, task_id)
         written = [name for name, place in task.namespaces.items() if place.mem_rev != 0]
         names = written if everything or as_json else few_of(written, _BRANCHES, _NAMESPACES)
         names += [name for name in written if task.namespaces[name].mem_rev is None and name not in names]
@@ -49,6 +52,16 @@ def show(
         findings, places = ([row._asdict() for row in rows] for rows in (task.findings, task.namespaces.values()))
         return common.print_json(vars(task) | {"findings": findings, "namespaces": places, "heads": heads})
     return _print_task(task, heads, len(written) - len(names), everything)
+
+
+def _report(fence: MemFence, task_id: str) -> Report:
+    try:
+        return report(fence, task_id)
+    except NotFound as error:
+        if found := search.matches(fence, task_id):
+            more = " `memfence tasks START` lists more." if len(found) > _ROWS else ""
+            error.tip = f"Did you mean {' or '.join(map(repr, found[:_ROWS]))}?{more}"
+        raise
 
 
 def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool) -> None:
@@ -67,7 +80,7 @@ def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool)
             output.finding(one)
 
     output.say(output.text(f"Task {task.task_id}", "bold"), "  ", output.state(task.state))
-    section("Why it is stuck" if any(f.stuck for f in task.findings) else "Where it stands", task.findings, findings)
+    section(task.heading, task.findings, findings)
     if heads:
         output.heading("Memory")
         output.entries(sorted(heads, key=lambda head: head.timestamp))
@@ -81,9 +94,11 @@ def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool)
     section("Refused writes and takeovers", task.incidents[::-1], _incidents)
     for step in task.steps if everything else ():
         if step.traceback:
-            output.heading(f"Last failure of step {step.step_id}")
+            output.heading(f"Last failure of step {step.step_id}{f', in branch {step.branch}' if step.branch else ''}")
+            if step.branch_input is not None:
+                output.say("its branch's input: ", to_judge(step.branch_input))
             if step.state == "dead":
-                output.say("input: ", compact(step.input))
+                output.say("input: ", to_judge(step.input))
             output.say(output.text(step.traceback.rstrip(), lines=True))
     if not everything and (failed := sum(bool(step.traceback) for step in task.steps)):
         output.say()
@@ -102,7 +117,7 @@ def _steps(steps: list[StepStatus]) -> None:
 def _effects(effects: list[Effect]) -> None:
     def row(effect: Effect) -> tuple[object, ...]:
         caller = (effect.origin.agent_id, effect.origin.step_id) if effect.origin else (None, None)
-        detail = effect.error or effect.reason or (compact(effect.result) if effect.state == "done" else "")
+        detail = effect.error or effect.reason or (to_judge(effect.result) if effect.state == "done" else "")
         when = output.ago(effect.changed)
         return effect.tool, output.state(effect.state), *caller, when, effect.decided_by, clipped(detail, 80)
 

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from .._operator import deletion, listings
+from .._operator import deletion, listings, search
 from .._operator.findings import counted
+from .._operator.internals import DEPTHS
 from .._operator.listings import Paging, TaskSummary
 from .._operator.lookups import no_task
 from ..errors import InvalidInput
@@ -17,7 +18,7 @@ _LAST_CHANCE = "They keep their arguments and results, which only --erase-effect
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Look", tasks, "tasks --state blocked", "tasks --limit 100 --page 2 --json")
+    common.add(app, "Look", tasks, "tasks --state blocked", "tasks user:4", "tasks --limit 100 --page 2 --json")
     common.add(app, "Look", queues, "queues", "queues --json")
     common.add(app, "Maintain", expire, "expire user:42 86400", "expire user:42 --never")
     common.add(app, "Maintain", delete, "delete user:42", "delete user:42 --erase-effects")
@@ -25,6 +26,7 @@ def register(app: typer.Typer) -> None:
 
 
 def tasks(
+    start: Annotated[str | None, typer.Argument(metavar="[START]", help="Only ids that start so, by name.")] = None,
     state: InState = None,
     limit: Limit = 20,
     page: Page = 1,
@@ -33,15 +35,21 @@ def tasks(
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
+    if start and state:
+        raise InvalidInput("START and --state do not go together.", "Give one of them.")
+    paging = Paging(limit, page)
     with common.connect(url, prefix) as fence:
-        ids, more = listings.task_ids(fence, Paging(limit, page), common.run_state(state))
+        if start:
+            ids, more = paging.take(search.tasks_starting(fence, start, paging.rows_needed))
+        else:
+            ids, more = listings.task_ids(fence, paging, common.run_state(state))
         found = [listings.summary(fence, task_id) for task_id in ids]
     if as_json:
         common.print_json([task._asdict() for task in found])
     elif found:
         output.table(("task", "state", "runs", "namespaces", "changed"), map(_row, found))
     else:
-        output.say(f"No such tasks under the prefix {prefix!r}.")
+        output.no_rows(f"No such tasks under the prefix {prefix!r}.", page)
     output.next_page(more, page)
 
 
@@ -57,13 +65,12 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
         return common.print_json(found)
     if not found:
         return output.say(f"No step has been sent under the prefix {prefix!r}.")
-    depths = "queued", "waiting", "running", "delayed", "parked", "blocked", "dead"
     output.table(
-        ("role", *depths, "unreadable", "oldest", "workers"),
+        ("role", *DEPTHS, "unreadable", "oldest", "workers"),
         (
             (
                 queue.role,
-                *(getattr(queue, depth) for depth in depths),
+                *(getattr(queue, depth) for depth in DEPTHS),
                 queue.unreadable or None,
                 output.duration(queue.oldest) if queue.queued else "-",
                 len(queue.workers) or output.text("none", "bold red" if queue.queued else "dim"),
@@ -74,7 +81,7 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
     if workers := sorted({worker for queue in found for worker in queue.workers}):
         output.say()
         output.table(("worker", "roles"), ((w, ", ".join(q.role for q in found if w in q.workers)) for w in workers))
-    return None
+    return output.stuck_steps(found)
 
 
 def expire(

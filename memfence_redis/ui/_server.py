@@ -18,7 +18,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .._operator import values
+from .._operator import internals, values
 from .._operator.lookups import NotFound
 from .._threads import in_thread
 from ..client import MemFence
@@ -29,6 +29,8 @@ _STATIC = Path(__file__).with_name("static")
 # Spelled out, since a system's own table may call scripts plain text, which browsers then refuse.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # any port, for the near end of a tunnel
+# The page asks again by itself. And a decision that waited for Redis to return would run after its maker gave up.
+_PATIENCE = 0.4
 _STATUSES = {NotFound: 404, InvalidInput: 400, Unavailable: 503, OutcomeUnknown: 503}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -49,6 +51,12 @@ def serving(fence: MemFence, port: int) -> Iterator[str]:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
         raise ConfigError(f"The web view cannot listen on port {port}: {error}.", "Choose another port.") from None
+    with listener, internals.with_patience(fence, _PATIENCE) as impatient, _running(impatient, listener) as url:
+        yield url
+
+
+@contextlib.contextmanager
+def _running(fence: MemFence, listener: socket.socket) -> Iterator[str]:
     token = secrets.token_urlsafe(24)
     app = _guarded(_application(fence, token), token)
     # No logging of its own: every path holds the token, and a library does not configure logging.
@@ -56,17 +64,15 @@ def serving(fence: MemFence, port: int) -> Iterator[str]:
         app, log_config=None, access_log=False, lifespan="off", ws="none", proxy_headers=False, server_header=False
     )
     server = uvicorn.Server(config)
-    with listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
-        running = in_thread(lambda: server.run([listener]))
-        try:
-            while not server.started:
-                if wait([running], timeout=0.01).done:
-                    raise ConfigError(f"The web view did not start: {running.exception()!r}.")
-            yield url
-        finally:
-            server.should_exit = True
-            wait([running], timeout=10)
+    running = in_thread(lambda: server.run([listener]))
+    try:
+        while not server.started:
+            if wait([running], timeout=0.01).done:
+                raise ConfigError(f"The web view did not start: {running.exception()!r}.")
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/"
+    finally:
+        server.should_exit = True
+        wait([running], timeout=10)
 
 
 def _application(fence: MemFence, token: str) -> Starlette:
@@ -93,12 +99,20 @@ def _endpoint(fence: MemFence, endpoint: _api.Endpoint) -> Handler:
             if not isinstance(fields, dict):
                 raise InvalidInput("The request is not a JSON object.")
             reply, status = await run_in_threadpool(endpoint, fence, _api.Fields(fields)), 200
+            reply["prefix"] = fence.prefix
         except MemFenceError as error:
-            reply = {"error": str(error).encode(errors="backslashreplace").decode()}
+            reply = _complaint(error, request.method == "POST")
             status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 409)
         return Response(orjson.dumps(reply, default=dict), status, media_type="application/json")
 
     return handle
+
+
+def _complaint(error: MemFenceError, is_action: bool) -> _api.Reply:
+    """`kind` is the error's class. Its tip is left out where that is advice to a program, or speaks of writing."""
+    is_outage = isinstance(error, OutcomeUnknown) or (isinstance(error, Unavailable) and not is_action)
+    text = error.args[0] if is_outage else str(error)
+    return {"error": text.encode(errors="backslashreplace").decode(), "kind": type(error).__name__}
 
 
 def _refusal(scope: Scope, token: str) -> str | None:

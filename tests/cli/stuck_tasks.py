@@ -57,6 +57,63 @@ async def bridge(step):
     return BIG
 
 
+@tool(policy="ask")
+def transfer(**arguments):
+    return "transferred"
+
+
+@tool
+def charge(amount):
+    return {"charged": amount}
+
+
+@app.role("payer")
+async def payer(step):
+    return await step.effect(transfer, step.input, key="invoice-1")
+
+
+@app.role("cashier")
+async def cashier(step):
+    return await step.effect(charge, {"amount": step.input}, key="order-1")
+
+
+@app.role("fickle")
+async def fickle(step):
+    """Once repaired, it makes another call than it did."""
+    await step.effect(charge, {"amount": 222 if step.task_id in repaired else 111})
+    if step.task_id not in repaired:
+        raise NoRetry("not yet")
+
+
+@app.role("splitter")
+async def splitter(step):
+    step.fan_out("fetcher", step.input["pages"], join="gatherer", on_failure=step.input["on_failure"])
+
+
+@app.role("fetcher")
+async def fetcher(step):
+    if step.input == "slow":
+        await step.wait("go")
+    step.send("reader", {"text": step.input.partition("-")[0]})
+
+
+@app.role("reader")
+async def reader(step):
+    if step.input["text"] != "slow" and step.task_id not in repaired:
+        raise NoRetry(f"the page is {step.input['text']}")
+    return "read"
+
+
+@app.role("gatherer")
+async def gatherer(step):
+    return "gathered"
+
+
+def split(fence, task_id, pages, on_failure="fail"):
+    """Each page's branch dies in its second step, of the word before the dash. A "slow" one waits for a signal."""
+    return fence.submit("splitter", {"pages": pages, "on_failure": on_failure}, task_id=task_id)
+
+
 def stuck(fence, role, given=None, task_id="t"):
     run = fence.submit(role, given, task_id=task_id)
     assert run.wait(60).state in ("blocked", "failed")

@@ -1,14 +1,17 @@
 """The web view in headless Chromium."""
 
 import contextlib
+import re
 import shutil
 from urllib.parse import urlencode
 
 import pytest
 from cli import stuck_tasks
-from cli.stuck_tasks import BIG, ODD_TEXT, commit_all, repaired, stuck
+from cli.stuck_tasks import BIG, ODD_TEXT, commit_all, repaired, split, stuck
+from harness import eventually
 
-from memfence_redis import NotOwner, Worker
+from memfence_redis import App, ApprovalRequired, MemFence, NotOwner, Worker
+from memfence_redis._servers.server import Server
 from memfence_redis._store.keys import entry_field
 from memfence_redis.ui import serve
 
@@ -16,7 +19,7 @@ pytest.importorskip("starlette")
 pytest.importorskip("uvicorn")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=10_000)
 
 FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
 
@@ -32,12 +35,18 @@ def browser():
             yield started
 
 
-@pytest.fixture
-def visit(browser, client):
+@pytest.fixture(scope="module")
+def context(browser):
+    with contextlib.closing(browser.new_context()) as shared:
+        yield shared
+
+
+@contextlib.contextmanager
+def visiting(context, fence):
     """Opens the overview or a task. No script may fail, break the page's policy or ask another server."""
     repaired.clear()
     problems = []
-    with Worker(stuck_tasks.app, client), serve(client) as url, contextlib.closing(browser.new_page()) as page:
+    with serve(fence) as url, contextlib.closing(context.new_page()) as page:
         page.on("pageerror", problems.append)
         page.on("console", lambda line: "Failed to load resource" in line.text or problems.append(line.text))
         page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
@@ -50,11 +59,32 @@ def visit(browser, client):
     assert problems == []
 
 
-def decide(page, label, typed=None):
-    page.locator("main").get_by_role("button", name=label, exact=True).first.click()
+@pytest.fixture
+def visit(context, client):
+    with Worker(stuck_tasks.app, client), visiting(context, client) as go:
+        yield go
+
+
+def press(page, label, within="main"):
+    page.locator(within).get_by_role("button", name=label, exact=True).first.click()
+
+
+def decide(page, label, typed=None, meanwhile=lambda: None):
+    press(page, label)
     if typed:
         page.locator("dialog textarea").fill(typed)
-    page.locator("dialog").get_by_role("button", name=label, exact=True).click()
+    meanwhile()
+    press(page, label, "dialog")
+
+
+def refresh(page):
+    page.evaluate("dispatchEvent(new Event('refresh'))")
+
+
+def ask_for_refund(fence, key):
+    with pytest.raises(ApprovalRequired) as asked:
+        fence.effect(stuck_tasks.refund, {"order": key, "amount": 80}, key=key, agent_id="support")
+    return asked.value.effect_id
 
 
 def test_the_overview_is_live_and_approves_exact_arguments(visit, client):
@@ -140,3 +170,203 @@ def test_a_run_can_be_cancelled(visit, client):
     decide(page, "Cancel run")
     expect(page.locator(".heading .badge")).to_have_text("cancelled")
     assert run.status().state == "cancelled"
+
+
+def test_a_stale_decision_loses_and_is_told_who_decided_what(visit, client):
+    def loses(told):
+        expect(page.locator("dialog .problem")).to_contain_text(re.compile(f"was not recorded.*{told}"))
+        expect(page.locator("dialog button:visible")).to_have_text(["Close"])
+        press(page, "Close", "dialog")
+
+    stuck(client, "support")
+    page = visit("t")
+    decide(page, "Approve", meanwhile=lambda: client.deny(next(client.effects()).id, by="Ada", reason="fraud"))
+    loses("Ada denied it .fraud")
+    assert next(client.effects("t")).state == "denied"
+
+    def fails_again():
+        client.resolve(doubt.id, applied=False, by="Bo")
+        eventually(lambda: [(effect.runs, effect.state) for effect in client.effects("m")] == [(2, "unknown")])
+
+    run, doubt = stuck(client, "mailer", "a@example.com", "m"), next(client.effects("m"))
+    decide(visit("m"), "It did not happen", meanwhile=fails_again)
+    loses("Bo marked it as not applied.*now unknown, and was started 2 times")
+    visit().reload()
+    decide(page, "It happened", '"mine"', lambda: client.resolve(doubt.id, applied=True, result="hers", by="Cy"))
+    loses("Cy marked it as applied")
+    assert (run.result(60), next(client.effects("m")).runs) == ("hers", 2)
+
+
+def test_an_outcome_that_is_not_known_is_said_to_be_and_then_found_out(visit, client):
+    for key in "ab":
+        ask_for_refund(client, key)
+    page, said = visit(), "#said > div"
+    page.route("**/api/outcome?*", lambda route: route.abort())
+    page.route("**/api/approve", lambda route: (route.fetch(), route.abort()))
+    decide(page, "Approve")
+    expect(page.locator(said)).to_contain_text("It is not known whether this went through")
+    page.unroute("**/api/outcome?*")
+    expect(page.locator(said)).to_contain_text(re.compile("A decision was recorded.*approved it"))
+    press(page, "Dismiss", said)
+
+    expect(page.locator(".waiting .finding")).to_have_count(1)
+    page.route("**/api/deny", lambda route: route.abort())
+    decide(page, "Deny")
+    expect(page.locator(said)).to_contain_text("So far it has not been recorded: refund is still pending")
+    assert sorted(effect.state for effect in client.effects()) == ["approved", "pending"]
+
+
+def test_a_dialog_that_is_closed_in_flight_says_so_and_leaves_the_next_alone(visit, client):
+    ask_for_refund(client, "a")
+    page, held = visit(), []
+    page.route("**/api/approve", lambda route: held.append(route))
+    decide(page, "Approve")
+    expect(page.locator("dialog")).to_contain_text("cannot be called back")
+    press(page, "Close", "dialog")
+    expect(page.locator("#said")).to_contain_text("may still take effect")
+    press(page, "Deny")
+    held[0].continue_()
+    expect(page.locator("#said")).to_contain_text("Approved refund")
+    expect(page.locator("dialog h2")).to_be_visible()
+
+
+def test_an_outage_is_shown_at_once_runs_nothing_later_and_leaves_no_error(context, any_binary):
+    with (
+        Server(any_binary, append_only=True) as server,
+        MemFence.from_url(server.url, patience=200) as fence,
+        visiting(context, fence) as visit,
+    ):
+        commit_all(fence, "t", "chat", "one", "two")
+        with fence.lock("t", "chat", agent_id="writer") as lock, pytest.raises(ApprovalRequired):
+            lock.effect(stuck_tasks.transfer, {"amount": 80}, key="k")
+        page = visit("t")
+        expect(page.locator("pre.payload")).to_have_text('"two"')
+        server.suspend()
+        expect(page.locator("#pulse")).to_contain_text("as of")
+        server.kill()
+        decide(page, "Approve")
+        expect(page.locator("dialog .problem")).to_contain_text("Nothing was written")
+        press(page, "Cancel", "dialog")
+        page.locator(".tracks .revision").first.click()
+        expect(page.locator(".inspector")).to_contain_text("Cannot reach Redis")
+        server.start()
+        expect(page.locator("pre.payload")).to_have_text('"one"')
+        expect(page.locator("#pulse")).to_have_text("live")
+        assert [effect.state for effect in fence.effects()] == ["pending"]
+
+
+def test_a_request_is_shown_from_its_top_with_nothing_hidden_and_followed_to_its_end(visit, client):
+    stuck(client, "payer", {"a_note": "line " * 2000, "account": "DE89\u200b3704", "amount": 9000})
+    page = visit("t")
+    expect(page.locator(".findings")).to_contain_text('{"account":"DE89\\u200b3704","amount":9000,')
+    page.locator(".tracks .effect").click()
+    press(page, "Deny")
+    expect(page.locator("dialog")).to_contain_text("becomes a dead letter")
+    press(page, "Cancel", "dialog")
+    press(page, "Approve")
+    for part in "h2", ".warning >> nth=0", ".primary":
+        expect(page.locator("dialog").locator(part)).to_be_in_viewport(ratio=1)
+    assert page.locator("dialog pre").inner_text().startswith('{\n  "account": "DE89\\u200b3704",\n  "amount": 9000,')
+    assert page.locator("dialog .body").evaluate("body => body.scrollTop") == 0
+    press(page, "Approve", "dialog")
+    expect(page.locator(".inspector")).to_contain_text(re.compile("transferdone.*times run1"))
+    expect(page.locator(".tracks .effect.done")).to_be_visible()
+
+
+def test_a_mismatch_shows_the_new_call_and_leads_to_the_task_that_it_blocks(visit, client):
+    client.submit("cashier", 80, task_id="first").result(60)
+    run = stuck(client, "cashier", 95, "second")
+    page = visit()
+    expect(page.locator(".waiting .rival")).to_contain_text('charge {"amount":95}')
+    expect(page.locator(".waiting button")).to_have_text(["It is that call"])
+    page.locator(".waiting .rival a").click()
+    expect(page.locator("h1")).to_have_text("second")
+    decide(page, "It is that call")
+    expect(page.locator(".heading .badge")).to_have_text("done")
+    assert run.result(0) == {"charged": 80}
+
+
+def test_whatever_needs_a_person_is_counted_and_reachable(visit, client):
+    oldest, *_ = [ask_for_refund(client, f"key-{number}") for number in range(16)]
+    page = visit()
+    expect(page.locator(".needs")).to_have_text("16 effects to decide")
+    press(page, "Older", ".waiting")
+    expect(page.locator(".waiting .finding")).to_have_count(1)
+    client.deny(oldest)
+    refresh(page)
+    expect(page.locator(".waiting .finding")).to_have_count(15)
+
+    done = split(client, "partial", ["gone"], "partial")
+    split(client, "running", ["gone", "slow"])
+    eventually(lambda: done.status().state == "done" and sum(queue.dead for queue in client.queues()) == 2)
+    refresh(page)
+    expect(page.locator(".needs")).to_contain_text("2 dead letters")
+    page.locator(".queues a.dead").click()
+    expect(page.locator(".holders a")).to_have_text(["running", "partial"])
+    page.get_by_role("link", name="partial").click()
+    expect(page.locator(".findings h2")).to_have_text("What needs a person")
+    repaired.add("partial")
+    decide(page, "Retry")
+    eventually(lambda: not client.steps("partial"))
+    assert done.result(60) == "gathered"
+
+
+def test_a_wide_task_names_each_cause_and_branch_and_keeps_a_traceback_open(visit, client):
+    run = split(client, "t", [f"{'locked' if number % 4 else 'gone'}-{number}" for number in range(20)])
+    assert run.wait(60).state == "failed"
+    page = visit("t")
+    expect(page.locator(".findings .finding:has(.dead)")).to_have_text(
+        [re.compile(r'14 more.*is locked.* in branch \d+, which began with "locked-'), re.compile("4 more.*is gone")]
+    )
+    press(page, "Next", ".steps")
+    expect(page.locator(".steps .title")).to_contain_text("16\u201321 of 21")
+    last = client.steps("t")[-1]
+    expect(page.locator(".steps tbody tr").nth(4)).to_contain_text(f'#{last.branch} "{last.branch_input}"')
+    page.locator("summary").first.click()
+    repaired.add("t")
+    run.retry(last.step_id)
+    expect(page.locator(".steps .title")).to_contain_text("16\u201320 of 20")
+    expect(page.locator("details[open]")).to_contain_text("Traceback")
+
+
+def test_every_branch_can_be_reached_and_keeps_its_number(visit, client):
+    app = App()
+    app.role("spread")(lambda step: step.fan_out("leaf", range(90)))
+    app.role("leaf", writes="a-namespace-with-a-very-long-name-indeed")(lambda step: step.write(step.input))
+    with Worker(app, client):
+        client.submit("spread", task_id="t").result(60)
+    page = visit("t")
+    press(page, "Page through all")
+    expect(page.locator(".name.branch")).to_have_count(80)
+    name = page.locator(".name.branch b").first
+    expect(name).to_contain_text("/#3")
+    assert name.evaluate("name => name.scrollWidth <= name.clientWidth")
+    press(page, "Next", ".memory")
+    expect(page.locator(".name.branch")).to_have_count(10)
+
+
+def test_search_focus_reload_and_back(visit, client):
+    def search(text):
+        page.get_by_label("Task id").fill(text)
+        page.keyboard.press("Enter")
+
+    commit_all(client, "user:41", "chat", "one", "two", "three")
+    commit_all(client, "user:42", "plan", 1)
+    page = visit()
+    press(page, "failed")
+    search("user:42 ")
+    expect(page.locator("h1")).to_have_text("user:42")
+    page.go_back()
+    expect(page.locator("[aria-pressed=true]")).to_have_text("failed")
+    search("user:4")
+    expect(page.locator(".found a")).to_have_text(["user:41", "user:42"])
+    page.get_by_role("link", name="user:41").click()
+    page.get_by_label("Filter namespaces").fill("ch")
+    page.get_by_label("revision", exact=True).focus()
+    for payload in '"two"', '"one"':
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("pre.payload")).to_have_text(payload)
+    for come_again in page.reload, lambda: (visit(), page.go_back()):
+        come_again()
+        expect(page.locator("pre.payload")).to_have_text('"one"')
+        expect(page.get_by_label("Filter namespaces")).to_have_value("ch")

@@ -1,12 +1,16 @@
 // Picks the page from the address, and keeps it fresh.
+// A page is { element, load(), show(data) }, perhaps with a `title`; one that is `once` is not refreshed.
 
+import { address } from "./address.js";
 import { fill, updateTimes } from "./dom.js";
+import { findPage } from "./find.js";
+import { holdersPage } from "./holders.js";
 import { overviewPage } from "./overview.js";
+import { answered, failed, opened } from "./pulse.js";
 import { taskPage } from "./task.js";
 
-const [main, pulse, trouble, prefix, find] = ["main", "#pulse", "#trouble", "#prefix", "#find"].map((selector) =>
-  document.querySelector(selector),
-);
+const PAGES = { task: taskPage, steps: holdersPage, find: findPage }; // the first field that the address has decides
+const [main, prefix, find] = ["main", "#prefix", "#find"].map((selector) => document.querySelector(selector));
 let page, timer;
 let latest = 0;
 
@@ -16,28 +20,29 @@ async function load() {
   const started = performance.now();
   const { data, error } = await page.load().then((data) => ({ data }), (error) => ({ error }));
   if (mine !== latest) return;
-  // A large task is asked less often, and a hidden tab not at all.
-  if (!document.hidden) timer = setTimeout(load, Math.max(1000, 3 * (performance.now() - started)));
-  pulse.className = pulse.textContent = error ? "stale" : "live";
-  trouble.hidden = !error;
-  if (error) return fill(trouble, error.message);
+  // A large task is asked less often, and a hidden tab not at all. How long a failure took says nothing of the size.
+  const pause = error ? 1000 : Math.max(1000, 3 * (performance.now() - started));
+  if (!document.hidden && (error || !page.once)) timer = setTimeout(load, pause);
+  if (error) return failed(error);
+  answered();
   fill(prefix, data.prefix);
   page.show(data);
   updateTimes();
 }
 
 function open() {
-  const task = new URLSearchParams(location.hash.slice(1)).get("task");
-  page = task ? taskPage(task) : overviewPage();
-  document.title = task ? `${task} · memfence` : "memfence";
-  document.querySelector("dialog").close();
+  const name = Object.keys(PAGES).find((field) => address().get(field));
+  page = name ? PAGES[name](address().get(name)) : overviewPage();
+  document.title = page.title ? `${page.title} · memfence` : "memfence";
+  document.querySelector("dialog")?.close();
   fill(main, page.element);
+  opened();
   load();
 }
 
 find.addEventListener("submit", (event) => {
   event.preventDefault();
-  location.hash = new URLSearchParams(new FormData(find));
+  location.hash = find.elements.find.value.trim() ? new URLSearchParams(new FormData(find)) : "";
   find.reset();
 });
 addEventListener("hashchange", open);

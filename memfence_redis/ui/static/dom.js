@@ -1,10 +1,11 @@
 // Builds elements. Text only ever becomes text nodes, and the page's policy forbids turning a string into markup.
 
-const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g; // could hide or reorder what is approved
+// These could hide or reorder what is read. The server escapes stored values more strictly; this is for all other text.
+const HIDDEN = /(?![\t\n\u200c\u200d\ufe0f])[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
-export const visible = (text) =>
-  String(text).replace(HIDDEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+export const visible = (text) => String(text).replace(HIDDEN, (found) => found.split("").map(escaped).join(""));
 
 const nodes = (children) =>
   children
@@ -32,16 +33,24 @@ export const svg = (selector, attributes = {}, ...children) =>
 
 export const fill = (element, ...children) => element.replaceChildren(...nodes(children));
 
-// Redraws only when its data has changed, so that selection, focus and scrolling survive a refresh.
+// Redraws only when its data has changed. Even then, an element with a `data-key` stays open, scrolled and in focus.
 export function region(selector, draw) {
   const element = h(selector);
+  const keyed = () => [...element.querySelectorAll("[data-key]")];
+  const left = new Map();
   let drawn;
   element.show = (...data) => {
     const signature = JSON.stringify(data);
     if (signature === drawn) return;
     drawn = signature;
+    const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
+    for (const one of keyed()) left.set(one.dataset.key, { open: one.open, scrollTop: one.scrollTop });
     fill(element, draw(...data));
     element.hidden = !element.hasChildNodes();
+    for (const one of keyed()) {
+      Object.assign(one, left.get(one.dataset.key));
+      if (one.dataset.key === focused) one.focus({ preventScroll: true });
+    }
   };
   element.hidden = true;
   return element;
@@ -55,7 +64,8 @@ export const badge = (state, label = state) => h(`span.badge.${state}`, {}, labe
 export const button = (label, onclick, kind = "") => h(`button.${kind}`, { type: "button", onclick }, label);
 export const empty = (text) => h("p.empty", {}, text);
 export const title = (text, ...extras) => h("div.title", {}, h("h2", {}, text), extras);
-export const taskLink = (task) => h("a.id", { href: `#${new URLSearchParams({ task })}` }, task);
+export const link = (fields, label, kind = "") => h(`a.${kind}`, { href: `#${new URLSearchParams(fields)}` }, label);
+export const taskLink = (task) => link({ task }, task, "id");
 
 export function duration(seconds) {
   const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];

@@ -1,71 +1,18 @@
-// The selected event in full: a revision with its diff, an effect, or a refused write.
+// The selected event in full: a revision, an effect, or a refused write.
 
-import { effectButtons } from "./actions.js";
-import { badge, button, empty, facts, h, number, region, time, title } from "./dom.js";
+import { viewOf } from "./address.js";
+import { badge, empty, facts, h, region, time } from "./dom.js";
+import { calledBy, effectButtons, request } from "./effects.js";
+import { revisionBadges, revisionPanes } from "./revision.js";
 import { ask } from "./server.js";
 import { keyOf } from "./tracks.js";
 
-const WORDS = /(?<=\s)(?=\S)/;
+const NOTHING = { ns: "", rev: "", against: "", effect: "", at: "" };
 
-// Both sides of a change, with the words between their common start and their common end marked.
-function sides(before, after) {
-  if (before === undefined || after === undefined) return [before, after];
-  const [old, now] = [before.split(WORDS), after.split(WORDS)];
-  const shorter = Math.min(old.length, now.length);
-  let [start, end] = [0, 0];
-  while (start < shorter && old[start] === now[start]) start++;
-  while (end < shorter - start && old.at(-1 - end) === now.at(-1 - end)) end++;
-  if (start + end === 0) return [before, after];
-  return [old, now].map((words) => {
-    const part = (from, to) => words.slice(from, to).join("");
-    return [part(0, start), h("mark", {}, part(start, words.length - end)), part(words.length - end)];
-  });
-}
-
-function change({ path, before, after }) {
-  const [old, now] = sides(before, after);
-  return h("div.change", {}, h("code", {}, path), old && h("pre.before", {}, old), now && h("pre.after", {}, now));
-}
-
-const hash = (value) => h("code", { title: value }, value.slice(0, 16));
-
-function revisionView(entry, open) {
-  const { mem_ns, mem_rev, against } = entry;
-  const field = (label, value, min, chosen) =>
-    h("label", {}, label, h("input", { type: "number", min, value, onchange: (event) => chosen(event.target.value) }));
-  const parent = (one) => button(`${one.mem_ns} · ${one.mem_rev}`, () => open(one.mem_ns, one.mem_rev), "link");
-  const unlisted = entry.parent_count - entry.parents.length;
-  return [
-    title(mem_ns, entry.parent_count > 0 && badge("bridge"), entry.trust === "untrusted" && badge("untrusted"),
-      entry.internal && badge("internal"),
-      h("div.buttons", {},
-        field("revision", mem_rev, 1, (chosen) => open(mem_ns, chosen)),
-        field("compared with", against, 0, (chosen) => open(mem_ns, mem_rev, { against: chosen })))),
-    h("div.panes", {},
-      facts({
-        "written by": h("b", {}, entry.agent_id),
-        step: String(entry.step_id),
-        when: time(entry.timestamp),
-        mem_hash: hash(entry.mem_hash),
-        dedupe_key: hash(entry.dedupe_key),
-        reason: entry.reason,
-        parents: entry.parent_count && h("div.parents", {}, entry.parents.map(parent), unlisted > 0 && `and ${number(unlisted)} more`),
-        dropped: entry.dropped.join(", "),
-      }),
-      against > 0 && h("div", {},
-        h("h3", {}, `Changes since revision ${against}`),
-        h("div.changes", {}, entry.changes.map(change)),
-        entry.more_changes && empty("There are more: see memfence diff."),
-        !entry.changes.length && empty(entry.problem ?? "The payloads are the same.")),
-      h("div", {}, h("h3", {}, "Payload"), h("pre.payload", {}, entry.payload))),
-  ];
-}
-
-const effectView = (effect) => [
-  title(effect.tool, badge(effect.state), effectButtons(effect)),
+const effectPanes = (effect) =>
   h("div.panes", {},
     facts({
-      "called by": effect.origin && `${effect.origin.agent_id}, in step ${effect.origin.step_id}`,
+      "called by": calledBy(effect),
       when: time(effect.changed),
       "times run": String(effect.runs),
       key: effect.key,
@@ -74,50 +21,83 @@ const effectView = (effect) => [
       error: effect.error,
       id: h("code", {}, effect.id),
     }),
-    effect.arguments && h("div", {}, h("h3", {}, "Arguments"), h("pre", {}, effect.arguments)),
-    effect.result && h("div", {}, h("h3", {}, "Result"), h("pre", {}, effect.result))),
-];
+    h("div.request", {}, request(effect)));
 
-const incidentView = (mem_ns, event) => [
-  title(mem_ns || "(no namespace)", badge("failed", "nothing was written")),
-  h("div.panes", {}, facts({ writer: event.agent_id, step: event.step_id, when: time(event.at), what: event.text })),
-];
+const incidentPanes = (event) =>
+  h("div.panes", {}, facts({ writer: event.agent_id, step: event.step_id, when: time(event.at), what: event.text }));
 
-export function inspector(task, mark) {
+export function inspector(mark) {
+  const { fields: chosen, change } = viewOf(NOTHING);
+  // For each kind: its title, what goes beside that, and its body.
   const views = {
-    revision: (entry) => revisionView(entry, open),
-    effect: effectView,
-    incident: incidentView,
-    problem: (message, back) => [empty(message), back && h("div.panes", {}, button("Back", () => open(...back)))],
+    revision: (entry) => [entry.mem_ns, revisionBadges(entry), revisionPanes(entry, open)],
+    effect: (effect) => [effect.tool, [badge(effect.state), effectButtons(effect)], effectPanes(effect)],
+    incident: (event) => [chosen.ns || "(no namespace)", badge("failed", "nothing was written"), incidentPanes(event)],
+    problem: (message) => [chosen.ns || "Effect", null, empty(message)],
   };
-  const element = region("section.inspector", (kind, ...data) => views[kind](...data));
-  let [effects, selected, lastGood] = [{}, null, null];
+  const heading = region("div.contents", (kind, data) => {
+    const [name, beside] = views[kind](data);
+    return [h("h2", {}, name), beside];
+  });
+  const body = region("div", (kind, data) => views[kind](data)[2]);
+  // These two are never redrawn, so they keep the focus and what is being typed.
+  const revision = h("input", { type: "number", min: 1, onchange: () => revision.value && open(chosen.ns, revision.value) });
+  const against = h("input", { type: "number", min: 0, onchange: () => open(chosen.ns, chosen.rev, against.value) });
+  const numbers = h("div.buttons", {}, h("label", {}, "revision", revision), h("label", {}, "compared with", against));
+  const element = h("section.inspector", { hidden: "" }, h("div.title", {}, heading, numbers), body);
+  let [task, tracks, asking, settled] = [null, [], null, null];
 
-  async function open(mem_ns, mem_rev, options = {}) {
-    const mine = (selected = { mem_rev });
-    mark(keyOf(mem_ns, mine));
-    const shown = await ask("entry", { task, mem_ns, mem_rev, ...options }).then(
-      (entry) => ((lastGood = [mem_ns, mem_rev]), ["revision", entry]),
-      (error) => ["problem", error.message, lastGood],
-    );
-    if (selected === mine) element.show(...shown);
+  function draw(kind, data) {
+    [element.hidden, numbers.hidden] = [false, !chosen.rev];
+    heading.show(kind, data);
+    body.show(kind, data);
   }
 
-  function select(mem_ns, event) {
-    if (event.mem_rev) return open(mem_ns, event.mem_rev);
-    selected = event;
-    mark(keyOf(mem_ns, event));
-    if (event.id) element.show("effect", effects[event.id]);
-    else element.show("incident", mem_ns, event);
+  async function fetchChosen() {
+    const { ns: mem_ns, rev: mem_rev, effect: id, at } = chosen;
+    if (id) return ["effect", await ask("effect", { id })];
+    if (mem_rev) return ["revision", await ask("entry", { task, mem_ns, mem_rev, against: chosen.against })];
+    const event = tracks.find((track) => track.mem_ns === mem_ns)?.events.find((e) => e.kind === "incident" && e.at === at);
+    return event ? ["incident", event] : ["problem", "That refused write is not among those drawn above."];
   }
 
-  function show(data) {
-    effects = data.effects;
-    if (selected?.id in effects) element.show("effect", effects[selected.id]);
-    if (selected) return;
-    const written = data.tracks.flatMap((track) => track.events.filter((e) => e.mem_rev).map((e) => [track.mem_ns, e]));
-    if (written.length) select(...written.reduce((a, b) => (b[1].column >= a[1].column ? b : a)));
+  // A revision that has been read never changes. Anything else, a failure too, is asked for again at each refresh.
+  async function update() {
+    const mine = JSON.stringify(chosen);
+    if (mine === asking || mine === settled) return;
+    [asking, settled] = [mine, null];
+    mark(keyOf(chosen.ns, { id: chosen.effect || null, mem_rev: chosen.rev || null, at: chosen.at }));
+    const [kind, data] = await fetchChosen().catch((error) => ["problem", error.message]);
+    if (asking !== mine) return;
+    [asking, settled] = [null, kind === "revision" && !data.problem ? mine : null];
+    draw(kind, data);
   }
 
+  function showNumbers() {
+    if (revision.value !== String(chosen.rev)) revision.value = chosen.rev;
+    against.value = chosen.against || (chosen.rev && chosen.rev - 1);
+  }
+
+  function choose(fields) {
+    change({ ...NOTHING, ...fields });
+    showNumbers();
+    update();
+  }
+
+  const open = (ns, rev, compared = "") => choose({ ns, rev, against: compared });
+  const select = (ns, event) => choose(event.id ? { effect: event.id } : event.mem_rev ? { ns, rev: event.mem_rev } : { ns, at: event.at });
+
+  function show(id, drawn) {
+    [task, tracks] = [id, drawn];
+    if (chosen.rev || chosen.effect || chosen.at) return update();
+    const written = tracks.flatMap((track) => track.events.filter((e) => e.mem_rev).map((e) => [track.mem_ns, e]));
+    if (!written.length) return;
+    const [ns, newest] = written.reduce((a, b) => (b[1].column >= a[1].column ? b : a));
+    Object.assign(chosen, { ns, rev: newest.mem_rev }); // not in the address, since nobody chose it
+    showNumbers();
+    update();
+  }
+
+  showNumbers();
   return { element, select, show };
 }

@@ -1,75 +1,54 @@
-// One task: why it is stuck, its tracks, the event that is selected, and its steps and runs.
+// One task: why it is stuck, its memory, and its steps and runs.
 
-import { effectButtons, retryButton } from "./actions.js";
-import { badge, button, clipped, counted, h, headline, number, region, table, time, title } from "./dom.js";
-import { inspector } from "./inspector.js";
-import { runsTable } from "./overview.js";
-import { ask, refresh } from "./server.js";
-import { legend, tracksView } from "./tracks.js";
+import { viewOf } from "./address.js";
+import { badge, counted, h, region, taskLink, title } from "./dom.js";
+import { effectButtons } from "./effects.js";
+import { MEMORY_FIELDS, memorySection } from "./memory.js";
+import { pager } from "./pager.js";
+import { retryButton, runsTable } from "./runs.js";
+import { ask } from "./server.js";
+import { stepsTable } from "./steps.js";
 
-const MOST = { depth: 1280, branches: 80 };
 const LABELS = { pending: "approval", unknown: "in doubt", dead: "dead letter", no_worker: "no worker", unknown_secret: "secret" };
 
-function stepsTable(steps) {
-  const detail = (step) => {
-    if (step.state === "joining") return `${number(step.branches_ended)} of ${number(step.branches)} branches`;
-    if (!step.traceback) return step.state === "running" ? step.worker : headline(step.error);
-    const input = step.input && h("pre", {}, `input: ${step.input}`);
-    return h("details", {}, h("summary", {}, clipped(step.error ?? "", 200)), input, h("pre", {}, step.traceback));
-  };
-  const row = (s) => [s.step_id, s.role, badge(s.state), s.failures || "", s.until && time(s.until), detail(s)];
-  return table(["#step", "role", "state", "#failures", "until", "detail"], steps.map(row));
+function findingRow({ kind, text, commands, effect, run_id }, task) {
+  const named = effect ? [effect.origin, ...effect.rivals].map((place) => place?.task_id) : [];
+  const others = [...new Set(named)].filter((other) => other && other !== task);
+  return h("div.finding", {},
+    badge(kind, LABELS[kind]),
+    h("div", {},
+      text,
+      others.length > 0 && h("p.muted", {}, "See also ", others.map((other) => [taskLink(other), " "])),
+      !effect && !run_id && commands.map((command) => h("p", {}, h("code", {}, command)))),
+    effect ? effectButtons(effect) : run_id && retryButton(task, run_id));
 }
 
 export function taskPage(task) {
-  const view = { task, depth: 20, branches: 5, match: "" };
-  const change = (fields) => (Object.assign(view, fields), refresh());
-  const ofTotal = (rows, total) => total > rows.length && h("span.muted", {}, `${rows.length} of ${number(total)}`);
-  const more = (label, name) => view[name] < MOST[name] && button(label, () => change({ [name]: view[name] * 4 }));
+  const view = viewOf({ task, findings: 0, steps: 0, runs: 0, ...MEMORY_FIELDS });
+  const list = (name, draw) =>
+    region(`section.${name}`, (heading, found, ...more) =>
+      found.rows.length > 0 && [title(heading, pager(view, name, found)), draw(found.rows, ...more)]);
 
-  const heading = region("div.heading", (state, totals) => [
-    h("h1", {}, task),
+  const heading = region("div.heading", (id, state, runs, namespaces) => [
+    h("h1", {}, id),
     state && badge(state),
-    h("span.muted", {}, `${counted(totals.runs, "run")} · ${counted(totals.namespaces, "namespace")}`),
+    h("span.muted", {}, `${counted(runs, "run")} · ${counted(namespaces, "namespace")}`),
   ]);
-  const findings = region("section.findings", (found, effects) =>
-    found.length > 0 && [
-      title(found[0].stuck ? "Why it is stuck" : "Where it stands"),
-      found.map((one) =>
-        h("div.finding", {},
-          badge(one.kind, LABELS[one.kind]),
-          h("div", {}, one.text, !one.effect_id && !one.run_id && one.commands.map((c) => h("p", {}, h("code", {}, c)))),
-          one.effect_id ? effectButtons(effects[one.effect_id]) : one.run_id && retryButton(task, one.run_id))),
-    ]);
-  const details = inspector(task, (key) => tracks.mark(key));
-  const tracks = tracksView(details.select);
-  const hidden = region("div.buttons", (earlier, others) => [
-    earlier && more("Earlier revisions", "depth"),
-    others > 0 && [h("span.muted", {}, `${counted(others, "namespace")} not shown`), more("More branches", "branches")],
-  ]);
-  const filter = h("input", {
-    type: "search", placeholder: "Filter namespaces", "aria-label": "Filter namespaces",
-    oninput: () => change({ match: filter.value }),
-  });
-  const memory = h("section.memory", { hidden: "" }, title("Memory", legend(), hidden, filter), tracks.element);
-  const steps = region("section.steps", (rows, total) =>
-    rows.length > 0 && [title("Steps that have not landed", ofTotal(rows, total)), stepsTable(rows)]);
-  const runs = region("section.runs", (rows, total) =>
-    rows.length > 0 && [title("Runs", ofTotal(rows, total)), runsTable(rows, false)]);
+  const findings = list("findings", (rows, id) => rows.map((row) => findingRow(row, id)));
+  const memory = memorySection(view);
+  const steps = list("steps", stepsTable);
+  const runs = list("runs", (rows) => runsTable(rows, false));
 
   return {
-    element: [heading, findings, memory, details.element, steps, runs],
-    load: () => ask("task", view),
+    title: task,
+    element: [heading, findings, memory.element, steps, runs],
+    load: () => ask("task", view.fields),
     show(data) {
-      const decidable = data.findings.map((one) => [one.effect_id, data.effects[one.effect_id]]);
-      heading.show(data.state, data.totals);
-      findings.show(data.findings, Object.fromEntries(decidable));
-      memory.hidden = false;
-      hidden.show(data.has_earlier, data.hidden, view.depth, view.branches);
-      tracks.show(data.tracks, data.columns);
-      details.show(data);
-      steps.show(data.steps, data.totals.steps);
-      runs.show(data.runs, data.totals.runs);
+      heading.show(data.task_id, data.state, data.runs.total, data.namespaces);
+      findings.show(data.heading, data.findings, data.task_id);
+      memory.show(data);
+      steps.show("Steps that have not landed", data.steps);
+      runs.show("Runs", data.runs);
     },
   };
 }

@@ -15,7 +15,8 @@ const SHAPES = {
 };
 const SIGNS = { done: "✓", pending: "?", unknown: "!", denied: "–", failed: "–", running: "…", approved: "…" };
 
-export const keyOf = (mem_ns, event) => event.id ?? `${mem_ns} ${event.mem_rev ?? event.at}`;
+// An effect goes by its key, which it keeps when it is asked for with other arguments.
+export const keyOf = (mem_ns, event) => event.id?.slice(0, 32) ?? `${mem_ns} ${event.mem_rev ?? event.at}`;
 
 function glyph(event) {
   const sign = event.kind === "incident" ? "×" : String(event.mem_rev ?? SIGNS[event.state]);
@@ -48,9 +49,10 @@ function name(track) {
     track.locked_by && h("span.running", {}, `locked by ${track.locked_by} `),
     track.earlier > 0 && `${number(track.earlier)} earlier`,
   ];
-  const owners = track.owners.length > 0 && `${track.mem_ns} is owned by ${track.owners.join(", ")}`;
-  return h(track.mem_ns.includes("/#") ? "div.name.branch" : "div.name", { title: owners },
-    h("b", {}, track.mem_ns || "(no namespace)"), h("small", {}, notes));
+  const owners = track.owners.length > 0 ? ` is owned by ${track.owners.join(", ")}` : "";
+  const [, stem, branch] = track.mem_ns.match(/^(.*?)(\/#\d+)?$/s); // only the stem is cut short
+  return h(branch ? "div.name.branch" : "div.name", { title: track.mem_ns + owners },
+    h("b", {}, h("span", {}, stem || "(no namespace)"), branch), h("small", {}, notes));
 }
 
 function drawing(tracks, columns, room, select) {

@@ -5,23 +5,30 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from .._operator.families import family, few_of
-from .._operator.findings import about_effect
-from .._operator.lookups import intact
-from .._operator.report import INCIDENTS, Report
-from .._operator.values import gist
-from ..client import MemFence
+from ..._operator.families import family, few_of, sort_key
+from ..._operator.findings import about_effect
+from ..._operator.lookups import intact
+from ..._operator.report import INCIDENTS, Report
+from ..._operator.values import gist
+from ...client import MemFence
+from .fields import Fields, Reply
 
 _MOST_TRACKS = 200
+_PAGE_OF_TRACKS = 80
 _NO_NAMESPACE = ""
 Event = dict[str, Any]
 
 
-def timeline(fence: MemFence, task: Report, depth: int, branches: int, match: str) -> dict[str, Any]:
-    """The last `depth` revisions of the namespaces that contain `match`, and the last `branches` of each family."""
+def timeline(fence: MemFence, task: Report, fields: Fields) -> Reply:
+    """The last `depth` revisions of the namespaces that contain `match`.
+
+    Of those, it has the last `branches` of each family; or with the field `tracks`, that page of them all.
+    """
+    depth, branches = fields.number("depth", 20, 1, 1280), fields.number("branches", 5, 1, 1280)
     others = _effects_and_incidents(task)
-    matching = [name for name in task.namespaces | others if match in name]
-    names = few_of(matching, branches, _MOST_TRACKS)
+    matching = sorted((name for name in task.namespaces | others if fields.text("match") in name), key=sort_key)
+    page = fields.page_of("tracks", matching, size=_PAGE_OF_TRACKS) if fields.text("tracks") else None
+    names = page["rows"] if page else few_of(matching, branches, _MOST_TRACKS)
     tracks = {name: _revisions(fence, task, name, depth, set(names)) for name in names}
     for name, track in tracks.items():
         track["events"] += sorted(others[name], key=lambda event: event["at"])[-depth:]
@@ -39,6 +46,7 @@ def timeline(fence: MemFence, task: Report, depth: int, branches: int, match: st
         "columns": columns,
         "has_earlier": any(track["earlier"] or len(others[name]) > depth for name, track in tracks.items()),
         "hidden": len(matching) - len(names),
+        "page": page,
     }
 
 
@@ -66,7 +74,8 @@ def _revisions(fence: MemFence, task: Report, name: str, depth: int, drawn: set[
 def _effects_and_incidents(task: Report) -> dict[str, list[Event]]:
     events: dict[str, list[Event]] = defaultdict(list)
     for effect in task.effects:
-        events[effect.origin.mem_ns if effect.origin else _NO_NAMESPACE].append(
+        is_own = effect.origin and effect.origin.task_id == task.task_id
+        events[effect.origin.mem_ns if effect.origin and is_own else _NO_NAMESPACE].append(
             {
                 "kind": "effect",
                 "at": effect.changed,

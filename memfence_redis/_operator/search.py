@@ -1,0 +1,41 @@
+"""Finds tasks from what a person typed or pasted."""
+
+import contextlib
+
+from ..client import MemFence
+from ..errors import Damaged, InvalidInput
+from . import internals
+from .lookups import NotFound, require_task
+
+MOST_MATCHES = 50
+
+
+def exists(fence: MemFence, task_id: str) -> bool:
+    try:
+        with contextlib.suppress(Damaged):
+            require_task(fence, task_id)
+    except (NotFound, InvalidInput):
+        return False
+    return True
+
+
+def task_meant(fence: MemFence, text: str) -> str:
+    """Without the white space that a paste brings, unless a task's id really has that."""
+    return text if text == text.strip() or not text.strip() or exists(fence, text) else text.strip()
+
+
+def tasks_starting(fence: MemFence, start: str, most: int = MOST_MATCHES) -> list[str]:
+    return internals.starting_with(fence, "tasks", start.strip(), most)
+
+
+def matches(fence: MemFence, text: str) -> list[str]:
+    """The task with that id; or those whose id, or the id of one of whose runs or effects, starts like that."""
+    if exists(fence, meant := task_meant(fence, text)):
+        return [meant]
+    with contextlib.suppress(InvalidInput):
+        if (effect := internals.find_effect(fence, meant)) and effect.origin:
+            return [effect.origin.task_id]
+    if found := tasks_starting(fence, meant, MOST_MATCHES + 1):
+        return found
+    runs = internals.starting_with(fence, "runs", meant, MOST_MATCHES + 1)
+    return sorted({member.partition(":")[2] for member in runs})

@@ -1,0 +1,39 @@
+"""What is selected on a task's page, in full."""
+
+from itertools import islice
+
+from ..._operator import internals, values
+from ..._operator.lookups import NotFound, revision
+from ...client import MemFence
+from ...errors import Damaged
+from . import shapes
+from .fields import Fields, Reply
+
+_ROWS = 100
+
+
+def entry(fence: MemFence, fields: Fields) -> Reply:
+    """One revision, and how it differs from `against`: by default, the one before it."""
+    place = fields.text("task"), fields.text("mem_ns")
+    found = revision(fence, *place, fields.number("mem_rev", 1, 1))
+    against, changes, problem = fields.number("against", found.mem_rev - 1), [], None
+    try:
+        changes = list(islice(values.diff(revision(fence, *place, against), found), _ROWS + 1))
+    except (NotFound, Damaged) as error:
+        problem = str(error)
+    return dict(found) | {
+        "payload": shapes.text_of(found.payload),
+        "parents": found.parents[:_ROWS],
+        "parent_count": len(found.parents),
+        "against": against,
+        "changes": [{k: v if k == "path" else shapes.text_of(v) for k, v in one.items()} for one in changes[:_ROWS]],
+        "more_changes": len(changes) > _ROWS,
+        "problem": problem,
+    }
+
+
+def effect(fence: MemFence, fields: Fields) -> Reply:
+    """Whatever is now under that id's key."""
+    if found := internals.find_effect(fence, fields.text("id")):
+        return shapes.effect(fence, found)
+    raise NotFound("That effect is no longer stored.", "Its task was deleted, or its key has expired.")

@@ -1,0 +1,60 @@
+// A button that asks before it acts, since a live list can move under the pointer.
+// What the dialog shows and sends is fixed when the button is drawn, and each dialog answers only for itself.
+
+import { button, fill, h } from "./dom.js";
+import { findOut, notice, tell } from "./notices.js";
+import { act, refresh } from "./server.js";
+
+const SENT = "Sent, with no answer yet. It cannot be called back, and may still take effect.";
+const OVERTAKEN = ["StaleDecision", "EffectMismatch"];
+
+function open({ label, subject, kind, action, fields, question, body, input, dismiss = "Cancel" }) {
+  const about = notice(`${label} (${subject})`);
+  const [status, problem] = [h("p.warning", { role: "status" }), h("p.problem", { role: "alert" })];
+  const [leave, confirm] = [button(dismiss, () => dialog.close()), h(`button.${kind || "primary"}`, {}, label)];
+
+  function setSending(isSending) {
+    confirm.disabled = isSending;
+    fill(status, isSending && SENT);
+    fill(leave, isSending ? "Close" : dismiss);
+    fill(problem);
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    setSending(true);
+    const typed = Object.fromEntries(new FormData(event.target));
+    const { said, message, kind: failure } = await act(action, { ...fields, ...typed }).catch((error) => error);
+    setSending(false);
+    if (failure === "OutcomeUnknown") {
+      dialog.close();
+      findOut(about, fields, message);
+    } else if (!dialog.open) {
+      about.say(said ?? message);
+    } else if (said) {
+      dialog.close();
+      tell(said);
+    } else {
+      fill(problem, message);
+      confirm.hidden = OVERTAKEN.includes(failure);
+      if (confirm.hidden) fill(leave, "Close");
+    }
+    refresh();
+  }
+
+  function onclose() {
+    dialog.remove();
+    if (confirm.disabled) about.say(SENT);
+  }
+
+  // The heading takes the focus, or a long request would open scrolled to its buttons.
+  const dialog = h("dialog", { onclose },
+    h("form", { onsubmit },
+      h("h2", { tabindex: -1, autofocus: "" }, question),
+      h("div.body", { tabindex: 0 }, body()),
+      input && h("label", {}, input.label, h("textarea", { name: input.name, rows: 2 })),
+      status, problem, h("div.buttons", {}, leave, confirm)));
+  document.body.appendChild(dialog).showModal();
+}
+
+export const decision = (options) => button(options.label, () => open(options), options.kind);
