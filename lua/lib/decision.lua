@@ -8,6 +8,15 @@ local function last_decision()
   return get(K.data, DECISION)
 end
 
+-- Not redis.sha1hex, which fakeredis lacks. The modulus keeps each product exact.
+local function checksum(text)
+  local sum = 0
+  for at = 1, #text do
+    sum = (sum * 257 + text:byte(at)) % 999999999989
+  end
+  return string.format('%012.0f', sum)
+end
+
 -- Changes with each attempt and each decision, and with anything else that a person would judge it by. It is worked
 -- out rather than stored, so it costs a claim nothing, and holds for what the first release writes.
 local function version_of(effect)
@@ -20,7 +29,7 @@ local function version_of(effect)
     parts[#parts + 1] = tostring(effect[name])
   end
   parts[#parts + 1] = tostring((last_decision() or {}).number)
-  return redis.sha1hex(table.concat(parts, '\n')):sub(1, 12)
+  return checksum(table.concat(parts, '\n'))
 end
 
 local function note_decision(on_version)

@@ -13,8 +13,8 @@ from .._effects.listing import describe, describe_all, effect_in
 from .._engine import Engine
 from .._memory import listing, replies, verification
 from .._shipped import shipped
-from .._steps import listing as step_listing
 from .._steps import awaited, locating, rivals, runs, signals
+from .._steps import listing as step_listing
 from .._store import canonical, inspection, reads, records, seals
 from .._store.addresses import Address
 from .._store.messages import EventId

@@ -19,7 +19,7 @@ SLOTS = 16384
 class Cluster(Closing):
     """Serves every slot when the constructor returns. Shards are numbered from 0.
 
-    `replicas` is the number for each shard. The nodes take the `hosts` in turn. The other options are those of `Server`.
+    `replicas` is the number for each shard. The nodes take the `hosts` in turn. Other options are those of `Server`.
     """
 
     def __init__(

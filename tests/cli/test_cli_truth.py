@@ -101,6 +101,6 @@ def test_an_id_may_be_pasted_with_a_space_or_only_begun(cli, client):
 
 @pytest.mark.parametrize("hidden", ["\u200b", "\u200d", "\u00a0", "\u3164", "\ufe0f", "\U000e0041"])
 def test_what_is_judged_hides_nothing_and_is_the_same_json(hidden):
-    value = {"a_note": 'say  "so" ' * 20, "to": f"12{hidden}34", "mood": "é 👩\u200d💻"}
+    value = {"a_note": 'say  "so" ' * 20, "mood": "é 👩\u200d💻", "to": f"12{hidden}34"}
     shown = values.to_judge(value)
     assert shown.startswith('{"mood":"é 👩\u200d💻","to":"12\\u') and values.parse(shown, "it") == value

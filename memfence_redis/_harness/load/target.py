@@ -57,7 +57,7 @@ class Target:
         raise NotImplementedError
 
     def partition(self, chance: random.Random) -> int:
-        """Cuts a primary off, with some clients, until it has been replaced. Returns the writes that it took meanwhile."""
+        """Cuts a primary off, with some clients, until it is replaced. Returns the writes that it took meanwhile."""
         raise NotImplementedError
 
 

@@ -31,7 +31,7 @@ def check(runs: Mapping[str, list[dict[str, Any]]], ticked: Iterable[list[Any]],
     """`runs` has the runs of each of the schedule's tasks."""
     for at, task_id in ticked:
         evidence.expect("atomic-step", "lost-run", runs.get(task_id), task_id, [at])
-    by_instant = defaultdict(list)
+    by_instant = defaultdict[datetime, list[dict[str, Any]]](list)
     for task_id, its_runs in runs.items():
         by_instant[datetime.fromisoformat(task_id.removeprefix(TASK).rpartition(":")[0])] += its_runs
     for instant, started in by_instant.items():

@@ -62,7 +62,7 @@ def unannounced_rename(bench: Bench) -> None:
 
 @probes.add("replays", "same-replay")
 def caught_exception(bench: Bench) -> None:
-    tries = []
+    tries: list[None] = []
 
     def refuses_at_first() -> None:
         tries.append(None)
