@@ -16,6 +16,9 @@ OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not tes
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # The first release does not run on the lowest redis-py.
 FIRST_RELEASE := each_others_steps or old_workers
+# These build, type-check, load or browse the whole product, and take half of the time.
+LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
+	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
 
 .PHONY: demo test test-all test-lowest test-python lint pins
 
@@ -24,11 +27,11 @@ demo: .venv/demo.installed
 
 # More processes than cores, since many tests wait for a lease or a timer.
 test: .venv/dev.installed
-	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(if $(LONG),,$(addprefix --ignore=,$(LONG_TESTS))) $(ARGS)
 
 # Also what tests/selection.py leaves out: each server with both clients, more seeds and larger sizes.
 test-all:
-	$(MAKE) test ARGS='--all $(ARGS)'
+	$(MAKE) test LONG=1 ARGS='--all $(ARGS)'
 
 # The core tests on the lowest versions that pyproject.toml allows.
 test-lowest: | $(BIN)/pip

@@ -10,6 +10,9 @@ from .claim import Blocked
 from .journal import Journal
 from .replay import Item
 
+ADVICE = "If it is that call:"
+"""Where the error's account of the two calls ends."""
+
 
 def dispute(journal: Journal, intent: Intent, earlier: Item) -> Op[DisputeReply]:
     """The outcome is "same", "new" or "not_started". Until a person has ruled, it raises Blocked."""
@@ -27,7 +30,7 @@ def dispute(journal: Journal, intent: Intent, earlier: Item) -> Op[DisputeReply]
     change = "other arguments" if entry["args"] != intent.hash else "another name or key"
     resolve = f"memfence resolve {refusals.id_of(reply['effect'])}"
     question = (
-        f"If it is that call: {resolve} --applied. If it is a new call: {resolve} --not-applied"
+        f"{ADVICE} {resolve} --applied. If it is a new call: {resolve} --not-applied"
         if reply["outcome"] == "disputed"
         else f"Nobody knows whether that one happened. Find out first: {resolve} --applied (or --not-applied)"
     )
