@@ -1,5 +1,7 @@
 """Whatever needs a person, across the store: counted, and found."""
 
+from collections import defaultdict
+from collections.abc import Hashable
 from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,34 +11,89 @@ from ..errors import InvalidInput
 from ..models import QueueStatus
 from . import internals
 from .findings import about_effect
-from .internals import DEPTHS, Depth, Holder, Leads
+from .internals import DEPTHS, Asked, Depth, Holder, Leads, Wait
 from .listings import Listing, Paging
+from .schedules import unkept
 
 _EFFECTS_COUNTED = 500
+RUNS_SEARCHED = 200  # for questions, unless more are asked for
 _SEARCHES_REMEMBERED = 64
-_leads: WeakKeyDictionary[MemFence, dict[tuple[Depth, str | None], Leads]] = WeakKeyDictionary()
+_leads: WeakKeyDictionary[MemFence, dict[Hashable, Leads]] = WeakKeyDictionary()
+
+
+class Survey(NamedTuple):
+    """The open questions that were found, and how many steps were not looked at, which may ask more."""
+
+    asked: list[Asked]
+    unsearched: int
+
+
+class Question(NamedTuple):
+    task_id: str
+    wait: Wait
 
 
 class Needs(NamedTuple):
-    """`uncounted` open effects were too old to be looked at, so `effects` may be more. The rest is exact."""
+    """`effects` leaves out `uncounted` older open ones, and `questions` those of `unsearched` steps."""
 
     effects: int
     uncounted: int
+    questions: int
+    unsearched: int
     dead: int
     blocked: int
     unserved: list[str]  # the roles that have queued steps and no live worker
+    schedules: list[str]  # those that are overdue or damaged
 
 
-def needs(fence: MemFence, queues: list[QueueStatus]) -> Needs:
+def needs(fence: MemFence, queues: list[QueueStatus], found: Survey) -> Needs:
     newest = list(islice(fence.effects(), _EFFECTS_COUNTED))
     uncounted = internals.count_open_effects(fence) - len(newest) if len(newest) == _EFFECTS_COUNTED else 0
     return Needs(
         effects=sum(about_effect(effect) is not None for effect in newest),
         uncounted=max(uncounted, 0),
+        questions=len(found.asked),
+        unsearched=found.unsearched,
         dead=sum(queue.dead for queue in queues),
         blocked=sum(queue.blocked for queue in queues),
         unserved=[queue.role for queue in queues if queue.queued and not queue.workers],
+        schedules=unkept(fence),
     )
+
+
+def survey(fence: MemFence, queues: list[QueueStatus], most: int = RUNS_SEARCHED) -> Survey:
+    """No index lists questions, so it searches the tasks of `most` runs with parked steps, and as many with blocked."""
+    task_ids, unsearched = list[str](), 0
+    depths: tuple[Depth, ...] = "parked", "blocked"
+    for depth in depths:
+        if count := sum(getattr(queue, depth) for queue in queues):
+            found = internals.holders(fence, depth, None, most, _leads_of(fence, (depth, most)))
+            task_ids += [holder.run.task_id for holder in found]
+            unsearched += max(count - sum(holder.steps for holder in found), 0) if len(found) == most else 0
+    return Survey(internals.open_questions(fence, list(dict.fromkeys(task_ids))), unsearched)
+
+
+def questions_in(fence: MemFence, paging: Paging, found: Survey) -> Listing[Question]:
+    """Reads a page of them in full. One that has been answered since is left out."""
+    rows, more = paging.take(found.asked)
+    steps = defaultdict[str, set[int]](set)
+    for asked in rows:
+        steps[asked.task_id].add(asked.step_id)
+    waits = {
+        (task_id, wait.question_id): Question(task_id, wait)
+        for task_id, step_ids in steps.items()
+        for wait in internals.waits(fence, task_id, step_ids)
+        if wait.state == "open"
+    }
+    return Listing([waits[task_id, asked] for task_id, _, asked in rows if (task_id, asked) in waits], more)
+
+
+def questions(fence: MemFence, paging: Paging) -> Listing[Question]:
+    """Searches as far as it takes to fill the page."""
+    queues, most = fence.queues(), RUNS_SEARCHED
+    while (found := survey(fence, queues, most)).unsearched and len(found.asked) < paging.rows_needed:
+        most *= 8
+    return questions_in(fence, paging, found)
 
 
 def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None = None) -> Listing[Holder]:
@@ -45,8 +102,11 @@ def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None =
         raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
     if depth in ("queued", "running") and not role:
         raise InvalidInput(f"Steps that are {depth} are listed by role.", "Name a role too.")
+    return paging.take(internals.holders(fence, depth, role, paging.rows_needed, _leads_of(fence, (depth, role))))
+
+
+def _leads_of(fence: MemFence, search: Hashable) -> Leads:
     known = _leads.setdefault(fence, {})
     if len(known) > _SEARCHES_REMEMBERED:
         known.clear()
-    leads = known.setdefault((depth, role), Leads())
-    return paging.take(internals.holders(fence, depth, role, paging.rows_needed, leads))
+    return known.setdefault(search, Leads())

@@ -35,6 +35,8 @@ def decide(
 ) -> Decided:
     """Without `expect`, the decision falls on the effect as it is now, and says so if it overturns another."""
     before = internals.find_effect(fence, effect_id)  # if Redis is silent, it is better to find that out by a read
+    if before is None and effect_id != effect_id.strip():  # white space that a paste brought
+        return decide(fence, effect_id.strip(), verdict, expect, by, reason, result)
     expect = expect or (before.version if before else None)
     try:
         ruling = internals.decide(fence, effect_id, verdict, by, expect, reason, result)
@@ -53,19 +55,19 @@ def decide(
 def cancel_runs(fence: MemFence, task_id: str, run_id: str | None) -> list[str]:
     """Cancels one run or all of the task's. Returns the ids of those that had anything to cancel."""
     runs = named_runs(fence, task_id, run_id)
-    with _in_several_calls("cancelled"):
+    with in_several_calls("cancelled"):
         return [run.run_id for run in runs if fence.run(task_id, run.run_id).cancel()]
 
 
 def retry_runs(fence: MemFence, task_id: str, run_id: str | None, step_id: int | None, *, fresh: bool) -> int:
     """Retries the steps of one run or of all the task's, the dead branches of a done one too. Returns how many."""
     runs = [run for run in named_runs(fence, task_id, run_id) if run.state != "cancelled" and run.landed < run.steps]
-    with _in_several_calls("retried"):
+    with in_several_calls("retried"):
         return sum(fence.run(task_id, run.run_id).retry(step_id, fresh=fresh) for run in runs)
 
 
 @contextlib.contextmanager
-def _in_several_calls(done: str) -> Iterator[None]:
+def in_several_calls(done: str) -> Iterator[None]:
     """That the last call wrote nothing says nothing of those before it."""
     try:
         yield

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from ..client import MemFence
 from . import internals
+from .decisions import in_several_calls
+from .findings import counted
 from .lookups import no_task
 
 
@@ -22,9 +24,22 @@ def business_effects(fence: MemFence, task_id: str) -> int:
 
 def delete(fence: MemFence, task_id: str, *, erase_effects: bool = False) -> Deleted:
     called = internals.business_effects(fence, task_id)
-    if not fence.delete(task_id, erase_effects=erase_effects):
-        raise no_task(task_id)
-    if not erase_effects:
-        return Deleted(len(called))
-    erased, due, foreign = internals.erasure_progress(fence, task_id, called)
+    with in_several_calls("deleted"):
+        if not fence.delete(task_id, erase_effects=erase_effects):
+            raise no_task(task_id)
+        if not erase_effects:
+            return Deleted(len(called))
+        erased, due, foreign = internals.erasure_progress(fence, task_id, called)
     return Deleted(foreign, erased, tuple(due))
+
+
+def story_of(left: Deleted, task_id: str, *, erase_effects: bool) -> str:
+    said = f"Deleted task {task_id}."
+    if erase_effects:
+        said += f" Erased {counted(left.erased, 'effect')}."
+    if still_open := left.erased_when_closed:
+        said += f" Still open, and erased only once closed: {', '.join(still_open)}."
+    if left.kept:
+        whose = "that it did not run itself" if erase_effects else "under business keys"
+        said += f" Kept the arguments and results of {counted(left.kept, 'effect')} {whose}."
+    return said

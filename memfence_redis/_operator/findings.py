@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
-from .internals import SUBMIT_ROLE, Rival, Standing
+from .internals import SUBMIT_ROLE, Rival, Standing, Wait
 from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
@@ -16,7 +16,8 @@ _WORKER = "memfence worker MODULE:APP"
 class Finding(NamedTuple):
     """One reason why a task is not finished.
 
-    `stuck` means that it lasts until a person acts. `effect_id` or `run_id` is what the `commands` act on.
+    `stuck` means that it lasts until a person acts. `effect_id`, `run_id` or `question_id` is what the
+    `commands` act on.
     """
 
     kind: str
@@ -25,11 +26,22 @@ class Finding(NamedTuple):
     commands: tuple[str, ...] = ()
     effect_id: str | None = None
     run_id: str | None = None
+    question_id: str | None = None
 
 
 def command(name: str, *arguments: str) -> str:
     end_of_options = ["--"] if any(argument.startswith("-") for argument in arguments) else []
     return shlex.join(["memfence", name, *end_of_options, *arguments])
+
+
+def answer_command(task_id: str, name: str, question_id: str | None = None) -> str:
+    """With VALUE left to fill in. An answer to a question is refused once that is over, rather than kept."""
+    line = command("signal", task_id, name, "VALUE")
+    return line.replace(" signal ", f" signal --reply-to {shlex.quote(question_id)} ", 1) if question_id else line
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:19].replace('T', ' ')} UTC"
 
 
 def counted(count: int, noun: str) -> str:
@@ -112,6 +124,28 @@ def explain(
             yield Finding(run.state, run.state == "failed", f"The last run, {run.run_id}, ended as {run.state}{why}")
 
 
+def about_waits(task_id: str, waits: list[Wait]) -> Iterator[Finding]:
+    """Each open question has a finding of its own, since each needs an answer. Other waits that are alike share one."""
+    alike: dict[tuple[str, str, str, str | None], list[Wait]] = defaultdict(list)
+    for wait in waits:
+        if wait.state == "open":
+            alike[wait.role, wait.kind, wait.name, wait.question_id or wait.child_state].append(wait)
+    for wait, *others in alike.values():
+        who = f"Step {wait.step_id} of {wait.role}{_others(len({each.step_id for each in (wait, *others)}))}"
+        limit = f" It times out at {moment(wait.until)}." if wait.until else ""
+        answer = (answer_command(task_id, wait.name, wait.question_id),)
+        if wait.question_id:
+            text = f"{who} asks {_sentence(clipped(to_judge(wait.question), 400))}{limit}"
+            yield Finding("question", True, text, answer, question_id=wait.question_id)
+        elif wait.kind == "signal":
+            yield Finding("parked", False, f"{who} waits for the signal {wait.name}.{limit}", answer)
+        elif wait.kind == "sleep":
+            yield Finding("parked", False, f"{who} sleeps ({wait.name}) until {moment(wait.until or '')}.")
+        else:
+            stands = f", whose step {wait.child_step} is {wait.child_state}" if wait.child_state else ""
+            yield Finding("parked", False, f"{who} waits for its child {wait.name}{stands}.{limit}")
+
+
 def about_locks(standings: list[Standing], steps: list[StepStatus]) -> Iterator[Finding]:
     """The locks that no running step accounts for."""
     running = {step.role for step in steps if step.state == "running"}
@@ -123,10 +157,10 @@ def about_locks(standings: list[Standing], steps: list[StepStatus]) -> Iterator[
 
 def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     step, state = group[0], group[0].state
-    others = f" (and {len(group) - 1:,} more)" if len(group) > 1 else ""
+    others = _others(len(group))
     is_submit = step.role == SUBMIT_ROLE
     who = f"Step {step.step_id} {'(a submit from a step)' if is_submit else f'of {step.role}'}{others}"
-    error, until = _sentence(clipped(step.error or "", 400)), f"{(step.until or '')[:19].replace('T', ' ')} UTC"
+    error, until = _sentence(clipped(step.error or "", 400)), moment(step.until or "")
     if state == "blocked" and error.startswith("Damaged:"):  # a retry would meet the same damage
         return about_damage(step.task_id, f"{who} is blocked, and goes on by itself once this is mended. {error}")
     if can_retry(step):
@@ -136,7 +170,7 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     if state == "joining":
         join = f"The join of {step.role}" if step.role else "A fan-out"
         return Finding(state, False, f"{join}{others} has {step.branches_ended:,} of {step.branches:,} branches.")
-    if state in ("queued", "running", "paused") and not workers:
+    if state in ("queued", "running", "paused", "parked") and not workers:
         if is_submit:
             return Finding("no_worker", True, f"{who} is {state}, and no worker is live.", (_WORKER,))
         text = f"{who} is {state}, and no live worker serves that role."
@@ -151,12 +185,16 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         else f"runs again at {until}: {error}"
         if error.startswith("Redis is full")
         else f"waits for a lock, or asked to wait, until {until}.",
-        "parked": f"waits for a signal, a child or a time{f', until {until} at the latest' if step.until else ''}.",
+        "parked": "is parked, and resumes once a worker finds that its wait has ended.",
         "delayed": f"is due at {until}.",
         "waiting": "waits for an earlier step in its lane.",
         "held": "waits behind a blocked step in its lane.",
     }
     return Finding(state, False, f"{who} {texts[state]}")
+
+
+def _others(count: int) -> str:
+    return f" (and {count - 1:,} more)" if count > 1 else ""
 
 
 def _branch_of(group: list[StepStatus]) -> str:
@@ -168,4 +206,4 @@ def _branch_of(group: list[StepStatus]) -> str:
 
 
 def _sentence(text: str) -> str:
-    return text if text.endswith((".", "…", "!", "?")) else f"{text}."
+    return text if text.endswith((".", "…", "!", "?", '?"')) else f"{text}."

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from .._base import engine_of
 from .._effects import decisions
-from .._effects.listing import describe, describe_all, effect_in
+from .._effects.listing import ERASED, describe, describe_all, effect_in
 from .._engine import Engine
 from .._memory import listing, replies, verification
 from .._shipped import shipped
@@ -28,6 +28,7 @@ Standing = listing.Standing
 """A namespace's name, revision, owners and lock holder, read without checking them against its log."""
 
 Wait = awaited.Wait
+Asked = awaited.Asked
 Inbox = awaited.Inbox
 KeptSignal = awaited.KeptSignal
 Sent = signals.Sent
@@ -62,6 +63,10 @@ def namespaces_with_head_or_log(fence: MemFence, task_id: str) -> set[str]:
 
 def find_effect(fence: MemFence, effect_id: str) -> Effect | None:
     return engine_of(fence).blocking.run(describe(engine_of(fence).store, Address.parse(effect_id)))
+
+
+def is_erased(effect: Effect) -> bool:
+    return effect.error == ERASED
 
 
 def last_decision(fence: MemFence, effect_id: str) -> tuple[Effect | None, records.Decision | None, str]:
@@ -134,6 +139,14 @@ def schedule_clock(fence: MemFence, name: str) -> int:
 
 def waits(fence: MemFence, task_id: str, step_ids: Collection[int] | None) -> Iterator[Wait]:
     return engine_of(fence).blocking.iterate(awaited.waits(engine_of(fence).store, task_id, step_ids))
+
+
+def open_questions(fence: MemFence, task_ids: Sequence[str]) -> list[Asked]:
+    return engine_of(fence).blocking.run(awaited.open_questions(engine_of(fence).store, task_ids))
+
+
+def was_signalled(fence: MemFence, task_id: str, name: str, key: str) -> bool:
+    return engine_of(fence).blocking.run(awaited.was_signalled(engine_of(fence).store, task_id, name, key))
 
 
 def inboxes(fence: MemFence, task_id: str) -> list[Inbox]:

@@ -35,7 +35,7 @@ def no_task(task_id: str) -> NotFound:
 
 
 def require_task(fence: MemFence, task_id: str) -> None:
-    if not (fence.namespaces(task_id) or any(fence.runs(task_id))):
+    if not (fence.namespaces(task_id) or any(fence.runs(task_id)) or internals.inboxes(fence, task_id)):
         if lost := lost_heads(fence, task_id, []):
             finding = about_lost_heads(task_id, lost)
             raise Damaged(finding.text, f"Run `{'`, then `'.join(finding.commands)}`.")

@@ -11,8 +11,8 @@ from ..errors import Damaged
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
 from . import internals
 from .families import sort_key
-from .findings import Finding, about_damage, about_locks, about_lost_heads, explain
-from .internals import Standing
+from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
+from .internals import Standing, Wait
 from .lookups import lost_heads, no_task, standings
 
 T = TypeVar("T")
@@ -38,17 +38,26 @@ class Report:
     steps: list[StepStatus]
     effects: list[Effect]
     incidents: list[Incident]
+    waits: list[Wait]
 
     @property
     def heading(self) -> str:
         """A heading for its findings."""
-        if not any(finding.stuck for finding in self.findings):
+        stuck = {finding.kind for finding in self.findings if finding.stuck}
+        if not stuck:
             return "Where it stands"
-        return "What needs a person" if self.state == "done" else "Why it is stuck"
+        return "What needs a person" if self.state == "done" or stuck == {"question"} else "Why it is stuck"
 
     def standing(self, mem_ns: str) -> Standing:
         """An empty namespace's, for one that only an effect or an incident names."""
         return self.namespaces.get(mem_ns) or Standing(mem_ns, 0)
+
+    def unless_damaged(self, read: Callable[[], T], otherwise: T) -> T:
+        try:
+            return read()
+        except Damaged as error:
+            self.add_damage(error)
+            return otherwise
 
     def add_damage(self, error: Damaged) -> None:
         """It goes after the other stuck findings, so that a thousand damaged branches do not bury them."""
@@ -73,25 +82,25 @@ def report(fence: MemFence, task_id: str) -> Report:
     with_head = [place.mem_ns for place in places if place.mem_rev != 0]
     if lost := unless_damaged(lambda: lost_heads(fence, task_id, with_head)):
         findings.append(about_lost_heads(task_id, lost))
-    if not (places or runs or steps or incidents or effects or findings):
+    if not (places or runs or steps or incidents or effects or findings or internals.inboxes(fence, task_id)):
         raise no_task(task_id)
     rivals = {effect.id: unless_damaged(partial(internals.rivals_of, fence, effect)) for effect in effects}
-    findings += explain(runs, steps, effects, unless_damaged(fence.queues) if steps else [], rivals, task_id)
+    cancelled = {run.run_id for run in runs if run.state == "cancelled"}
+    waits = unless_damaged(lambda: internals.waits(fence, task_id, None)) if steps else []
+    waits = [wait for wait in waits if wait.run_id not in cancelled]
+    waiting = {wait.step_id for wait in waits if wait.state == "open"}
+    others = [step for step in steps if not (step.state == "parked" and step.step_id in waiting)]
+    findings += explain(runs, others, effects, unless_damaged(fence.queues) if others else [], rivals, task_id)
+    findings += about_waits(task_id, waits)
     findings += about_locks(places, steps)
     findings.sort(key=lambda finding: not finding.stuck)
     namespaces = {place.mem_ns: place for place in sorted(places, key=lambda place: sort_key(place.mem_ns))}
-    return Report(task_id, state_of(runs), findings, namespaces, runs, steps, effects, incidents)
+    return Report(task_id, state_of(runs), findings, namespaces, runs, steps, effects, incidents, waits)
 
 
 def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
     """The heads of those namespaces. A damaged one is left out, and added to the task's findings."""
-    heads = []
-    for name in names:
-        try:
-            heads.append(fence.head(task.task_id, name))
-        except Damaged as error:
-            task.add_damage(error)
-    return heads
+    return [head for name in names if (head := task.unless_damaged(partial(fence.head, task.task_id, name), None))]
 
 
 def effects_of(fence: MemFence, task_id: str, steps: list[StepStatus]) -> list[Effect]:

@@ -1,6 +1,7 @@
 """The schedules that workers have declared, with their last and next instants."""
 
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 from ..client import MemFence
 from ..errors import Damaged, InvalidInput
@@ -10,6 +11,7 @@ from .listings import Listing, Paging
 from .lookups import NotFound
 
 _GRACE_MS = 5000  # a worker that keeps a schedule moves its next instant on within moments
+_SCHEDULED_TASK = re.compile(r"(.+):\d{4}-\d\d-\d\dT[\d:.]+\+00:00:\d+")
 
 
 class ScheduleStatus(NamedTuple):
@@ -30,6 +32,9 @@ class Outlook(NamedTuple):
     overdue: bool  # its next instant has passed, and no worker has tried it
     last_run: RunStatus | None  # None if it has started none, or that run's task has gone
 
+    def fields(self) -> dict[str, Any]:
+        return self.schedule._asdict() | {"overdue": self.overdue, "last_run": self.last_run}
+
 
 def schedules(fence: MemFence) -> list[ScheduleStatus]:
     """In the order of their names."""
@@ -49,8 +54,26 @@ def schedules(fence: MemFence) -> list[ScheduleStatus]:
 def outlooks(fence: MemFence, paging: Paging) -> Listing[Outlook]:
     """A page of the schedules, each with how its last run stands."""
     rows, more = paging.take(schedules(fence))
+    overdue = _overdue(fence, rows)
+    return Listing([Outlook(row, row.name in overdue, _last_run(fence, row)) for row in rows], more)
+
+
+def unkept(fence: MemFence) -> list[str]:
+    """The names of those that start nothing until a person acts: the overdue and the damaged."""
+    found = schedules(fence)
+    return sorted(_overdue(fence, found) | {row.name for row in found if row.next is None})
+
+
+def behind(fence: MemFence, task_id: str) -> Outlook | None:
+    """The schedule that started the task, going by its id, if that is still declared."""
+    named = _SCHEDULED_TASK.fullmatch(task_id)
+    found = [row for row in schedules(fence) if row.name == named[1]] if named else []
+    return Outlook(found[0], bool(_overdue(fence, found)), _last_run(fence, found[0])) if found else None
+
+
+def _overdue(fence: MemFence, rows: list[ScheduleStatus]) -> set[str]:
     late = internals.timestamp(internals.schedule_clock(fence, rows[0].name) - _GRACE_MS) if rows else ""
-    return Listing([Outlook(row, (row.next or late) < late, _last_run(fence, row)) for row in rows], more)
+    return {row.name for row in rows if row.next and row.next < late}
 
 
 def _last_run(fence: MemFence, schedule: ScheduleStatus) -> RunStatus | None:

@@ -1,29 +1,21 @@
-"""What a task's steps wait for, the signals that it keeps, and sending it one."""
+"""The signals that a task keeps or waits for, and sending it one."""
 
 import difflib
-import shlex
-from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
 from ..client import MemFence
+from ..errors import InvalidInput, StaleDecision
 from ..models import Trust
 from . import internals
-from .findings import command
+from .findings import counted
 from .internals import Inbox, KeptSignal, Sent, Wait
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task
+from .values import clipped, compact, parse, revealed
 
 _ALIKE = 0.75  # "ordre" is so much like "order"; "stop" is not like "reply"
 _WAITS_SEARCHED = 200
-
-
-def waits(fence: MemFence, paging: Paging, task_id: str, step_ids: Collection[int] | None = None) -> Listing[Wait]:
-    """Those of all the task's unfinished steps, or of some, the open ones first.
-
-    Each call scans the task's unfinished work, so ask once for all the steps on a screen.
-    """
-    return paging.take(internals.waits(fence, task_id, step_ids))
 
 
 def inboxes(fence: MemFence, task_id: str) -> list[Inbox]:
@@ -42,10 +34,47 @@ def awaited_names(fence: MemFence, task_id: str) -> list[str]:
     return sorted({wait.name for wait in first if wait.kind == "signal" and wait.state == "open"})
 
 
-def answer_command(task_id: str, name: str, question_id: str | None = None) -> str:
-    """With VALUE left to fill in. An answer to a question is refused once that is over, rather than kept."""
-    line = command("signal", task_id, name, "VALUE")
-    return line.replace(" signal ", f" signal --reply-to {shlex.quote(question_id)} ", 1) if question_id else line
+def value_of(text: str, name: str) -> Any:
+    """JSON, or else text. What starts like an object, an array or a string must be JSON, so a slip is never sent."""
+    try:
+        value = parse(text, name)
+        compact(value)  # Python's parser takes NaN, which is no JSON
+    except InvalidInput:
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise
+        return text
+    return value
+
+
+def answer(fence: MemFence, task_id: str, step_id: int, number: int, name: str, value: Any, key: str) -> Sent:
+    """A signal for one wait that a person saw, refused if that has ended. For a question, Redis checks that too."""
+    wait = open_wait(fence, task_id, step_id, number)
+    if wait and wait.name == name:
+        try:
+            return internals.send_signal(fence, task_id, name, value, key, "trusted", wait.question_id)
+        except InvalidInput:
+            if open_wait(fence, task_id, step_id, number):
+                raise
+    if internals.was_signalled(fence, task_id, name, key):
+        return Sent("duplicate")
+    why = "It was answered, timed out or withdrawn since you saw it."
+    raise StaleDecision(f"Step {step_id} no longer waits for this {name}, so yours was not sent. {why}", "")
+
+
+def open_wait(fence: MemFence, task_id: str, step_id: int, number: int) -> Wait | None:
+    waits = internals.waits(fence, task_id, [step_id])
+    return next((w for w in waits if (w.kind, w.number, w.state) == ("signal", number, "open")), None)
+
+
+def story_of(sent: Sent, name: str, value: Any) -> str:
+    signal = f"{name} = {clipped(revealed(compact(value)), 80)}"
+    behind = f", behind {counted(sent.place - 1, 'earlier one')}" if sent.place and sent.place > 1 else ""
+    sentences = {
+        "taken": f"A waiting step took {signal}.",
+        "kept": f"No step waits for {name} now. Kept {signal} for a later wait{behind}.",
+        "duplicate": f"A signal {name} was already sent under this key. This one was dropped.",
+    }
+    return sentences[sent.outcome]
 
 
 def send(

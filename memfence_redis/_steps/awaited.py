@@ -1,11 +1,11 @@
 """What a task's steps wait for, and which signals it keeps. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
-from .._requests import Op, Page
-from .._store import canonical, messages, reads, records, seals
+from .._requests import Op, Page, for_each
+from .._store import canonical, inspection, messages, reads, records, seals
 from .._store.messages import EventId, StoredEvent
 from .._store.store import Store
 from ..errors import Damaged
@@ -14,7 +14,8 @@ from .following import RunRef
 
 WaitKind = Literal["signal", "sleep", "child"]
 WaitState = Literal["open", "done", "failed", "timed_out"]
-_PAGE = 50
+_PAGE = 200
+_PAGE_OF_SIGNALS = 50
 # Of a child's unfinished steps, the one that says most about it comes first.
 _TELLING = ("blocked", "running", "queued", "paused", "parked", "delayed", "held", "waiting", "dead")
 
@@ -24,6 +25,7 @@ class Wait(NamedTuple):
 
     run_id: str
     step_id: int
+    number: int  # tells it from the step's other waits
     role: str
     kind: WaitKind
     name: str  # the signal's, the sleep's, or the child's role
@@ -35,6 +37,14 @@ class Wait(NamedTuple):
     child_step: int | None = None  # where an open child stands: one of its steps, and that step's state
     child_state: records.StepState | None = None
     error: str | None = None  # of a child that failed
+
+
+class Asked(NamedTuple):
+    """Where an open question is."""
+
+    task_id: str
+    step_id: int
+    question_id: str
 
 
 class Inbox(NamedTuple):
@@ -62,19 +72,15 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
     ]
     if not found:
         return [], None
-    steps = {step["id"]: step for step in (yield from reads.steps(store, task_id))}
-    now = yield from reads.server_time((yield from store.open()).partition_of(task_id))
+    found, steps, now = yield from _in_force(store, task_id, found)
     of_child = defaultdict[int | None, list[records.Step]](list)
     for step in steps.values():
         of_child[step.get("child")].append(step)
-    # A dead letter takes no signal and wakes from no sleep.
-    found = [w for w in found if w["step"] in steps and ("child" in w or steps[w["step"]]["state"] != "dead")]
-    found.sort(key=lambda wait: (_state(wait, now) != "open", wait["step"], wait["number"]))
 
     def describe(wait: records.Wait, entry: records.JournalEntry, question: bytes | None) -> Wait:
         step, (kind, _, name) = steps[wait["step"]], entry["wait"].partition(":")
-        until = seals.timestamp(wait["till"]) if "till" in wait else None
-        row = Wait(step["run"], step["id"], step["role"], cast(WaitKind, kind), name, _state(wait, now), until)
+        state, until = _state(wait, now), seals.timestamp(wait["till"]) if "till" in wait else None
+        row = Wait(step["run"], step["id"], wait["number"], step["role"], cast(WaitKind, kind), name, state, until)
         if kind != "child":
             return row._replace(question=_question(question), question_id=wait.get("question"))
         if row.state == "open" and (inside := of_child[wait["child"]]):
@@ -95,6 +101,29 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
         return rows, page(start + _PAGE) if start + _PAGE < len(found) else None
 
     return (yield from page(0))
+
+
+def open_questions(store: Store, task_ids: Sequence[str]) -> Op[list[Asked]]:
+    """It reads no question's text, and takes one scan for a task that asks nothing."""
+
+    def of_task(task_id: str) -> Op[list[Asked]]:
+        if not (found := [w for w in (yield from reads.waits(store, task_id)) if "question" in w]):
+            return []
+        found, _, now = yield from _in_force(store, task_id, found)
+        return [Asked(task_id, wait["step"], wait["question"]) for wait in found if _state(wait, now) == "open"]
+
+    return [asked for some in (yield from for_each(of_task, task_ids)) for asked in some]
+
+
+def _in_force(
+    store: Store, task_id: str, found: list[records.Wait]
+) -> Op[tuple[list[records.Wait], dict[int, records.Step], int]]:
+    """Those of the waits that still matter, the open ones first; with the task's steps, and the server's time."""
+    steps = {step["id"]: step for step in (yield from reads.steps(store, task_id))}
+    now = yield from reads.server_time((yield from store.open()).partition_of(task_id))
+    # A dead letter takes no signal and wakes from no sleep.
+    found = [w for w in found if w["step"] in steps and ("child" in w or steps[w["step"]]["state"] != "dead")]
+    return sorted(found, key=lambda wait: (_state(wait, now) != "open", wait["step"], wait["number"])), steps, now
 
 
 def _state(wait: records.Wait, now: int) -> WaitState:
@@ -124,15 +153,20 @@ def kept_signals(store: Store, task_id: str) -> Op[Page[KeptSignal]]:
     places = [(name, number) for name in sorted(held) for number in range(held[name]["first"], held[name]["last"] + 1)]
 
     def page(start: int) -> Op[Page[KeptSignal]]:
-        some, rows = places[start : start + _PAGE], []
+        some, rows = places[start : start + _PAGE_OF_SIGNALS], []
         for (name, number), stored in zip(some, (yield from reads.signals(store, task_id, some)), strict=True):
             if stored:  # or a wait has just taken it
                 before, (wrapped, untrusted) = held[name]["first"] - 1, messages.opened_signal(stored)
                 place, trust = (number - before, held[name]["last"] - before), "untrusted" if untrusted else "trusted"
                 rows.append(KeptSignal(name, *place, seals.shown(wrapped), cast(Trust, trust)))
-        return rows, page(start + _PAGE) if start + _PAGE < len(places) else None
+        return rows, page(start + len(some)) if start + len(some) < len(places) else None
 
     return (yield from page(0))
+
+
+def was_signalled(store: Store, task_id: str, name: str, key: str) -> Op[bool]:
+    """Whether a signal of that name has been sent under that key."""
+    return inspection.has_signal_key(store, store.task_id(task_id), seals.digest_of(name, store.key(key))[:32])
 
 
 def before_last_events(run: RunRef, count: int) -> Op[str | None]:

@@ -55,6 +55,10 @@ def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[re
     return next((entry for entry in entries if entry.get("key") == key), None)
 
 
+def has_signal_key(store: Store, task_id: str, digest: str) -> Op[bool]:
+    return bool((yield from reads._ask(store, task_id, "HEXISTS", "data", f"signalled:{digest}")))
+
+
 def starting_with(store: Store, index: str, start: str, most: int) -> Op[list[str]]:
     """The first members of an index by name. No index is in that order, so Redis scans it, in small steps."""
     pattern = "".join(f"\\{letter}" if letter in "[]*?\\" else letter for letter in start) + "*"

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from .._operator import decisions, listings, search
+from .._operator import attention, decisions, listings, search
 from .._operator.findings import about_effect
-from .._operator.internals import Rival, Verdict, check_effect_id, rivals_of
+from .._operator.internals import Rival, Verdict, check_effect_id, is_erased, rivals_of
 from .._operator.listings import Paging
 from .._operator.values import clipped, parse, revealed, to_judge
 from ..errors import InvalidInput, MemFenceError
@@ -42,11 +42,12 @@ def effects(
         found, more = listings.effects(fence, Paging(limit, page), task_id)
         rivals = [] if as_json else [rivals_of(fence, effect) for effect in found]
         queues = fence.queues() if task_id is None and not (found or as_json) else []
+        asked = attention.survey(fence, queues)
     if as_json:
         common.print_json(found)
     elif not found:
         output.no_rows("No open effects." if task_id is None else "No effects.", page)
-        output.stuck_steps(queues)
+        output.stuck_steps(queues, asked)
     else:
         for effect, at_odds in zip(found, rivals, strict=True):
             _print_effect(effect, at_odds)
@@ -66,8 +67,8 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
         "called by": origin and f"{origin.agent_id}, in step {origin.step_id} of task {origin.task_id}",
         "key": effect.key and revealed(effect.key),
         "arguments": effect.arguments is not None and to_judge(effect.arguments),
-        "result": effect.state == "done" and clipped(to_judge(effect.result), 400),
-        "error": effect.error,
+        "result": effect.state == "done" and not is_erased(effect) and clipped(to_judge(effect.result), 400),
+        "erased" if is_erased(effect) else "error": effect.error,
         "decided by": effect.decided_by,
         "reason": effect.reason,
     }
@@ -84,7 +85,7 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
 
 def _decide(effect_id: str, verdict: Verdict, url: str, prefix: str, as_json: bool, **details: Any) -> None:
     """A malformed id is bad usage, and exits with 2. An effect that is gone or in another state exits with 1."""
-    check_effect_id(effect_id)
+    check_effect_id(effect_id.strip())
     with common.connect(url, prefix) as fence:
         try:
             effect, said = decisions.decide(fence, effect_id, verdict, **details)

@@ -1,9 +1,8 @@
 """`memfence tail --events`: a run's events, a line each."""
 
 from .._operator import events
-from .._operator.findings import counted
+from .._operator.findings import answer_command, counted
 from .._operator.values import compact
-from .._operator.waiting import answer_command
 from ..client import MemFence
 from ..errors import Unavailable
 from ..models import Event

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .._operator import listings, lists, values
+from .._operator import listings, lists, search, values
 from .._operator.findings import counted
 from .._operator.follower import Follower, time_of
 from .._operator.listings import Paging
@@ -42,6 +42,7 @@ def log(
 ) -> None:
     """List a task's revisions and who wrote them, newest first."""
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         (entries, more), damage = listings.revisions(fence, Paging(limit, page), task_id, mem_ns)
     if as_json:
         common.print_json(entries)
@@ -80,19 +81,15 @@ def items(
 ) -> None:
     """Show the last items of a list, oldest first. Later pages go further back."""
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         found, more = lists.items(fence, Paging(limit, page), task_id, mem_ns)
     if as_json:
         common.print_json([item._asdict() for item in reversed(found)])
     elif found:
-        output.table(("rev", "written by", "when", "trust", "item"), map(_item_row, reversed(found)), spare=("when",))
+        output.items(found)
     else:
         output.say("No items to show.")
     output.next_page(more, page)
-
-
-def _item_row(item: lists.Item) -> tuple[object, ...]:
-    trust = output.text(item.trust, "magenta") if item.trust == "untrusted" else None
-    return item.mem_rev, item.agent_id, output.ago(item.timestamp), trust, values.compact(item.value)
 
 
 def diff(
@@ -106,6 +103,7 @@ def diff(
 ) -> None:
     """Show what changed between two revisions of a namespace."""
     with common.connect(url, prefix) as fence:
+        task_id = search.task_meant(fence, task_id)
         after = revision(fence, task_id, mem_ns, new)
         before = revision(fence, task_id, mem_ns, after.mem_rev - 1 if old is None else old)
         changes = list(lists.diff(fence, before, after))
@@ -143,6 +141,7 @@ def tail(
     if after is not None and last is not None:
         raise InvalidInput("There are two places to start from.", "Give --after or --last.")
     with common.connect(url, prefix) as fence, contextlib.suppress(KeyboardInterrupt):
+        task_id = task_id and search.task_meant(fence, task_id)
         if of_run or after is not None:
             if task_id is None:
                 raise InvalidInput("Events are those of one task's run.", "Name the task.")

@@ -9,8 +9,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from .._operator.attention import Survey
 from .._operator.findings import Finding, counted
-from .._operator.values import clipped, gist, pretty, revealed
+from .._operator.lists import Item
+from .._operator.values import clipped, compact, gist, pretty, revealed
 from ..models import Entry, QueueStatus, RunStatus
 from .common import plain, print_json
 
@@ -20,6 +22,7 @@ _STATES = {
     "running": "cyan",
     "blocked": "yellow",
     "pending": "yellow",
+    "timed_out": "yellow",
     "unknown": "red",
     "failed": "red",
     "dead": "red",
@@ -120,11 +123,16 @@ def ago(timestamp: str) -> str:
     return f"{duration(max(seconds, 0))} ago" if seconds > -1 else f"in {duration(-seconds)}"
 
 
-def stuck_steps(queues: Sequence[QueueStatus]) -> None:
+def stuck_steps(queues: Sequence[QueueStatus], found: Survey) -> None:
     """Where to find the steps that need a person, whatever the state of their runs."""
     for depth, noun in ("dead", "dead letter"), ("blocked", "blocked step"):
         if count := sum(getattr(queue, depth) for queue in queues):
             note(f"{counted(count, noun)}: see `memfence runs --steps {depth}`.")
+    if found.asked:
+        least = "At least " if found.unsearched else ""
+        note(f"{least}{counted(len(found.asked), 'open question')}: see `memfence questions`.")
+    elif found.unsearched:
+        note(f"Not searched for questions: {counted(found.unsearched, 'step')}. `memfence questions` does that.")
 
 
 def finding(found: Finding) -> None:
@@ -173,8 +181,19 @@ def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:
     def row(run: RunStatus) -> tuple[Any, ...]:
         branches = f"{run.branches_ended:,}/{run.branches:,}" if run.branches else None
         progress = f"{run.landed:,}/{run.steps:,}", branches, ago(run.changed)
+        standing = None if run.priority == "normal" else run.priority, run.group
         ids = run.task_id if with_task else None, run.run_id
-        return *ids, run.role, state(run.state), *progress, headline(run.reason)
+        return *ids, run.role, state(run.state), *standing, *progress, headline(run.reason)
 
-    spare = "branches", "steps", "role", "run", "changed"
-    table(("task", "run", "role", "state", "steps", "branches", "changed", "reason"), map(row, found), spare)
+    columns = "task", "run", "role", "state", "priority", "group", "steps", "branches", "changed", "reason"
+    table(columns, map(row, found), spare=("branches", "steps", "role", "run", "changed"))
+
+
+def items(found: Sequence[Item]) -> None:
+    """They come newest first, and are printed oldest first."""
+
+    def row(item: Item) -> tuple[object, ...]:
+        trust = text(item.trust, "magenta") if item.trust == "untrusted" else None
+        return item.mem_rev, item.agent_id, ago(item.timestamp), trust, compact(item.value)
+
+    table(("rev", "written by", "when", "trust", "item"), map(row, reversed(found)), spare=("when",))

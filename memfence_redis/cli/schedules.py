@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from .._operator.findings import moment
 from .._operator.listings import Paging
 from .._operator.schedules import Outlook, forget, outlooks
 from . import common, output
@@ -32,10 +33,9 @@ def schedules(
             return output.outcome(as_json, {"name": name, "forgotten": True}, said)
         found, more = outlooks(fence, Paging(limit, page))
     if as_json:
-        common.print_json([row._asdict() | {"overdue": overdue, "last_run": run} for row, overdue, run in found])
+        common.print_json([each.fields() for each in found])
     elif found:
-        columns = "schedule", "role", "timing", "next", "last run", "state", "skipped", "task"
-        output.table(columns, map(_row, found), spare=("role",))
+        print_table(found)
     else:
         output.say(f"No such schedules under the prefix {prefix!r}.")
     if any(each.overdue for each in found):
@@ -45,12 +45,17 @@ def schedules(
     return output.next_page(more, page)
 
 
+def print_table(found: list[Outlook]) -> None:
+    columns = "schedule", "role", "timing", "next", "last run", "state", "skipped", "task"
+    output.table(columns, map(_row, found), spare=("role",))
+
+
 def _row(outlook: Outlook) -> tuple[object, ...]:
     schedule, overdue, run = outlook
     if schedule.next is None:
         coming = output.text("damaged", "bold red")
     else:
-        when = f"{schedule.next[:19].replace('T', ' ')} UTC, {output.ago(schedule.next)}"
+        when = f"{moment(schedule.next)}, {output.ago(schedule.next)}"
         coming = output.text(f"{when} (overdue)", "bold red") if overdue else output.text(when)
     state = output.state(run.state) if run else schedule.started and output.text("gone", "dim")
     skipped = output.ago(schedule.last) if schedule.last and schedule.last != schedule.started else None

@@ -1,25 +1,29 @@
 """`memfence show`: why a task is stuck, and who wrote what."""
 
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-from .._operator import search
+from .._operator import events, search
 from .._operator.families import few_of
-from .._operator.findings import Finding, counted
+from .._operator.findings import Finding, command, counted
+from .._operator.internals import KeptSignal, Wait, is_erased
+from .._operator.listings import Listing
 from .._operator.lookups import NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
+from .._operator.surroundings import Surroundings, surroundings
 from .._operator.values import clipped, to_judge
 from ..client import MemFence
 from ..errors import InvalidInput
-from ..models import Effect, Entry, Incident, StepStatus
-from . import common, output
+from ..models import Effect, Entry, Event, Incident, StepStatus
+from . import common, output, schedules
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, TaskId, Url
 
 T = TypeVar("T")
 _BRANCHES = 3
 _ROWS = 8
+_ROWS_OF_ALL = 1000  # of signals, items and events, which may be large and have no bound
 _NAMESPACES = 40
 
 
@@ -42,16 +46,39 @@ def show(
     with common.connect(url, prefix) as fence:
         task_id = search.task_meant(fence, task_id)
         if mem_ns is not None:
-            return (common.print_json if as_json else output.whole_entry)(revision(fence, task_id, mem_ns, rev))
+            return _print_entry(revision(fence, task_id, mem_ns, rev), as_json)
         task = _report(fence, task_id)
         written = [name for name, place in task.namespaces.items() if place.mem_rev != 0]
         names = written if everything or as_json else few_of(written, _BRANCHES, _NAMESPACES)
         names += [name for name in written if task.namespaces[name].mem_rev is None and name not in names]
         heads = read_heads(fence, task, names)
+        around = surroundings(fence, task, heads, _ROWS_OF_ALL if everything else _ROWS)
     if as_json:
-        findings, places = ([row._asdict() for row in rows] for rows in (task.findings, task.namespaces.values()))
-        return common.print_json(vars(task) | {"findings": findings, "namespaces": places, "heads": heads})
-    return _print_task(task, heads, len(written) - len(names), everything)
+        return common.print_json(_fields(task, heads, around))
+    return _print_task(task, heads, around, len(written) - len(names), everything)
+
+
+def _print_entry(entry: Entry, as_json: bool) -> None:
+    (common.print_json if as_json else output.whole_entry)(entry)
+    if entry.appended and not as_json:
+        output.note(f"That is only what it appended. For the list: {command('items', entry.task_id, entry.mem_ns)}")
+
+
+def _fields(task: Report, heads: list[Entry], around: Surroundings) -> dict[str, Any]:
+    return vars(task) | {
+        "findings": [finding._asdict() for finding in task.findings],
+        "namespaces": [place._asdict() for place in task.namespaces.values()],
+        "effects": [dict(effect) | {"erased": is_erased(effect)} for effect in task.effects],
+        "waits": [wait._asdict() for wait in task.waits],
+        "heads": heads,
+        "signals": {"rows": [signal._asdict() for signal in around.signals.rows], "more": around.signals.more},
+        "items": {
+            name: {"rows": [item._asdict() for item in reversed(rows)], "more": more}
+            for name, (rows, more) in around.items.items()
+        },
+        "events": {"run_id": around.run_id, "rows": around.events.rows[::-1], "more": around.events.more},
+        "schedule": around.schedule and around.schedule.fields(),
+    }
 
 
 def _report(fence: MemFence, task_id: str) -> Report:
@@ -64,7 +91,7 @@ def _report(fence: MemFence, task_id: str) -> Report:
         raise
 
 
-def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool) -> None:
+def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: int, everything: bool) -> None:
     def more(count: int) -> None:
         if count > 0:
             output.say(output.text(f"and {count:,} more: add --all", "dim"))
@@ -74,6 +101,13 @@ def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool)
             output.heading(title)
             print_rows(rows if everything else rows[:_ROWS])
             more(0 if everything else len(rows) - _ROWS)
+
+    def part(title: str, found: Listing[T], print_rows: Callable[[list[T]], None], the_rest: str) -> None:
+        if found.rows:
+            output.heading(title)
+            print_rows(found.rows)
+            if found.more:
+                output.say(output.text(the_rest, "dim"))
 
     def findings(found: list[Finding]) -> None:
         for one in found:
@@ -85,11 +119,18 @@ def _print_task(task: Report, heads: list[Entry], hidden: int, everything: bool)
         output.heading("Memory")
         output.entries(sorted(heads, key=lambda head: head.timestamp))
         more(hidden)
+    for name, items in around.items.items():
+        part(f"Items of {name}", items, output.items, f"earlier ones: {command('items', task.task_id, name)}")
     if everything:
         places = [(p.mem_ns, ", ".join(p.owners), p.locked_by) for p in task.namespaces.values()]
         section("Owners", places, lambda rows: output.table(("namespace", "owners", "locked by"), rows))
     section("Runs", task.runs, lambda runs: output.runs(runs, with_task=False))
+    section("Started by a schedule", [around.schedule] if around.schedule else [], schedules.print_table)
     section("Steps that have not landed", sorted(task.steps, key=lambda step: not step.error), _steps)
+    section("Waits and children", task.waits, _waits)
+    part("Signals that no wait has taken", around.signals, _signals, f"and more{'' if everything else ': add --all'}")
+    tail = command("tail", task.task_id, around.run_id or "").replace(" tail ", " tail --events ", 1)
+    part(f"Events of run {around.run_id}", around.events, _events, f"earlier ones: {tail}")
     section("Effects", task.effects, _effects)
     section("Refused writes and takeovers", task.incidents[::-1], _incidents)
     for step in task.steps if everything else ():
@@ -114,12 +155,39 @@ def _steps(steps: list[StepStatus]) -> None:
     output.table(("step", "role", "state", "branch", "failures", "crashes", "until", "detail"), map(row, steps))
 
 
+def _waits(waits: list[Wait]) -> None:
+    def row(wait: Wait) -> tuple[object, ...]:
+        what = f"{wait.kind} {wait.name}{f' #{wait.child_id}' if wait.child_id else ''}"
+        until = output.ago(wait.until) if wait.until and wait.state == "open" else None
+        stands = f"its step {wait.child_step} is {wait.child_state}" if wait.child_state else None
+        detail = clipped(to_judge(wait.question), 80) if wait.question_id else stands or output.headline(wait.error)
+        return wait.step_id, wait.role, what, output.state(wait.state), until, detail
+
+    output.table(("step", "role", "waits for", "state", "until", "detail"), map(row, waits), spare=("role",))
+
+
+def _signals(signals: list[KeptSignal]) -> None:
+    def row(signal: KeptSignal) -> tuple[object, ...]:
+        trust = output.text(signal.trust, "magenta") if signal.trust == "untrusted" else None
+        return signal.name, f"{signal.place:,} of {signal.out_of:,}", trust, clipped(to_judge(signal.value), 80)
+
+    output.table(("name", "place", "trust", "value"), map(row, signals))
+
+
+def _events(newest_first: list[Event]) -> None:
+    output.table(
+        ("step", "kind", "data"),
+        ((event.step_id, event.kind, clipped(events.gist(event), 200)) for event in reversed(newest_first)),
+    )
+
+
 def _effects(effects: list[Effect]) -> None:
     def row(effect: Effect) -> tuple[object, ...]:
         caller = (effect.origin.agent_id, effect.origin.step_id) if effect.origin else (None, None)
         detail = effect.error or effect.reason or (to_judge(effect.result) if effect.state == "done" else "")
         when = output.ago(effect.changed)
-        return effect.tool, output.state(effect.state), *caller, when, effect.decided_by, clipped(detail, 80)
+        state = output.state("erased" if is_erased(effect) else effect.state)
+        return effect.tool, state, *caller, when, effect.decided_by, clipped(detail, 80)
 
     output.table(("tool", "state", "called by", "step", "when", "decided by", "outcome"), map(row, effects))
 

@@ -1,21 +1,22 @@
-"""`memfence signal`: answers a step that waits."""
+"""`memfence questions` and `memfence signal`: what steps ask, and answering them."""
 
 from enum import StrEnum
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, cast, get_args
 
 import typer
 
-from .._operator import values, waiting
-from .._operator.findings import counted
-from ..errors import InvalidInput
+from .._operator import attention, search, values, waiting
+from .._operator.findings import answer_command
+from .._operator.listings import Paging
 from ..models import Trust
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, TaskId, Url
 
 TrustChoice = StrEnum("TrustChoice", get_args(Trust))  # type: ignore[misc]
 
 
 def register(app: typer.Typer) -> None:
+    common.add(app, "Decide", questions, "questions", "questions --json")
     common.add(
         app,
         "Decide",
@@ -23,6 +24,28 @@ def register(app: typer.Typer) -> None:
         "signal chat:ada order A7",
         """signal chat:ada address '{"zip": "04109"}' --reply-to 9f2c41d07be35a68-3""",
     )
+
+
+def questions(
+    limit: Limit = 20,
+    page: Page = 1,
+    url: Url = DEFAULT_URL,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: AsJson = False,
+) -> None:
+    """List the open questions of all tasks, each with the command that answers it."""
+    with common.connect(url, prefix) as fence:
+        found, more = attention.questions(fence, Paging(limit, page))
+    if as_json:
+        common.print_json([{"task_id": task_id, **wait._asdict()} for task_id, wait in found])
+    elif not found:
+        output.no_rows("No open questions.", page)
+    for task_id, wait in () if as_json else found:
+        limit_text = f", times out {output.ago(wait.until)}" if wait.until else ""
+        output.say(output.text(task_id, "bold"), f"  {wait.role}, in step {wait.step_id}{limit_text}")
+        output.say("  ", values.to_judge(wait.question))
+        output.say("  ", output.text(answer_command(task_id, wait.name, wait.question_id), "cyan"))
+    output.next_page(more, page)
 
 
 def signal(
@@ -38,28 +61,12 @@ def signal(
     as_json: AsJson = False,
 ) -> None:
     """Give a value to a step that waits for it, or keep it for the next one that does."""
-    value, label = None if given is None else _value_of(given), cast(Trust, trust.value if trust else "trusted")
+    value = None if given is None else waiting.value_of(given, "VALUE")
+    label = cast(Trust, trust.value if trust else "trusted")
     with common.connect(url, prefix) as fence:
+        task_id = task_id if force else search.task_meant(fence, task_id)
         sent = waiting.send(fence, task_id, name, value, key=key, trust=label, reply_to=reply_to, force=force)
-        signal = f"{name} = {values.clipped(values.compact(value), 80)}"
-        behind = f", behind {counted(sent.place - 1, 'earlier one')}" if sent.place and sent.place > 1 else ""
-        sentences = {
-            "taken": f"A waiting step took {signal}.",
-            "kept": f"No step waits for {name} now. Kept {signal} for a later wait{behind}.",
-            "duplicate": f"A signal {name} was already sent under this key. This one was dropped.",
-        }
-        output.outcome(as_json, {"task_id": task_id, "name": name, **sent._asdict()}, sentences[sent.outcome])
+        said = waiting.story_of(sent, name, value)
+        output.outcome(as_json, {"task_id": task_id, "name": name, **sent._asdict()}, said)
         if sent.outcome == "kept" and (awaited := waiting.awaited_names(fence, task_id)):
             output.note(f"The task waits for: {values.clipped(', '.join(awaited), 200)}.")
-
-
-def _value_of(text: str) -> Any:
-    """What starts like an object, an array or a string must be JSON: broken JSON is never sent as text."""
-    try:
-        value = values.parse(text, "VALUE")
-        values.compact(value)  # Python's parser takes NaN, which is no JSON
-    except InvalidInput:
-        if text.lstrip().startswith(("{", "[", '"')):
-            raise
-        return text
-    return value

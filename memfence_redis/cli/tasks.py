@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .._operator import deletion, listings, search
+from .._operator import attention, deletion, listings, search
 from .._operator.findings import counted
 from .._operator.internals import DEPTHS
 from .._operator.listings import Paging, TaskSummary
@@ -61,7 +61,8 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
     """Show each role's depth, the age of its oldest queued step, and its live workers."""
     with common.connect(url, prefix) as fence:
         found = fence.queues()
-    if as_json:
+        asked = None if as_json else attention.survey(fence, found)
+    if asked is None:
         return common.print_json(found)
     if not found:
         return output.say(f"No step has been sent under the prefix {prefix!r}.")
@@ -81,7 +82,7 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
     if workers := sorted({worker for queue in found for worker in queue.workers}):
         output.say()
         output.table(("worker", "roles"), ((w, ", ".join(q.role for q in found if w in q.workers)) for w in workers))
-    return output.stuck_steps(found)
+    return output.stuck_steps(found, asked)
 
 
 def expire(
@@ -120,14 +121,7 @@ def delete(
                 output.note(f"It called {counted(called, 'effect')} under business keys. {fate}")
             typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
         left = deletion.delete(fence, task_id, erase_effects=erase_effects)
-    said = f"Deleted task {task_id}."
-    if erase_effects:
-        said += f" Erased {counted(left.erased, 'effect')}."
-    if still_open := left.erased_when_closed:
-        said += f" Still open, and erased only once closed: {', '.join(still_open)}."
-    if left.kept:
-        whose = "that it did not run itself" if erase_effects else "under business keys"
-        said += f" Kept the arguments and results of {counted(left.kept, 'effect')} {whose}."
+    said = deletion.story_of(left, task_id, erase_effects=erase_effects)
     output.outcome(as_json, {"task_id": task_id, "deleted": True, **left._asdict()}, said)
 
 

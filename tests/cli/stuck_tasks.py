@@ -1,5 +1,7 @@
 """An app whose runs get stuck in every way, for the tests of the command line and the web view."""
 
+import asyncio
+
 from memfence_redis import App, NoRetry, tool
 
 BIG = 2**70 + 1
@@ -107,6 +109,21 @@ async def reader(step):
 @app.role("gatherer")
 async def gatherer(step):
     return "gathered"
+
+
+@app.role("asker", backoff=0)
+async def asker(step):
+    """Its first attempt says something that does not last."""
+    for piece in ("Wrong", " start") if step.attempt == 1 else ("Hel", "lo ", ODD_TEXT):
+        step.emit(piece)
+    if step.attempt == 1:
+        raise ValueError
+    return await step.wait("order", question={"text": "Which order?", "of": BIG}, timeout=600)
+
+
+@app.role("parent")
+async def parent(step):
+    await asyncio.gather(step.sleep("cool off", 3600), step.call("nobody"), step.wait("go"))
 
 
 def split(fence, task_id, pages, on_failure="fail"):

@@ -33,6 +33,9 @@ def test_schedules_shows_what_is_next_and_what_nobody_keeps(cli, client, one_bac
     assert (yearly["next"][4:19], yearly["overdue"], yearly["last_run"]) == ("-01-01T00:00:00", False, None)
     assert [row["name"] for row in cli("schedules", "-n", 1, "--page", 2, "--json").json] == ["yearly"]
 
+    assert cli("show", often["task_id"], "--json").json["schedule"]["name"] == "often"
+    assert "Started by a schedule" in cli("show", often["task_id"]).out
+
     client.delete(often["task_id"])
     keys = {name: client._store.layout.partition_of(name).key("schedules") for name in ("often", "yearly")}
     record = json.loads(one_backend.raw.hget(keys["often"], "often"))
@@ -61,5 +64,10 @@ def test_delete_says_what_it_erased_and_what_stays(cli, client):
     (doubt,) = client.effects()
     left = cli("delete", "t", "--erase-effects", "--json").json
     assert (left["erased"], left["erased_when_closed"], left["kept"]) == (1, [doubt.id], 1)
+    client.submit("buyer", ["own"], task_id="later")
+    with Worker(app, client):
+        eventually(lambda: [run.state for run in client.runs("later")] == ["failed"])
+    assert [effect["erased"] for effect in cli("show", "later", "--json").json["effects"]] == [True]
+    assert "erased" in (listed := cli("effects", "later").out) and "null" not in listed
     assert "Kept the arguments and results of 1 effect" in cli("delete", "other").out
     client.resolve(doubt.id, applied=False)

@@ -9,7 +9,7 @@ from stuck_tasks import app, commit_all, repaired, split, stuck
 from test_cli_runs import advised
 
 from memfence_redis import MemFence, Unavailable, Worker
-from memfence_redis._operator import attention, search, values
+from memfence_redis._operator import attention, internals, search, values
 from memfence_redis._operator.listings import Paging
 from memfence_redis._steps import runs
 from memfence_redis._store import inspection, reads
@@ -89,6 +89,25 @@ def test_a_retry_that_is_cut_short_does_not_say_that_nothing_was_written(cli, wo
     monkeypatch.setattr(runs, "retry", then_away)
     said = cli("retry", "t").err
     assert "not known how much was retried" in said and "Nothing was written" not in said
+
+
+def test_a_delete_that_is_cut_short_does_not_say_that_nothing_was_written(cli, client, monkeypatch):
+    def away(*_):
+        raise Unavailable("Redis has gone.")
+
+    commit_all(client, "t", "chat", 1)
+    monkeypatch.setattr(internals, "erasure_progress", away)
+    said = cli("delete", "t", "--erase-effects").err
+    assert "not known how much was deleted" in said and "Nothing was written" not in said and not any(client.tasks())
+
+
+def test_every_reader_and_a_decision_take_a_pasted_id(cli, working):
+    stuck(working, "support")
+    working.append("t", "turns", ["hello"], agent_id="writer")
+    for command in ("log", "t "), ("items", "t ", "turns"), ("diff", "t ", "turns"), ("signal", "t ", "go"):
+        assert cli(*command).code == 0
+    assert "Denied refund" in cli("deny", f"{next(working.effects()).id} ").out
+    assert list(working.tasks()) == ["t"]
 
 
 def test_an_id_may_be_pasted_with_a_space_or_only_begun(cli, client):

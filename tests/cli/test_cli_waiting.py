@@ -4,6 +4,8 @@
 
 import asyncio
 import shlex
+from functools import partial
+from itertools import islice
 
 import pytest
 from cli_in_process import cli
@@ -11,9 +13,12 @@ from harness import eventually
 from stuck_tasks import BIG, ODD_TEXT
 
 from memfence_redis import App, CallFailed, Limits, MemFence, NoRetry, Unavailable, Worker, tool
-from memfence_redis._operator import events, waiting
+from memfence_redis._operator import attention, events, internals, waiting
+from memfence_redis._operator.findings import answer_command
 from memfence_redis._operator.listings import Paging
+from memfence_redis._steps import awaited
 from memfence_redis.client import Run
+from memfence_redis.errors import StaleDecision
 
 ALL = Paging(1000)
 app = App()
@@ -48,6 +53,15 @@ async def support(step):
     return [await step.wait("order", question="Which order?")]
 
 
+@app.role("stammerer", backoff=0)
+async def stammerer(step):
+    for word in "first", *(["er"] * 30 if step.attempt == 1 else ["last"]):
+        step.emit(word)
+    if step.attempt == 1:
+        raise ValueError
+    await step.wait("order")
+
+
 @app.role("fatal")
 async def fatal(step):
     async def fail():
@@ -74,7 +88,7 @@ def test_each_wait_says_what_it_is_for(backend, prefix):
 
         def settled():
             states = sorted(step.state for step in fence.steps("t"))
-            return states == ["blocked", "dead", "parked", "queued"] and waiting.waits(fence, ALL, "t").rows
+            return states == ["blocked", "dead", "parked", "queued"] and list(internals.waits(fence, "t", None))
 
         found = {wait.name: wait for wait in eventually(settled)}
         assert [(w.kind, name, w.state, w.child_state) for name, w in found.items()] == [
@@ -96,15 +110,100 @@ def test_each_wait_says_what_it_is_for(backend, prefix):
         assert waiting.inboxes(fence, "t") == [("early:1", 1), ("order:1", 0)]
 
 
-def test_waits_come_in_pages_and_by_step(client):
+def test_waits_come_in_pages_and_by_step(client, monkeypatch):
+    monkeypatch.setattr(awaited, "_PAGE", 50)
     park(client, "wide", steps=60)
     ids = [step.step_id for step in client.steps("t") if step.state == "parked"]
     client.signal("t", "order")
-    pages = [waiting.waits(client, Paging(55, number), "t") for number in (1, 2)]
-    assert [page.more for page in pages] == [True, False]
-    rows = pages[0].rows + pages[1].rows
+    rows = list(internals.waits(client, "t", None))
     assert sorted(wait.step_id for wait in rows) == ids and [wait.state for wait in rows[-2:]] == ["open", "done"]
-    assert {wait.step_id for wait in waiting.waits(client, ALL, "t", ids[3:5]).rows} == {*ids[3:5]}
+    assert {wait.step_id for wait in internals.waits(client, "t", ids[3:5])} == {*ids[3:5]}
+
+
+def test_show_says_what_each_step_waits_for_and_what_the_task_keeps(cli, client):
+    with Worker(app, client):
+        run = client.submit("busy", task_id="t", priority="high", group="acme")
+        eventually(lambda: sorted(s.state for s in client.steps("t")) == ["blocked", "dead", "parked", "queued"])
+    client.signal("t", "early", ODD_TEXT)
+    for turn in range(10):
+        client.append("t", "chat", [f"turn {turn}"], agent_id="writer")
+    shown, found = cli("show", "t").out, cli("show", "t", "--json").json
+    for words in (
+        'Step 1 of busy asks {"text":"Which?"}. It times out at',
+        "sleeps (cool off) until",
+        "waits for its child relay, whose step 6 is blocked",
+        "high      acme",
+        "1 of 1",
+        '"turn 9"\nearlier ones: memfence items t chat',
+        f"Events of run {run.run_id}",
+    ):
+        assert words in shown
+    assert "\x1b" not in shown and "is parked" not in shown
+    assert [wait["kind"] for wait in found["waits"]] == ["signal", "sleep", *["child"] * 4]
+    assert [row["value"] for row in found["items"]["chat"]["rows"]] == [f"turn {turn}" for turn in range(2, 10)]
+    assert (found["signals"]["rows"][0]["value"], found["events"]["rows"][0]["kind"]) == (ODD_TEXT, "question")
+    (question,) = (finding for finding in found["findings"] if finding["kind"] == "question")
+    assert question["stuck"] and "took" in cli(*shlex.split(question["commands"][0])[1:]).out
+
+    client.signal("only a signal", "early")
+    assert "early" in cli("show", "only a signal").out
+
+
+def test_every_open_question_is_found_however_many_steps_only_sleep(backend, prefix, monkeypatch):
+    monkeypatch.setattr(attention, "RUNS_SEARCHED", 2)
+    with MemFence.from_url(backend.url, prefix=prefix) as fence:
+        with Worker(app, fence):
+            for number in range(9):
+                fence.submit("listener" if number > 2 else "support", task_id=f"t{number}")
+            eventually(lambda: sum(queue.parked for queue in fence.queues()) == 9)
+        assert attention.survey(fence, fence.queues(), 2).unsearched == 7
+        pages = [attention.questions(fence, Paging(2, number)) for number in (1, 2)]
+        assert sorted(task_id for page in pages for task_id, _ in page.rows) == ["t0", "t1", "t2"]
+        assert [page.more for page in pages] == [True, False]
+
+
+def test_the_command_line_leads_to_open_questions(cli, client):
+    park(client, "support")
+    assert all("1 open question: see `memfence questions`" in cli(name).err for name in ("effects", "queues"))
+    assert cli("questions", "--json").json[0]["question"] == "Which order?"
+    assert "What needs a person" in cli("show", "t").out
+    assert cli(*shlex.split(cli("questions").out.splitlines()[-1])[1:]).code == 0
+    assert cli("questions").out == "No open questions.\n"
+
+
+@pytest.mark.parametrize("role", ["support", "listener"])
+def test_an_answer_counts_once_and_a_second_is_not_kept(client, role):
+    park(client, role)
+    (wait,) = internals.waits(client, "t", None)
+    answer = partial(waiting.answer, client, "t", wait.step_id, wait.number, "order")
+    assert [answer("A7", "mine").outcome for _ in range(2)] == ["taken", "duplicate"]
+    with pytest.raises(StaleDecision, match="yours was not sent"):
+        answer("B1", "theirs")
+    assert waiting.inboxes(client, "t") == []
+
+
+def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatch):
+    def overtaken(*args):
+        client.signal("t", "order", "A7")
+        return send(*args)
+
+    park(client, "support")
+    (wait,), send = internals.waits(client, "t", None), internals.send_signal
+    monkeypatch.setattr(internals, "send_signal", overtaken)
+    with pytest.raises(StaleDecision):
+        waiting.answer(client, "t", wait.step_id, wait.number, "order", "B1", "late")
+    assert waiting.inboxes(client, "t") == []
+
+
+def test_no_page_of_events_holds_one_that_was_retracted(client):
+    run = park(client, "stammerer")
+    pages = [events.lasting(client, Paging(2, number), "t", run.run_id).page for number in (1, 2, 3)]
+    assert [[events.gist(event) for event in page.rows] for page in pages] == [
+        ['"last"', "30 events taken back"],
+        ['"first"'],
+        [],
+    ]
+    assert [page.more for page in pages] == [True, False, False]
 
 
 def test_a_wait_that_can_take_no_signal_is_not_called_open(client, one_backend):
@@ -114,7 +213,7 @@ def test_a_wait_that_can_take_no_signal_is_not_called_open(client, one_backend):
     park(client, "listener", 600)
     key, field = one_backend.key(client, "work", "t"), "wait:1:1"
     one_backend.raw.hset(key, field, one_backend.raw.hget(key, field).replace(b'"till":', b'"till":1,"was":'))
-    assert [wait.state for wait in waiting.waits(client, ALL, "t").rows] == ["timed_out"]
+    assert [wait.state for wait in internals.waits(client, "t", None)] == ["timed_out"]
 
 
 def test_kept_signals_are_numbered_as_waits_will_take_them(client):
@@ -161,13 +260,12 @@ def test_a_typo_sends_nothing(cli, client):
 
 def test_tail_shows_a_runs_events_and_how_to_answer_them(cli, client):
     run = park(client, "support")
-    so_far, more = events.events(client, "t", run.run_id)
-    assert ([event.kind for event in so_far], more) == (["data", "retract", "data", "question"], False)
-    assert events.events(client, "t", run.run_id, so_far[0].id, 2) == (so_far[1:3], True)
+    so_far = list(islice(run.events(), 4))
+    assert [event.kind for event in so_far] == ["data", "retract", "data", "question"]
     newer = client.submit("support", task_id="t")
     assert events.run_to_follow(client, "t") == run.run_id
     newer.cancel()
-    answer = waiting.answer_command("t", "order", so_far[-1].id)
+    answer = answer_command("t", "order", so_far[-1].id)
     assert cli(*shlex.split(answer)[1:]).code == 0
     with Worker(app, client):
         lines = cli("tail", "t", run.run_id, "--events").out.splitlines()

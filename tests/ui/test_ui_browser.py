@@ -11,6 +11,7 @@ from cli.stuck_tasks import BIG, ODD_TEXT, commit_all, repaired, split, stuck
 from harness import eventually
 
 from memfence_redis import App, ApprovalRequired, MemFence, NotOwner, Worker
+from memfence_redis._operator import attention, schedules
 from memfence_redis._servers.server import Server
 from memfence_redis._store.keys import entry_field
 from memfence_redis.ui import serve
@@ -370,3 +371,96 @@ def test_search_focus_reload_and_back(visit, client):
         come_again()
         expect(page.locator("pre.payload")).to_have_text('"one"')
         expect(page.get_by_label("Filter namespaces")).to_have_value("ch")
+
+
+def test_a_question_is_counted_and_answered_once(visit, client):
+    first = client.submit("asker", task_id="t")
+    page = visit()
+    expect(page.locator(".needs")).to_have_text("1 question to answer")
+    expect(page.locator(".waiting")).to_contain_text(re.compile(f"{BIG}.*Which order.*times out in 10 min"))
+    expect(page.locator(".waiting")).not_to_contain_text("Nothing needs")
+    decide(page, "Answer", "mine", meanwhile=lambda: client.signal("t", "order", "hers"))
+    expect(page.locator("dialog .problem")).to_contain_text("yours was not sent")
+    expect(page.locator("dialog button:visible")).to_have_text(["Close"])
+    assert first.result(60) == "hers"
+
+    second = client.submit("asker", task_id="t")
+    visit("t").route("**/api/answer", lambda route: route.abort(), times=1)
+    decide(page, "Answer", "lost")
+    expect(page.locator("#said")).to_contain_text("So far it has not arrived")
+    page.route("**/api/answer", lambda route: (route.fetch(), route.abort()))
+    decide(page, "Answer", str(BIG))
+    expect(page.locator("#said > div")).to_contain_text(["Yours was not delivered", "Yours was delivered"])
+    assert second.result(60) == BIG
+
+
+def test_steps_that_were_not_searched_for_questions_are_not_called_nothing(visit, client, monkeypatch):
+    monkeypatch.setattr(attention, "RUNS_SEARCHED", 1)
+    for task_id in "ab":
+        client.submit("fetcher", "slow", task_id=task_id)
+    eventually(lambda: sum(queue.parked for queue in client.queues()) == 2)
+    page = visit()
+    expect(page.locator(".waiting .empty")).to_have_text([re.compile("Not searched for questions: 1 step")])
+    press(page, "Search them all")
+    expect(page.locator(".waiting .empty")).to_have_text(["Nothing needs a decision."])
+
+
+def test_a_task_shows_its_waits_signals_events_and_items(visit, client):
+    client.submit("asker", task_id="t", priority="high", group="acme")
+    client.submit("parent", task_id="t")
+    client.signal("t", "early", BIG)
+    client.append("t", "chat", [f"turn {turn}" for turn in range(16)], agent_id="writer")
+    client.append("t", "chat", [ODD_TEXT], agent_id="writer")
+    page = visit("t")
+    waits = "order.*times out.*Which order", "sleep cool off.*wakes in 60 min", r"nobody #\d.*is queued", "signal go"
+    for wait in waits:
+        expect(page.locator(".waits tr").filter(has_text=re.compile(wait))).to_have_count(1)
+    expect(page.locator("section.signals")).to_contain_text(f"early1 of 1{BIG}")
+    expect(page.locator(".runs tr", has_text="asker")).to_contain_text("highacme")
+    expect(page.locator(".events .value")).to_contain_text(["2 events taken back", "Hello \\u001b", "Which order"])
+    expect(page.locator("section.events")).not_to_contain_text("Wrong")
+    expect(page.locator(".items .value").last).to_contain_text("<b id=odd>")
+    assert page.locator("#odd").count() == 0
+    press(page, "Earlier", ".items")
+    expect(page.locator(".items .value")).to_have_text(['"turn 0"', '"turn 1"'])
+    client.append("t", "chat", ["newest"], agent_id="writer")
+    page.locator(".tracks .revision").nth(2).click()
+    page.get_by_label("compared with").fill("1")
+    page.keyboard.press("Enter")
+    expect(page.locator(".change code")).to_have_text(["items[-2]", "items[-1]"])
+    press(page, "Events", ".runs tr:has-text('parent')")
+    expect(page.locator("section.events")).to_contain_text("None so far")
+    decide(page, "Send signal")
+    expect(page.locator("#said")).to_contain_text("A waiting step took go = null")
+
+
+def test_schedules_show_their_next_run_and_an_unkept_one_needs_a_person(visit, client, monkeypatch):
+    app = App()
+    app.role("report")(lambda step: "done")
+    app.schedule("often", "report", every=0.02)
+    app.schedule("yearly", "report", cron="0 0 1 1 *")
+    with Worker(app, client):
+        eventually(lambda: any(client.runs(state="done")))
+    monkeypatch.setattr(schedules, "_GRACE_MS", 0)
+    page = visit()
+    expect(page.locator(".needs")).to_contain_text("1 schedule not running")
+    expect(page.locator(".schedules tbody tr")).to_contain_text(["overdue", "-01-01 00:00:00 UTC"])
+    page.locator(".schedules a").click()
+    expect(page.locator("section.schedules")).to_contain_text(re.compile("Started by a schedule.*often"))
+
+
+def test_a_task_is_deleted_with_or_without_erasing(visit, client):
+    for task_id in "ran", "shared", "last":
+        client.submit("cashier", 80, task_id=task_id).result(60)
+    page = visit("shared")
+    press(page, "Delete task")
+    expect(page.locator("dialog")).to_contain_text(re.compile("Its 1 run.*it has called 1.*cannot be done later"))
+    press(page, "Delete task", "dialog")
+    expect(page.locator("#said")).to_contain_text("Kept the arguments and results of 1 effect")
+    expect(page.locator("section.tasks a")).to_have_text(["last", "ran"])
+    expect(visit("ran").locator("h1")).to_have_text("ran")
+    decide(page, "Delete task", meanwhile=lambda: page.get_by_label("Also erase").check())
+    expect(page.locator("#said")).to_contain_text("Erased 1 effect")
+    visit("last").locator(".tracks .effect.erased").click()
+    expect(page.locator(".inspector .badge")).to_have_text(["done", "erased"])
+    expect(page.locator(".inspector pre")).to_have_count(0)

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 from ...client import MemFence
-from .actions import applied, approve, cancel, deny, not_applied, outcome, retry
-from .details import effect, entry
+from .actions import answer, applied, approve, cancel, delete, deny, not_applied, retry
+from .details import effect, entry, items
 from .fields import Fields, Reply
+from .outcomes import outcome
 from .store import find, overview, steps
 from .tasks import task
 
 __all__ = ["ACTIONS", "QUESTIONS", "Endpoint", "Fields", "Reply"]
 
 Endpoint = Callable[[MemFence, Fields], Reply]
-QUESTIONS: tuple[Endpoint, ...] = overview, steps, find, task, entry, effect, outcome
-ACTIONS: tuple[Endpoint, ...] = approve, deny, applied, not_applied, retry, cancel
+QUESTIONS: tuple[Endpoint, ...] = overview, steps, find, task, entry, items, effect, outcome
+ACTIONS: tuple[Endpoint, ...] = approve, deny, applied, not_applied, answer, retry, cancel, delete

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ..._operator import decisions, internals, values
+from ..._operator import decisions, deletion, values, waiting
 from ..._operator.findings import counted
 from ..._operator.internals import Verdict
-from ..._operator.lookups import named_runs
 from ...client import MemFence
 from .fields import Fields, Reply
 
@@ -42,15 +41,14 @@ def cancel(fence: MemFence, fields: Fields) -> Reply:
     return {"said": "Cancelled what was left of the run." if changed else "There was nothing left to cancel."}
 
 
-def outcome(fence: MemFence, fields: Fields) -> Reply:
-    """What came of an action whose reply was lost, given its fields. Until it is `final`, it is worth asking again."""
-    if not fields.text("id"):
-        (run,) = named_runs(fence, fields.text("task"), fields.text("run"))
-        states = [step.state for step in fence.steps(run.task_id) if step.run_id == run.run_id]
-        stuck = f"{counted(states.count('dead'), 'dead letter')} and {counted(states.count('blocked'), 'blocked step')}"
-        return {"said": f"The run is now {run.state}, with {stuck}.", "final": True}
-    effect, last, story = internals.last_decision(fence, fields.text("id"))
-    if effect and effect.version == fields.text("expect"):  # a network can deliver it late
-        return {"said": f"So far it has not been recorded: {effect.tool} is still {effect.state}.", "final": False}
-    is_next = last and last["on"] == fields.text("expect")
-    return {"said": f"{'A decision was recorded.' if is_next else 'It has changed since.'} {story}", "final": True}
+def answer(fence: MemFence, fields: Fields) -> Reply:
+    name, typed = fields.text("name"), fields.text("value").strip()
+    value = waiting.value_of(typed, "The value") if typed else None
+    wait = fields.text("task"), fields.number("step", 0), fields.number("wait", 0)
+    return {"said": waiting.story_of(waiting.answer(fence, *wait, name, value, fields.text("key")), name, value)}
+
+
+def delete(fence: MemFence, fields: Fields) -> Reply:
+    task_id, erase = fields.text("task"), fields.text("erase") == "yes"
+    left = deletion.delete(fence, task_id, erase_effects=erase)
+    return {"said": deletion.story_of(left, task_id, erase_effects=erase)}

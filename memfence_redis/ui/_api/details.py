@@ -1,8 +1,9 @@
 """What is selected on a task's page, in full."""
 
+from functools import partial
 from itertools import islice
 
-from ..._operator import internals, values
+from ..._operator import internals, lists
 from ..._operator.lookups import NotFound, revision
 from ...client import MemFence
 from ...errors import Damaged
@@ -18,7 +19,7 @@ def entry(fence: MemFence, fields: Fields) -> Reply:
     found = revision(fence, *place, fields.number("mem_rev", 1, 1))
     against, changes, problem = fields.number("against", found.mem_rev - 1), [], None
     try:
-        changes = list(islice(values.diff(revision(fence, *place, against), found), _ROWS + 1))
+        changes = list(islice(lists.diff(fence, revision(fence, *place, against), found), _ROWS + 1))
     except (NotFound, Damaged) as error:
         problem = str(error)
     return dict(found) | {
@@ -30,6 +31,12 @@ def entry(fence: MemFence, fields: Fields) -> Reply:
         "more_changes": len(changes) > _ROWS,
         "problem": problem,
     }
+
+
+def items(fence: MemFence, fields: Fields) -> Reply:
+    """A list as it is now, from its end."""
+    read = partial(lists.items, fence, task_id=fields.text("task"), mem_ns=fields.text("mem_ns"))
+    return fields.page("items", read, shapes.item)
 
 
 def effect(fence: MemFence, fields: Fields) -> Reply:

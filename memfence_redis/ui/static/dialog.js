@@ -8,7 +8,8 @@ import { act, refresh } from "./server.js";
 const SENT = "Sent, with no answer yet. It cannot be called back, and may still take effect.";
 const OVERTAKEN = ["StaleDecision", "EffectMismatch"];
 
-function open({ label, subject, kind, action, fields, question, body, input, dismiss = "Cancel" }) {
+function open({ label, subject, kind, action, fields, question, body, input, done = tell, dismiss = "Cancel" }) {
+  const sent = { ...fields, key: crypto.randomUUID() }; // by which a signal counts once, and can be traced
   const about = notice(`${label} (${subject})`);
   const [status, problem] = [h("p.warning", { role: "status" }), h("p.problem", { role: "alert" })];
   const [leave, confirm] = [button(dismiss, () => dialog.close()), h(`button.${kind || "primary"}`, {}, label)];
@@ -24,16 +25,16 @@ function open({ label, subject, kind, action, fields, question, body, input, dis
     event.preventDefault();
     setSending(true);
     const typed = Object.fromEntries(new FormData(event.target));
-    const { said, message, kind: failure } = await act(action, { ...fields, ...typed }).catch((error) => error);
+    const { said, message, kind: failure } = await act(action, { ...sent, ...typed }).catch((error) => error);
     setSending(false);
     if (failure === "OutcomeUnknown") {
       dialog.close();
-      findOut(about, fields, message);
+      findOut(about, { ...sent, action }, message);
     } else if (!dialog.open) {
       about.say(said ?? message);
     } else if (said) {
       dialog.close();
-      tell(said);
+      done(said);
     } else {
       fill(problem, message);
       confirm.hidden = OVERTAKEN.includes(failure);
@@ -52,7 +53,7 @@ function open({ label, subject, kind, action, fields, question, body, input, dis
     h("form", { onsubmit },
       h("h2", { tabindex: -1, autofocus: "" }, question),
       h("div.body", { tabindex: 0 }, body()),
-      input && h("label", {}, input.label, h("textarea", { name: input.name, rows: 2 })),
+      input && h("label", {}, input.label, h("textarea", { name: input.name, rows: 2, required: input.required ?? false })),
       status, problem, h("div.buttons", {}, leave, confirm)));
   document.body.appendChild(dialog).showModal();
 }

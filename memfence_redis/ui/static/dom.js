@@ -58,6 +58,7 @@ export function region(selector, draw) {
 
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const oneLine = (json) => (json ?? "").replace(/\n */g, " ");
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 export const headline = (reason) => clipped((reason ?? "").split(". ")[0], 200); // without the advice that follows
 export const badge = (state, label = state) => h(`span.badge.${state}`, {}, label);
@@ -83,10 +84,12 @@ export function updateTimes() {
   for (const element of document.querySelectorAll("time")) element.textContent = relative(element.dateTime);
 }
 
-// A heading that starts with "#" is a column of numbers.
-export function table(headings, rows) {
+// A heading that starts with "#" is a column of numbers. One that ends with "?" is left out if its column is empty.
+export function table(names, cells) {
+  const isShown = names.map((name, column) => !name.endsWith("?") || cells.some((row) => row[column]));
+  const [headings, ...rows] = [names, ...cells].map((row) => row.filter((_, column) => isShown[column]));
   const kind = (column) => (headings[column].startsWith("#") ? ".number" : "");
-  const head = h("tr", {}, headings.map((name, column) => h(`th${kind(column)}`, {}, name.replace("#", ""))));
+  const head = h("tr", {}, headings.map((name, column) => h(`th${kind(column)}`, {}, name.replace(/[#?]/g, ""))));
   const body = rows.map((row) => h("tr", {}, row.map((cell, column) => h(`td${kind(column)}`, {}, cell))));
   return h("div.scroll", {}, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }

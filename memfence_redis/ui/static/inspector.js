@@ -3,6 +3,7 @@
 import { viewOf } from "./address.js";
 import { badge, empty, facts, h, region, time } from "./dom.js";
 import { calledBy, effectButtons, request } from "./effects.js";
+import { itemsSection } from "./items.js";
 import { revisionBadges, revisionPanes } from "./revision.js";
 import { ask } from "./server.js";
 import { keyOf } from "./tracks.js";
@@ -18,7 +19,7 @@ const effectPanes = (effect) =>
       key: effect.key,
       "decided by": effect.decided_by,
       reason: effect.reason,
-      error: effect.error,
+      [effect.erased ? "erased" : "error"]: effect.error,
       id: h("code", {}, effect.id),
     }),
     h("div.request", {}, request(effect)));
@@ -31,7 +32,7 @@ export function inspector(mark) {
   // For each kind: its title, what goes beside that, and its body.
   const views = {
     revision: (entry) => [entry.mem_ns, revisionBadges(entry), revisionPanes(entry, open)],
-    effect: (effect) => [effect.tool, [badge(effect.state), effectButtons(effect)], effectPanes(effect)],
+    effect: (effect) => [effect.tool, [badge(effect.state), effect.erased && badge("erased"), effectButtons(effect)], effectPanes(effect)],
     incident: (event) => [chosen.ns || "(no namespace)", badge("failed", "nothing was written"), incidentPanes(event)],
     problem: (message) => [chosen.ns || "Effect", null, empty(message)],
   };
@@ -45,12 +46,14 @@ export function inspector(mark) {
   const against = h("input", { type: "number", min: 0, onchange: () => open(chosen.ns, chosen.rev, against.value) });
   const numbers = h("div.buttons", {}, h("label", {}, "revision", revision), h("label", {}, "compared with", against));
   const element = h("section.inspector", { hidden: "" }, h("div.title", {}, heading, numbers), body);
+  const items = itemsSection();
   let [task, tracks, asking, settled] = [null, [], null, null];
 
   function draw(kind, data) {
     [element.hidden, numbers.hidden] = [false, !chosen.rev];
     heading.show(kind, data);
     body.show(kind, data);
+    items.follow(kind === "revision" && data.items_from !== null ? data : null);
   }
 
   async function fetchChosen() {
@@ -89,6 +92,7 @@ export function inspector(mark) {
 
   function show(id, drawn) {
     [task, tracks] = [id, drawn];
+    items.update();
     if (chosen.rev || chosen.effect || chosen.at) return update();
     const written = tracks.flatMap((track) => track.events.filter((e) => e.mem_rev).map((e) => [track.mem_ns, e]));
     if (!written.length) return;
@@ -99,5 +103,5 @@ export function inspector(mark) {
   }
 
   showNumbers();
-  return { element, select, show };
+  return { element: [element, items.element], select, show };
 }

@@ -5,6 +5,7 @@ import { badge, duration, empty, h, number, region, table, taskLink, title } fro
 import { holdersLink } from "./holders.js";
 import { BY_AGE, pager } from "./pager.js";
 import { runsTable } from "./runs.js";
+import { schedulesTable } from "./schedules.js";
 import { ask } from "./server.js";
 import { waitingSection } from "./waiting.js";
 
@@ -30,7 +31,7 @@ function workersTable(queues) {
 }
 
 export function overviewPage() {
-  const view = viewOf({ state: "", runs: 0, tasks: 0, waiting: 0, dead: 0, blocked: 0 });
+  const view = viewOf({ state: "", runs: 0, tasks: 0, waiting: 0, questions: 0, search: "", dead: 0, blocked: 0, schedules: 0 });
   const tab = (state) =>
     h("button", {
       "aria-pressed": `${state === view.fields.state}`, "data-key": `state ${state}`,
@@ -45,22 +46,25 @@ export function overviewPage() {
   const workers = region("section.workers", (found) => [title("Workers"), workersTable(found)]);
   const runs = region("section.runs", (list) => [
     title("Runs", h("div.tabs", {}, STATES.map(tab)), pager(view, "runs", list, BY_AGE)),
-    list.rows.length ? runsTable(list.rows, true) : empty("No such runs."),
+    list.rows.length ? runsTable(list.rows) : empty("No such runs."),
   ]);
   const tasks = region("section.tasks", (list) => [
     title("Newest tasks", pager(view, "tasks", list, BY_AGE)),
     list.rows.length ? table(["task"], list.rows.map((task) => [taskLink(task)])) : empty("No tasks."),
   ]);
+  const schedules = region("section.schedules", (list) =>
+    list.rows.length > 0 && [title("Schedules", pager(view, "schedules", list)), schedulesTable(list.rows)]);
 
   return {
-    element: [waiting, h("div.split", {}, queues, workers, runs, tasks)],
+    element: [waiting, h("div.split", {}, queues, workers, runs, tasks), schedules],
     load: () => ask("overview", view.fields),
     show(data) {
-      waiting.show({ needs: data.needs, waiting: data.waiting, dead: data.dead, blocked: data.blocked });
+      waiting.show({ needs: data.needs, waiting: data.waiting, questions: data.questions, dead: data.dead, blocked: data.blocked });
       queues.show(data.queues);
       workers.show(data.queues.map(({ role, workers }) => ({ role, workers })));
       runs.show(data.runs, view.fields.state);
       tasks.show(data.tasks);
+      schedules.show(data.schedules);
     },
   };
 }

@@ -27,11 +27,14 @@ function change({ path, before, after }) {
 const hash = (value) => h("code", { title: value }, value.slice(0, 16));
 
 export const revisionBadges = (entry) => [
-  entry.parent_count > 0 && badge("bridge"), entry.trust === "untrusted" && badge("untrusted"), entry.internal && badge("internal"),
+  entry.parent_count > 0 && badge("bridge"), entry.items_from !== null && badge("revision", "append"),
+  entry.trust === "untrusted" && badge("untrusted"), entry.internal && badge("internal"),
 ];
 
 export function revisionPanes(entry, open) {
   const { against } = entry;
+  const isAppend = entry.items_from !== null;
+  const isOnlyItsItems = isAppend && against === entry.mem_rev - 1; // the changes would repeat the payload
   const parent = (one) => button(`${one.mem_ns} · ${one.mem_rev}`, () => open(one.mem_ns, one.mem_rev), "link");
   const unlisted = entry.parent_count - entry.parents.length;
   return h("div.panes", {},
@@ -45,10 +48,10 @@ export function revisionPanes(entry, open) {
       parents: entry.parent_count && h("div.parents", {}, entry.parents.map(parent), unlisted > 0 && `and ${number(unlisted)} more`),
       dropped: entry.dropped.join(", "),
     }),
-    against > 0 && h("div", {},
+    against > 0 && !isOnlyItsItems && h("div", {},
       h("h3", {}, `Changes since revision ${against}`),
       h("div.changes", {}, entry.changes.map(change)),
       entry.more_changes && empty("There are more: see memfence diff."),
       !entry.changes.length && empty(entry.problem ?? "The payloads are the same.")),
-    h("div", {}, h("h3", {}, "Payload"), h("pre.payload", {}, entry.payload)));
+    h("div", {}, h("h3", {}, isAppend ? "The items that it appended" : "Payload"), h("pre.payload", {}, entry.payload)));
 }

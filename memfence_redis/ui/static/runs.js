@@ -1,7 +1,7 @@
 // Runs in a table, and what a person can do to one.
 
 import { decision } from "./dialog.js";
-import { badge, facts, h, headline, number, table, taskLink, time } from "./dom.js";
+import { badge, button, facts, h, headline, number, table, taskLink, time } from "./dom.js";
 
 // For all of a run's dead letters and blocked steps, or for one `step`.
 export const retryButton = (task, run, step) =>
@@ -24,15 +24,18 @@ const cancelButton = ({ task_id: task, run_id: run, state, has_steps }) =>
     ],
   });
 
-export function runsTable(runs, withTask) {
+// On a task's page, `showEvents` is given a run's id. Without it, each row names its task.
+export function runsTable(runs, showEvents) {
   const row = (run) => [
-    withTask ? taskLink(run.task_id) : h("span.id", {}, run.run_id),
+    showEvents ? h("span.id", {}, run.run_id) : taskLink(run.task_id),
     run.role,
     badge(run.state),
+    run.priority !== "normal" && run.priority,
+    run.group,
     `${number(run.landed)}/${number(run.steps)}`,
     time(run.changed),
     h("span.aside", { title: run.reason }, headline(run.reason)),
-    cancelButton(run) || "",
+    h("div.buttons", {}, showEvents && button("Events", () => showEvents(run.run_id)), cancelButton(run) || null),
   ];
-  return table([withTask ? "task" : "run", "role", "state", "#steps", "changed", "reason", ""], runs.map(row));
+  return table([showEvents ? "run" : "task", "role", "state", "priority?", "group?", "#steps", "changed", "reason", ""], runs.map(row));
 }

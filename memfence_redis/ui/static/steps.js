@@ -1,6 +1,6 @@
 // A task's steps that have not landed.
 
-import { badge, clipped, h, headline, number, table, time } from "./dom.js";
+import { badge, clipped, h, headline, number, oneLine, table, time } from "./dom.js";
 import { retryButton } from "./runs.js";
 
 function detail(step) {
@@ -16,7 +16,7 @@ function detail(step) {
 }
 
 const branch = (step) =>
-  step.branch !== null && [`#${step.branch} `, h("code", {}, clipped(step.branch_input?.replace(/\n */g, " ") ?? "", 60))];
+  step.branch !== null && [`#${step.branch} `, h("code", {}, clipped(oneLine(step.branch_input), 60))];
 
 export function stepsTable(steps) {
   const row = (step) => [
@@ -24,5 +24,5 @@ export function stepsTable(steps) {
     h("div.detail", {}, detail(step)),
     step.state === "dead" && retryButton(step.task_id, step.run_id, step.step_id),
   ];
-  return table(["#step", "role", "state", "branch", "#failures", "until", "detail", ""], steps.map(row));
+  return table(["#step", "role", "state", "branch?", "#failures?", "until?", "detail", ""], steps.map(row));
 }

@@ -23,7 +23,7 @@ function glyph(event) {
   return [SHAPES[event.kind](Math.max(22, 10 + 7 * sign.length)), svg("text.sign", { y: 4 }, sign)];
 }
 
-const classesOf = (event) => ["g.event", event.kind, event.state, event.untrusted && "untrusted"].filter(Boolean).join(".");
+const classesOf = (event) => ["g.event", event.kind, event.erased ? "erased" : event.state, event.untrusted && "untrusted"].filter(Boolean).join(".");
 
 export function legend() {
   const samples = {
@@ -38,7 +38,7 @@ export function legend() {
 }
 
 function describe(mem_ns, event) {
-  if (event.kind === "effect") return `${event.tool}: ${event.state}`;
+  if (event.kind === "effect") return `${event.tool}: ${event.state}${event.erased ? ", and erased" : ""}`;
   if (event.kind === "incident") return `${event.agent_id} was ${event.text}`;
   return `${mem_ns} revision ${event.mem_rev} by ${event.agent_id}: ${event.text}`;
 }
@@ -83,7 +83,7 @@ function drawing(tracks, columns, room, select) {
         "data-key": keyOf(track.mem_ns, event), onclick: choose,
         onkeydown: (press) => ["Enter", " "].includes(press.key) && (press.preventDefault(), choose()),
       };
-      const label = svg("text.label", { y: 25 }, clipped(event.tool ?? event.agent_id, Math.floor(pitch / LETTER)));
+      const label = svg("text.label", { y: 25 }, clipped(event.erased ? `erased ${event.tool}` : event.tool ?? event.agent_id, Math.floor(pitch / LETTER)));
       const [tip, halo] = [svg("title", {}, describe(track.mem_ns, event)), svg("circle.halo", { r: 17 })];
       events.push(svg(classesOf(event), attributes, tip, halo, glyph(event), label));
     }

@@ -1,0 +1,52 @@
+"""What came of an action whose reply was lost. A network can deliver a call late, so "not yet" is never final."""
+
+from ..._operator import internals, search, waiting
+from ..._operator.findings import counted
+from ..._operator.lookups import named_runs
+from ...client import MemFence
+from .fields import Fields, Reply
+
+Found = tuple[str, bool]  # what to say, and whether that is final
+
+
+def outcome(fence: MemFence, fields: Fields) -> Reply:
+    """Given the `action` and its fields. Until the reply is `final`, it is worth asking again."""
+    finders = {"answer": _of_answer, "delete": _of_delete, "retry": _of_run, "cancel": _of_run}
+    said, final = finders.get(fields.text("action"), _of_decision)(fence, fields)
+    return {"said": said, "final": final}
+
+
+def _of_decision(fence: MemFence, fields: Fields) -> Found:
+    effect, last, story = internals.last_decision(fence, fields.text("id"))
+    if effect and effect.version == fields.text("expect"):
+        return f"So far it has not been recorded: {effect.tool} is still {effect.state}.", False
+    is_next = last and last["on"] == fields.text("expect")
+    return f"{'A decision was recorded.' if is_next else 'It has changed since.'} {story}", True
+
+
+def _of_answer(fence: MemFence, fields: Fields) -> Found:
+    task_id = fields.text("task")
+    # The wait is read first, or an answer that came between the two reads would pass for somebody else's.
+    is_open = waiting.open_wait(fence, task_id, fields.number("step", 0), fields.number("wait", 0))
+    if internals.was_signalled(fence, task_id, fields.text("name"), fields.text("key")):
+        return "Yours was delivered.", True
+    if is_open:
+        return "So far it has not arrived: the step still waits.", False
+    if not search.exists(fence, task_id):
+        return "The task has been deleted since, so that can no longer be told.", True
+    if fields.text("question"):
+        return "Yours was not delivered. The question was answered otherwise, timed out or was withdrawn.", True
+    return "So far it has not arrived, and the wait has ended. If it still does, it goes to a later wait.", False
+
+
+def _of_delete(fence: MemFence, fields: Fields) -> Found:
+    if search.exists(fence, fields.text("task")):
+        return "So far the task, or some of it, is still there.", False
+    return "The task is gone.", True
+
+
+def _of_run(fence: MemFence, fields: Fields) -> Found:
+    (run,) = named_runs(fence, fields.text("task"), fields.text("run"))
+    states = [step.state for step in fence.steps(run.task_id) if step.run_id == run.run_id]
+    stuck = f"{counted(states.count('dead'), 'dead letter')} and {counted(states.count('blocked'), 'blocked step')}"
+    return f"The run is now {run.state}, with {stuck}.", True
