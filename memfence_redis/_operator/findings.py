@@ -16,7 +16,7 @@ _WORKER = "memfence worker MODULE:APP"
 class Finding(NamedTuple):
     """One reason why a task is not finished.
 
-    `stuck` means that it lasts until a person acts. `effect_id`, `run_id` or `question_id` is what the
+    `stuck` means that it lasts until a person acts. `effect_id`, `run_id` or `wait` is what the
     `commands` act on.
     """
 
@@ -26,7 +26,7 @@ class Finding(NamedTuple):
     commands: tuple[str, ...] = ()
     effect_id: str | None = None
     run_id: str | None = None
-    question_id: str | None = None
+    wait: tuple[int, int] | None = None  # its step's id, and its number
 
 
 def command(name: str, *arguments: str) -> str:
@@ -133,12 +133,12 @@ def about_waits(task_id: str, waits: list[Wait]) -> Iterator[Finding]:
     for wait, *others in alike.values():
         who = f"Step {wait.step_id} of {wait.role}{_others(len({each.step_id for each in (wait, *others)}))}"
         limit = f" It times out at {moment(wait.until)}." if wait.until else ""
-        answer = (answer_command(task_id, wait.name, wait.question_id),)
+        answer, place = (answer_command(task_id, wait.name, wait.question_id),), (wait.step_id, wait.number)
         if wait.question_id:
             text = f"{who} asks {_sentence(clipped(to_judge(wait.question), 400))}{limit}"
-            yield Finding("question", True, text, answer, question_id=wait.question_id)
+            yield Finding("question", True, text, answer, wait=place)
         elif wait.kind == "signal":
-            yield Finding("parked", False, f"{who} waits for the signal {wait.name}.{limit}", answer)
+            yield Finding("parked", False, f"{who} waits for the signal {wait.name}.{limit}", answer, wait=place)
         elif wait.kind == "sleep":
             yield Finding("parked", False, f"{who} sleeps ({wait.name}) until {moment(wait.until or '')}.")
         else:

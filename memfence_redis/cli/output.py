@@ -189,11 +189,11 @@ def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:
     table(columns, map(row, found), spare=("branches", "steps", "role", "run", "changed"))
 
 
-def items(found: Sequence[Item]) -> None:
+def items(found: Sequence[Item], longest: int = sys.maxsize) -> None:
     """They come newest first, and are printed oldest first."""
 
     def row(item: Item) -> tuple[object, ...]:
         trust = text(item.trust, "magenta") if item.trust == "untrusted" else None
-        return item.mem_rev, item.agent_id, ago(item.timestamp), trust, compact(item.value)
+        return item.mem_rev, item.agent_id, ago(item.timestamp), trust, clipped(compact(item.value), longest)
 
     table(("rev", "written by", "when", "trust", "item"), map(row, reversed(found)), spare=("when",))

@@ -1,6 +1,7 @@
 """`memfence show`: why a task is stuck, and who wrote what."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -119,8 +120,9 @@ def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: 
         output.heading("Memory")
         output.entries(sorted(heads, key=lambda head: head.timestamp))
         more(hidden)
+    print_items = output.items if everything else partial(output.items, longest=200)
     for name, items in around.items.items():
-        part(f"Items of {name}", items, output.items, f"earlier ones: {command('items', task.task_id, name)}")
+        part(f"Items of {name}", items, print_items, f"earlier ones: {command('items', task.task_id, name)}")
     if everything:
         places = [(p.mem_ns, ", ".join(p.owners), p.locked_by) for p in task.namespaces.values()]
         section("Owners", places, lambda rows: output.table(("namespace", "owners", "locked by"), rows))

@@ -127,11 +127,12 @@ def test_show_says_what_each_step_waits_for_and_what_the_task_keeps(cli, client)
     client.signal("t", "early", ODD_TEXT)
     for turn in range(10):
         client.append("t", "chat", [f"turn {turn}"], agent_id="writer")
+    (blocked,) = (step for step in client.steps("t") if step.state == "blocked")
     shown, found = cli("show", "t").out, cli("show", "t", "--json").json
     for words in (
         'Step 1 of busy asks {"text":"Which?"}. It times out at',
         "sleeps (cool off) until",
-        "waits for its child relay, whose step 6 is blocked",
+        f"waits for its child relay, whose step {blocked.step_id} is blocked",
         "high      acme",
         "1 of 1",
         '"turn 9"\nearlier ones: memfence items t chat',

@@ -407,11 +407,13 @@ def test_steps_that_were_not_searched_for_questions_are_not_called_nothing(visit
 
 def test_a_task_shows_its_waits_signals_events_and_items(visit, client):
     client.submit("asker", task_id="t", priority="high", group="acme")
+    eventually(lambda: client.steps("t")[0].state == "parked")  # so that it is the older run, whose events are shown
     client.submit("parent", task_id="t")
     client.signal("t", "early", BIG)
     client.append("t", "chat", [f"turn {turn}" for turn in range(16)], agent_id="writer")
     client.append("t", "chat", [ODD_TEXT], agent_id="writer")
     page = visit("t")
+    expect(page.locator(".findings .finding")).to_have_count(5)
     waits = "order.*times out.*Which order", "sleep cool off.*wakes in 60 min", r"nobody #\d.*is queued", "signal go"
     for wait in waits:
         expect(page.locator(".waits tr").filter(has_text=re.compile(wait))).to_have_count(1)
@@ -464,3 +466,6 @@ def test_a_task_is_deleted_with_or_without_erasing(visit, client):
     visit("last").locator(".tracks .effect.erased").click()
     expect(page.locator(".inspector .badge")).to_have_text(["done", "erased"])
     expect(page.locator(".inspector pre")).to_have_count(0)
+    page.route("**/api/delete", lambda route: (route.fetch(), route.abort()))
+    decide(page, "Delete task")
+    expect(page.locator("#said")).to_contain_text("The task is gone")

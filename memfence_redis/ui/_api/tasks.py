@@ -24,10 +24,11 @@ def task(fence: MemFence, fields: Fields) -> Reply:
     told = found.unless_damaged(partial(_events, fence, found, fields), None)
     kept = partial(fields.page, "signals", partial(waiting.kept_signals, fence, task_id=task_id), shapes.signal)
     signals = found.unless_damaged(kept, fields.page_of("signals", []))
-    with_steps, asking = {step.run_id for step in found.steps}, {wait.question_id: wait for wait in found.waits}
+    with_steps = {step.run_id for step in found.steps}
+    waits = {(wait.step_id, wait.number): wait for wait in found.waits}
 
     def finding(one: Finding) -> Reply:
-        return one._asdict() | {"wait": one.question_id and shapes.wait(task_id, asking[one.question_id])}
+        return one._asdict() | {"wait": one.wait and shapes.wait(task_id, waits[one.wait])}
 
     pages = {
         "findings": fields.page_of("findings", found.findings, finding),

@@ -15,7 +15,7 @@ const body = ({ runs, steps, namespaces, business_effects, in_doubt }) => [
   part("What stays",
     "Whatever its tools have done. A tool that has started may still finish.",
     "What it wrote to or started in other tasks.",
-    `Effects under business keys, of which it has called ${business_effects}. They keep their arguments and results unless you erase ` +
+    `Effects under business keys (it has called ${business_effects || "none so far"}). They keep their arguments and results unless you erase ` +
       "those now: it cannot be done later."),
   h("label.choice", {},
     h("input", { type: "checkbox", name: "erase", value: "yes" }),

@@ -56,7 +56,7 @@ export function overviewPage() {
     list.rows.length > 0 && [title("Schedules", pager(view, "schedules", list)), schedulesTable(list.rows)]);
 
   return {
-    element: [waiting, h("div.split", {}, queues, workers, runs, tasks), schedules],
+    element: [waiting, h("div.split", {}, queues, workers), runs, h("div.split", {}, schedules, tasks)],
     load: () => ask("overview", view.fields),
     show(data) {
       waiting.show({ needs: data.needs, waiting: data.waiting, questions: data.questions, dead: data.dead, blocked: data.blocked });
