@@ -71,10 +71,12 @@ local function approve_or_deny(effect)
   return { outcome = 'wrong_state' }
 end
 
--- Whoever missed the reply may send the same decision again, later than its receipt answers for.
-local function is_repeat(last)
+-- Whoever missed the reply may send the same decision again, later than its receipt answers for. An erased result
+-- cannot be compared, and any other would have been erased too.
+local function is_repeat(effect)
+  local last = last_decision()
   return last and last.on == A.expect and last.verdict == A.verdict and last.by == A.by and last.reason == A.reason
-    and (not A.replace or result() == B.result)
+    and (not A.replace or effect.erasure == 'done' or result() == B.result)
 end
 
 return transition(function()
@@ -84,7 +86,7 @@ return transition(function()
   if not effect then
     return { outcome = 'missing' }
   elseif A.expect and A.expect ~= version then
-    return { outcome = is_repeat(last_decision()) and 'already' or 'stale' }
+    return { outcome = is_repeat(effect) and 'already' or 'stale' }
   elseif effect.args:sub(1, #A.args) ~= A.args or (A.owner and effect.owner ~= A.owner) then
     return { outcome = 'replaced' }
   end

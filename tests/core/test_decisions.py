@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
-from memfence_redis import ApprovalRequired, Denied, EffectUnknown, InvalidInput, Unavailable, tool
+from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, Unavailable, tool
 from memfence_redis._effects import decisions
 from memfence_redis._store.scripts.effects import DECIDE_EFFECT
 from memfence_redis.errors import StaleDecision
+from memfence_redis.testing import run_to_end
 
 
 @tool(policy="ask")
@@ -54,6 +55,17 @@ def test_a_decision_falls_on_one_attempt_and_may_be_sent_again(fence):
     with pytest.raises(InvalidInput, match="yours was not recorded"):
         fence.resolve(first.id, applied=True, result=2, expect=done.version)
     assert fence.resolve(first.id, applied=True, result=2).result == 1
+
+
+def test_a_decision_may_be_sent_again_after_its_result_was_erased(client):
+    app = App()
+    app.role("sender")(lambda step: step.effect(send, key="k"))
+    run_to_end(app, client.submit("sender", task_id="t"))
+    client.delete("t", erase_effects=True)
+    (seen,) = client.effects()
+    done = client.resolve(seen.id, applied=True, result="private", by="Ada", expect=seen.version)
+    assert (done.state, done.result) == ("done", None)
+    assert client.resolve(seen.id, applied=True, result="private", by="Ada", expect=seen.version) == done
 
 
 def test_once_a_decision_is_recorded_no_outage_says_otherwise(client):
