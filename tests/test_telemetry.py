@@ -190,6 +190,25 @@ def test_a_trace_that_a_step_began_follows_its_run_through_a_wait_and_into_a_chi
     assert all("CONFIDENTIAL" not in span.to_json() for span in spans)
 
 
+def test_a_handlers_span_that_records_nothing_hides_no_effect_or_wait(client, tracing):
+    app, (provider, exporter) = App(), tracing
+    tracer = pytest.importorskip("opentelemetry.trace").NoOpTracer()  # what a library gets with no global provider
+
+    @app.role("solver")
+    async def solver(step):
+        with tracer.start_as_current_span("agent"):
+            await step.effect(tool(lambda: 1, name="one"))
+            await step.wait("go")
+
+    with instrument(tracer_provider=provider), Worker(app, client):
+        run = client.submit("solver", task_id="t")
+        eventually(exporter.get_finished_spans)
+        client.signal("t", "go", None)
+        run.result(60)
+    events = {event.name for span in exporter.get_finished_spans() for event in span.events}
+    assert events >= {"effect_done", "wait_began", "wait_ended"}
+
+
 def test_metrics_count_a_wait_once_however_often_it_is_replayed(client):
     with serve(client, 0) as port:
         converse(client)

@@ -1,7 +1,8 @@
 """A span for each attempt at a step. Its parent's context travels with the step, through Redis."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import trace
@@ -17,6 +18,7 @@ _SPAN_EVENTS = ("commit", "write_refused", "wait_began", "wait_ended")
 _PRODUCER, _INTERNAL = trace.SpanKind.PRODUCER, trace.SpanKind.INTERNAL
 # Not the global propagator, whose baggage would be stored in Redis with every step.
 _W3C = TraceContextTextMapPropagator()
+_step_span: ContextVar[trace.Span] = ContextVar("step_span", default=trace.INVALID_SPAN)
 
 
 class Spans(Hook):
@@ -28,7 +30,8 @@ class Spans(Hook):
         _W3C.inject(carrier)
         return carrier or None
 
-    def around_attempt(self, claim: Claim) -> AbstractContextManager[object]:
+    @contextmanager
+    def around_attempt(self, claim: Claim) -> Iterator[None]:
         record, (priority, group) = claim.record, records.line_of(claim.record)
         parent = records.inherited_by(record).get("trace")
         own = {**claim.origin(), "priority": priority, "group": group, "child": record.get("child")}
@@ -37,17 +40,24 @@ class Spans(Hook):
             "messaging.message.conversation_id": claim.task_id,
             "messaging.client.id": record["worker"],
         }
-        return self._tracer.start_as_current_span(
+        with self._tracer.start_as_current_span(
             f"step {claim.rules.name}",
             context=_W3C.extract(parent or {}, Context()),
             kind=trace.SpanKind.CONSUMER,
             attributes=_attributes(own) | conventions.processing(claim.rules.name) | message,
             record_exception=False,  # an exception's message may quote a payload
             set_status_on_exception=False,
-        )
+        ) as span:
+            token = _step_span.set(span)
+            try:
+                yield
+            finally:
+                _step_span.reset(token)
 
     def hear(self, event: str, fields: dict[str, Any]) -> None:
         span = trace.get_current_span()
+        if not span.is_recording():  # as a handler's own span is, if there is no global provider
+            span = _step_span.get()
         if event == "signal":
             sending = conventions.signalling() | {"messaging.message.conversation_id": fields["task_id"]}
             self._mark("signal", _attributes(fields) | sending, conventions.error_type(event, fields), _PRODUCER)
