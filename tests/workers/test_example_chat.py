@@ -1,5 +1,6 @@
 """The browser chat, started by its own command and used through headless Chromium."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -10,11 +11,14 @@ import signal
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from mock_model import KEY, Raw, model_fixture, streams  # noqa: F401
 
+from memfence_redis import App, AsyncMemFence, tool
+from memfence_redis.testing import run_to_end
 from memfence_redis.workers import shop
 from memfence_redis.workers.chat import scripted
 
@@ -116,6 +120,34 @@ def test_a_question_and_a_refund_wait_and_never_mind_withdraws_it(site, page, mo
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".agent").last).to_have_text("Done. I have refunded $25.00.")
     assert [order["refunded"] for order in shop.list_orders("ada")] == [0, 2500]
+
+
+def test_an_approval_does_not_overturn_a_denial_that_came_just_before_it(client, monkeypatch):
+    from memfence_redis.workers.chat.server import website
+
+    app, chat, fence, sent = App(), uuid.uuid4(), AsyncMemFence.sharing(client), []
+    refund = tool(lambda cents: cents, name="give_back", policy="ask")
+    app.role("chat")(lambda step: step.effect(refund, {"cents": 1}))
+    run_to_end(app, run := client.submit("chat", task_id=f"webchat:{chat}"))
+    (seen,), approve = client.effects(), fence.approve
+
+    async def approve_second(effect_id, **options):
+        await fence.deny(effect_id, by="a colleague")
+        return await approve(effect_id, **options)
+
+    async def send(message):
+        sent.append(message)
+
+    monkeypatch.setattr(fence, "approve", approve_second)
+    request = {"type": "http", "method": "POST", "headers": [(b"host", b"localhost")]}
+    request |= {
+        "path": f"/chats/{chat}/{run.run_id}/decide",
+        "query_string": f"effect={seen.id}&verdict=approve".encode(),
+    }
+    with ThreadPoolExecutor() as pool:  # Playwright keeps a loop running on this thread
+        pool.submit(asyncio.run, website(fence, 80, lambda: None)(request, None, send)).result()
+    assert [effect.state for effect in client.effects(run.task_id)] == ["denied"]
+    assert sent[0]["status"] == 400 and b"a colleague denied it" in sent[1]["body"]
 
 
 def test_stop_stops(site, page):

@@ -13,7 +13,8 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memfence_redis import AsyncMemFence, AsyncRun, Event, InvalidInput, MemFenceError
+from memfence_redis import AsyncMemFence, AsyncRun, Event, InvalidInput, MemFenceError, StaleDecision
+from memfence_redis.models import Effect
 
 from .agent import MESSAGES_KEPT
 
@@ -72,8 +73,8 @@ def website(fence: AsyncMemFence, port: int, kill_worker: Callable[[], None]) ->
         wanted, verdict = request.query_params.get("effect"), request.query_params.get("verdict", "")
         verdicts = {"approve": fence.approve, "deny": fence.deny}
         for refund in await waiting_refunds(fence, run_of(request)):
-            if refund["id"] == wanted and verdict in verdicts:
-                await verdicts[verdict](refund["id"], by="chat page")
+            if refund.id == wanted and verdict in verdicts:
+                await verdicts[verdict](refund.id, by="chat page", expect=refund.version)  # unless another was first
                 return JSONResponse(None)
         return PlainTextResponse("No such refund is waiting for that decision.", 400)
 
@@ -84,7 +85,7 @@ def website(fence: AsyncMemFence, port: int, kill_worker: Callable[[], None]) ->
     async def refuse(request: Request, error: Exception) -> Response:
         if isinstance(error, ValidationError):
             return PlainTextResponse("Send JSON with a key, and a text of 1 to 4,000 characters.", 400)
-        return PlainTextResponse(str(error), 400 if isinstance(error, InvalidInput) else 503)
+        return PlainTextResponse(str(error), 400 if isinstance(error, InvalidInput | StaleDecision) else 503)
 
     routes = [
         Route("/", lambda request: FileResponse(HERE / "page.html", headers=POLICY)),
@@ -104,7 +105,8 @@ def website(fence: AsyncMemFence, port: int, kill_worker: Callable[[], None]) ->
 async def details(fence: AsyncMemFence, run: AsyncRun, event: Event) -> Any:
     """The event's data, with what the page needs to show a run that is blocked or has ended."""
     if event.kind == "blocked":
-        return {"reason": event.data, "refunds": await waiting_refunds(fence, run)}
+        refunds = [{"id": refund.id, **refund.arguments} for refund in await waiting_refunds(fence, run)]
+        return {"reason": event.data, "refunds": refunds}
     if event.kind == "end":
         status = await run.status()
         answer = await run.result() if status.state == "done" else None
@@ -112,12 +114,10 @@ async def details(fence: AsyncMemFence, run: AsyncRun, event: Event) -> Any:
     return event.data
 
 
-async def waiting_refunds(fence: AsyncMemFence, run: AsyncRun) -> list[dict[str, Any]]:
+async def waiting_refunds(fence: AsyncMemFence, run: AsyncRun) -> list[Effect]:
     blocking = {step.effect for step in await fence.steps(run.task_id) if step.run_id == run.run_id}
     return [
-        {"id": effect.id, **effect.arguments}
-        async for effect in fence.effects(run.task_id)
-        if effect.id in blocking and effect.state == "pending"
+        effect async for effect in fence.effects(run.task_id) if effect.id in blocking and effect.state == "pending"
     ]
 
 
