@@ -31,7 +31,9 @@ _MEDIA = ("image/", "audio/", "video/", "font/")
 _REPORT = re.compile(r"report-[0-9a-f]{16}\.txt")  # it repeats its question, so it would be the best match
 _LINE_END = r"(?>\r*\n|\r|\u2028)"
 _PARAGRAPH_END = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|[\f\u2029]")
+_MARKDOWN_END = re.compile(rf"{_PARAGRAPH_END.pattern}|[\r\n](?=#{{1,6}}[ \t])")  # a heading needs no blank line
 _LINE = re.compile(r"\S[^\r\n]*")
+_QUOTED_LINE = re.compile(r"[^\s>][^\r\n]*")
 _BULLET = re.compile(r"\A[-*+] +")
 _HEADING = re.compile(r"#{1,6}[ \t]+([^\r\n]*)\s*")
 # A full stop ends no sentence after an initial or a title, or before a lower-case letter or a digit.
@@ -100,7 +102,7 @@ def split(path: Path, text: str) -> Iterator[Passage]:
     A heading describes the passages below it, or with none, is one itself.
     """
     heading, unused = "", (0, 0)
-    for start, end, is_code in _blocks(text, has_fences=_is_markdown(path)):
+    for start, end, is_code in _blocks(text, _is_markdown(path)):
         while not is_code and (title := _HEADING.match(text, start, end)):
             yield from _prose(path, text, *unused, heading="")
             heading, unused, start = markup.plain(title[1]), title.span(1), title.end()
@@ -114,14 +116,22 @@ def _is_markdown(path: Path) -> bool:
     return path.suffix.lower() in MARKDOWN
 
 
-def _blocks(text: str, has_fences: bool) -> Iterator[tuple[int, int, bool]]:
-    """The span of each paragraph, and whether it is code."""
+def _blocks(text: str, is_markdown: bool) -> Iterator[tuple[int, int, bool]]:
+    """The span of each paragraph, and whether it is code, as front matter is."""
     start, opening = 0, ""
-    for fence in markup.FENCE.finditer(text + "\n") if has_fences else ():
+
+    def up_to(end: int) -> Iterator[tuple[int, int, bool]]:
+        separator = _MARKDOWN_END if is_markdown and not opening else _PARAGRAPH_END
+        return ((*span, bool(opening)) for span in _spans(separator, text, start, end))
+
+    if is_markdown and (front := markup.FRONT_MATTER.match(text)):
+        yield *front.span(1), True
+        start = front.end()
+    for fence in markup.FENCE.finditer(text + "\n", start) if is_markdown else ():
         if not opening or (fence[1].startswith(opening) and fence[0].strip() == fence[1]):
-            yield from ((*span, bool(opening)) for span in _spans(_PARAGRAPH_END, text, start, fence.start()))
+            yield from up_to(fence.start())
             start, opening = fence.end(), "" if opening else fence[1]
-    yield from ((*span, bool(opening)) for span in _spans(_PARAGRAPH_END, text, start, len(text)))
+    yield from up_to(len(text))
 
 
 def _paragraph(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
@@ -131,9 +141,12 @@ def _paragraph(path: Path, text: str, start: int, end: int, heading: str) -> Ite
     if rule is None:
         yield from _prose(path, text, start, end, heading)
         return
-    header = lines[rule - 1]
-    yield from _prose(path, text, start, header.start(), heading)
-    for row in lines[rule + 1 :] or [header]:
+    yield from _prose(path, text, start, lines[rule - 1].start(), heading)
+    table = lines[rule - 1 :]
+    if lines[rule][0].startswith(">"):  # in a block quote
+        table = [_QUOTED_LINE.search(text, *line.span()) or line for line in table]
+    header, _, *rows = table
+    for row in rows or [header]:
         for first, last in _pieces(text, *row.span()):
             names = header[0] if row is not header and first == row.start() else ""
             cells, columns = markup.cells(text[first:last]), markup.cells(names)

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable
 
 FENCE = re.compile(r"(?<![^\r\n])[ \t]*(`{3,}(?=[^`\r\n]*[\r\n])|~{3,})[^\r\n]*")
-TABLE_RULE = re.compile(r"(?=.*\|)[\s|]*:?-+:?(?:\s*\|\s*:?-+:?)*[\s|]*")
+FRONT_MATTER = re.compile(r"---[ \t]*[\r\n]+(\w[\w-]*:.*?)[\r\n]---[ \t]*(?![^\r\n])", re.DOTALL)
+TABLE_RULE = re.compile(r"(?=.*\|)[\s|>]*:?-+:?(?:\s*\|\s*:?-+:?)*[\s|]*")
 
 _CELL_END = re.compile(r"(?<!\\)\|")
 _QUOTE_MARK = re.compile(r"(?<![^\r\n])[ \t]*>[> \t]*")
 _INLINE = re.compile(
     r"(?<!`)(`+)(?P<code>[^`]+)\1"
     r"|\\(?P<escaped>[^\w\s])"
+    r"|(?P<gap><[bB][rR] ?/?>)"
     r"|!?\[(?P<label>[^\[\]]*)\]\((?:[^()]|\([^()]*\))*\)"
-    r"|(?<![\w*])(\*{1,3}|_{1,2})(?P<stressed>[^\s*_](?:[^*]*?[^\s*_])?)\5(?![\w*])"
+    r"|(?<![\w*])(\*{1,3}|_{1,2})(?P<stressed>[^\s*_](?:[^*]*?[^\s*_])?)\6(?![\w*])"
 )
 
 
@@ -38,4 +40,6 @@ def cells(row: str) -> tuple[str, ...]:
 
 
 def _words_of(marked: re.Match[str]) -> str:
+    if marked["gap"]:
+        return " "
     return marked["code"] or marked["escaped"] or _INLINE.sub(_words_of, marked["label"] or marked["stressed"] or "")

@@ -33,9 +33,12 @@ _indexing = threading.Lock()
 
 def plan_queries(question: str) -> list[str]:
     """The question itself, each part if it asks several things, and the names and quotations in it."""
-    names = " ".join(quoted or name for quoted, name in _NAME.findall(question))
-    queries = [question.strip(), *_parts(question), names]
+    queries = [question.strip(), *_parts(question), _names(question)]
     return list(dict.fromkeys(filter(None, queries)))[:MOST_QUERIES]
+
+
+def _names(question: str) -> str:
+    return " ".join(quoted or name for quoted, name in _NAME.findall(question))
 
 
 def _parts(question: str) -> list[str]:
@@ -81,6 +84,9 @@ def _best_quotes(question: str, evidence: Sequence[Citation]) -> list[str]:
             said = set(terms(sentence, language))
             # A wordy question is mostly not in its answer, but then the answer is much in the question.
             if not (_is_much_of(asked, shared) or (len(asked & said) > 1 and _is_much_of(said, asked & said))):
+                continue
+            # Every row has the table's heading and columns, so those alone do not make Oslo's row answer for Paris.
+            if said - written and not asked & written and set(terms(_names(question), language)) - shared:
                 continue
             covered = asked & ((said & written) | heading)
             quotes.append((f"{' '.join(sentence.split())} [{number}]", covered, citation["score"]))

@@ -156,6 +156,33 @@ def test_a_table_answers_with_one_row_and_its_columns_names(tmp_path):
     assert ask(tmp_path, "What is the price of a day pass?") == "Ticket: Day pass; Price: 4 euros [1]"
 
 
+HOTELS = "| City | Limit |\n|---|---|\n| Oslo | 180 euros |\n| Bonn | 140 euros<br>160 in fairs |\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"> {line}\n" for line in ["A note.", *HOTELS.splitlines()]),
+        f"Read this first.\n## Hotels\n{HOTELS}## Bonn\nIt lies on the Rhine.",
+        f"---\ntitle: Travel\n---\n# Hotels\n{HOTELS}",
+    ],
+    ids=["in a block quote", "with no blank lines", "after front matter"],
+)
+def test_no_markup_around_a_table_is_quoted(tmp_path, text):
+    (tmp_path / "a.md").write_text(text)
+    assert ask(tmp_path, "What is the limit in Oslo?") == "City: Oslo; Limit: 180 euros [1]"
+    found = search(tmp_path, "note first travel hotels limit Bonn")
+    quotes = [quote for citation in found for quote in citation["quotes"]]
+    assert "City: Bonn; Limit: 140 euros 160 in fairs" in quotes
+    assert not [quote for quote in quotes if set(quote) & set("#|>-")]
+
+
+def test_a_row_does_not_answer_for_a_name_that_it_lacks(tmp_path):
+    (tmp_path / "a.md").write_text(f"# Hotel limits at Acme\n\n{HOTELS}")
+    assert ask(tmp_path, "What is the hotel limit in Paris?") == NO_ANSWER
+    assert ask(tmp_path, "What are the hotel limits at Acme?") != NO_ANSWER
+
+
 def test_a_columns_name_does_not_outweigh_what_is_said(tmp_path):
     rows = "".join(f"| {day} | The ferry stays in port. |\n" for day in ("Monday", "Sunday"))
     (tmp_path / "a.md").write_text(f"| day | what happens |\n|---|---|\n{rows}\nIn a storm, the ferry turns back.")
