@@ -249,6 +249,7 @@ class Effect(_Value):
     duplicate: bool
     mismatch: bool
     version: str = ""
+    erased: bool = False
 
 
 class Incident(_Value):

@@ -75,8 +75,8 @@ end
 -- cannot be compared, and any other would have been erased too.
 local function is_repeat(effect)
   local last = last_decision()
-  return last and last.on == A.expect and last.verdict == A.verdict and last.by == A.by and last.reason == A.reason
-    and (not A.replace or effect.erasure == 'done' or result() == B.result)
+  return last and last.on == A.expect and last.args == A.args and last.verdict == A.verdict and last.by == A.by
+    and last.reason == A.reason and (not A.replace or effect.erasure == 'done' or result() == B.result)
 end
 
 return transition(function()

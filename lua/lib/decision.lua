@@ -35,7 +35,7 @@ end
 local function note_decision(on_version)
   local number = (last_decision() or { number = 0 }).number + 1
   put(K.data, DECISION,
-    { number = number, on = on_version, verdict = A.verdict, by = A.by, reason = A.reason, at = now() })
+    { number = number, on = on_version, args = A.args, verdict = A.verdict, by = A.by, reason = A.reason, at = now() })
 end
 
 local function answer_in_full(reply)

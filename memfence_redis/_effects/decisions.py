@@ -15,7 +15,6 @@ from .._tasks import waking
 from ..errors import EffectMismatch, InvalidInput, StaleDecision
 from ..models import Effect
 from .listing import effect_in
-from .refusals import is_erased
 
 _DEEDS: dict[Verdict, str] = {
     "approved": "approved it",
@@ -101,7 +100,7 @@ def decide(
             f"The effect is {effect.state}, so it cannot be marked {verdict.replace('_', ' ')}.",
             "Approve or deny a pending effect; resolve an unknown one.",
         )
-    differs = args["replace"] and reply["result"] != args["result"] and not is_erased(reply["effect"])
+    differs = args["replace"] and reply["result"] != args["result"] and not effect.erased
     if outcome == "already" and expect and differs:
         raise InvalidInput(
             f"{effect.tool} already has another result, so yours was not recorded. {story_of(reply)}",

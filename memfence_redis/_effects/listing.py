@@ -11,8 +11,6 @@ from .._store.store import Store
 from ..models import Effect, StateKeys
 from .refusals import is_erased
 
-ERASED = "its arguments and its result were erased"
-
 
 def describe(store: Store, address: Address) -> Op[Effect | None]:
     return effect_in((yield from EFFECT(store, address, {})), address)
@@ -32,12 +30,13 @@ def effect_in(reply: InFull, address: Address) -> Effect | None:
         origin=StateKeys(**origin) if origin else None,
         runs=record.get("runs") or 0,
         changed=seals.timestamp(record["changed"]),
-        error=record.get("error", ERASED if is_erased(record) else None),
+        error=record.get("error", "its arguments and its result were erased" if is_erased(record) else None),
         decided_by=record.get("by"),
         reason=record.get("reason"),
         duplicate="duplicate" in record,
         mismatch="conflicts" in record,
         version=reply["version"],
+        erased=is_erased(record),
     )
 
 

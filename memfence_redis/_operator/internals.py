@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from .._base import engine_of
 from .._effects import decisions
-from .._effects.listing import ERASED, describe, describe_all, effect_in
+from .._effects.listing import describe, describe_all, effect_in
 from .._engine import Engine
 from .._memory import listing, replies, verification
 from .._shipped import shipped
@@ -63,10 +63,6 @@ def namespaces_with_head_or_log(fence: MemFence, task_id: str) -> set[str]:
 
 def find_effect(fence: MemFence, effect_id: str) -> Effect | None:
     return engine_of(fence).blocking.run(describe(engine_of(fence).store, Address.parse(effect_id)))
-
-
-def is_erased(effect: Effect) -> bool:
-    return effect.error == ERASED
 
 
 def last_decision(fence: MemFence, effect_id: str) -> tuple[Effect | None, records.Decision | None, str]:

@@ -290,6 +290,7 @@ class Decision(Denial):
 
     number: int
     on: str  # the version of the effect that it fell on
+    args: str  # the start of the hash of that version's arguments
     verdict: Verdict
     at: int
 

@@ -2,6 +2,6 @@
 
 
 def main() -> None:
-    from .main import run
+    from .entry import run
 
     run()

@@ -6,7 +6,7 @@ import typer
 
 from .._operator import attention, decisions, listings, search
 from .._operator.findings import about_effect
-from .._operator.internals import Rival, Verdict, check_effect_id, is_erased, rivals_of
+from .._operator.internals import Rival, Verdict, check_effect_id, rivals_of
 from .._operator.listings import Paging
 from .._operator.values import clipped, parse, revealed, to_judge
 from ..errors import InvalidInput, MemFenceError
@@ -67,8 +67,8 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
         "called by": origin and f"{origin.agent_id}, in step {origin.step_id} of task {origin.task_id}",
         "key": effect.key and revealed(effect.key),
         "arguments": effect.arguments is not None and to_judge(effect.arguments),
-        "result": effect.state == "done" and not is_erased(effect) and clipped(to_judge(effect.result), 400),
-        "erased" if is_erased(effect) else "error": effect.error,
+        "result": effect.state == "done" and not effect.erased and clipped(to_judge(effect.result), 400),
+        "erased" if effect.erased else "error": effect.error,
         "decided by": effect.decided_by,
         "reason": effect.reason,
     }

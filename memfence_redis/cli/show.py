@@ -9,7 +9,7 @@ import typer
 from .._operator import events, search
 from .._operator.families import few_of
 from .._operator.findings import Finding, command, counted
-from .._operator.internals import KeptSignal, Wait, is_erased
+from .._operator.internals import KeptSignal, Wait
 from .._operator.listings import Listing
 from .._operator.lookups import NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
@@ -69,7 +69,7 @@ def _fields(task: Report, heads: list[Entry], around: Surroundings) -> dict[str,
     return vars(task) | {
         "findings": [finding._asdict() for finding in task.findings],
         "namespaces": [place._asdict() for place in task.namespaces.values()],
-        "effects": [dict(effect) | {"erased": is_erased(effect)} for effect in task.effects],
+        "effects": task.effects,
         "waits": [wait._asdict() for wait in task.waits],
         "heads": heads,
         "signals": {"rows": [signal._asdict() for signal in around.signals.rows], "more": around.signals.more},
@@ -188,7 +188,7 @@ def _effects(effects: list[Effect]) -> None:
         caller = (effect.origin.agent_id, effect.origin.step_id) if effect.origin else (None, None)
         detail = effect.error or effect.reason or (to_judge(effect.result) if effect.state == "done" else "")
         when = output.ago(effect.changed)
-        state = output.state("erased" if is_erased(effect) else effect.state)
+        state = output.state("erased" if effect.erased else effect.state)
         return effect.tool, state, *caller, when, effect.decided_by, clipped(detail, 80)
 
     output.table(("tool", "state", "called by", "step", "when", "decided by", "outcome"), map(row, effects))

@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, Unavailable, tool
+from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, StaleDecision, Unavailable, tool
 from memfence_redis._effects import decisions
 from memfence_redis._store.scripts.effects import DECIDE_EFFECT
-from memfence_redis.errors import StaleDecision
 from memfence_redis.testing import run_to_end
 
 
@@ -38,6 +37,14 @@ def test_a_stale_approval_overturns_nothing(fence):
         fence.effect(pay, {"amount": 1}, key="k")
     assert fence.approve(seen.id, expect=denied.version).state == "approved"
     assert fence.deny(seen.id, by="Ada", reason="fraud").version != denied.version
+
+
+def test_a_decision_on_other_arguments_is_no_repeat(client):
+    first = listed(client, ApprovalRequired, pay, {"amount": 1})
+    client.approve(first.id, expect=first.version)
+    second = listed(client, ApprovalRequired, pay, {"amount": 2})
+    with pytest.raises(StaleDecision, match="It is now pending"):
+        client.approve(second.id, expect=first.version)
 
 
 def test_a_decision_falls_on_one_attempt_and_may_be_sent_again(fence):

@@ -3,6 +3,7 @@
 A released format's dump is never made again. For a new format: PYTHONPATH=tests python tests/release/dumps.py FILE
 """
 
+import contextlib
 import json
 import re
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 import redis
 from harness import eventually
 
-from memfence_redis import App, MemFence, NoRetry, Worker, tool
+from memfence_redis import App, ApprovalRequired, MemFence, NoRetry, Worker, tool
 from memfence_redis._servers.embedded import Embedded
 
 PREFIX, SECRET = "dump", "not a real secret"
@@ -85,6 +86,9 @@ def fill(fence, taken):
         fence.update("memory", "notes", lambda old: PAYLOAD, agent_id="solver", key=f"message {number}")
     fence.prune("memory", "notes", keep=2)
     fence.effect(mail, {"to": "billing"}, key="invoice-42")
+    with contextlib.suppress(ApprovalRequired):
+        fence.effect(tool(mail, name="gift", policy="ask"), {"to": "ada"}, key="gift-1")
+    fence.approve(next(fence.effects()).id, by="grace")
     for items in ["first"], [PAYLOAD]:
         fence.append("asks", "chat", items, agent_id="asks")
     fence.signal("sleeps", "early", "kept", key="once")

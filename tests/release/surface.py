@@ -8,7 +8,7 @@ import re
 import typer.main
 from pydantic import BaseModel
 
-from memfence_redis.cli.main import build
+from memfence_redis.cli.entry import build
 
 MODULES = ["", ".models", ".prompt", ".diagnostics", ".testing", ".telemetry", ".ui", ".integrations.langgraph"]
 MODULES += [".integrations.pydantic_ai", ".integrations.openai_agents"]

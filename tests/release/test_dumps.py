@@ -6,7 +6,7 @@ import dumps
 import pytest
 from harness import eventually, lasting
 
-from memfence_redis import MemFence, NotOwner, Worker
+from memfence_redis import MemFence, NotOwner, StaleDecision, Worker
 
 IN_EVERY_DUMP = "fanned", "done", "dead", "blocked", "delayed", "queued"
 
@@ -45,7 +45,7 @@ def test_memory_effects_and_steps_in_flight(opened, number):
         assert states == ["blocked", "dead", "delayed", "held", "joining", "queued", "running", "waiting"]
 
         runs = runs_of(fence, *IN_EVERY_DUMP)
-        (request,) = fence.effects()
+        (request,) = fence.effects("blocked")
         fence.approve(request.id)
         assert sum(run.retry() for run in runs) == 1
         with Worker(app, fence):
@@ -70,6 +70,9 @@ def test_parked_steps_events_lists_priorities_and_schedules(opened):
             ("high", "tenant"),
         ]
         assert fence.items("asks", "chat") == ["first", dumps.PAYLOAD]
+        (gift,) = (effect for effect in fence.effects() if effect.tool == "gift")
+        with pytest.raises(StaleDecision, match="grace approved it"):
+            fence.deny(gift.id, expect="0")
         events = asks.events(timeout=30)
         greeting, question = next(events), next(events)
         assert (greeting.data, question.data["question"]) == ("hello", {"text": "Which order?"})

@@ -28,13 +28,12 @@ def _row_of(value: Any) -> str:
 def effect(fence: MemFence, found: Effect) -> Reply:
     """The arguments are given in full, since they are what a person approves."""
     finding, stored = about_effect(found), values.compact([found.arguments, found.key])
-    erased = internals.is_erased(found)
     return dict(found) | {
         "key": found.key and values.revealed(found.key),
         "arguments": None if found.arguments is None else values.to_judge(found.arguments, lines=True),
         "has_invisible": values.revealed(stored) != stored,
-        "result": text_of(found.result) if found.state == "done" and not erased else None,
-        "erased": erased,
+        "result": text_of(found.result) if found.state == "done" and not found.erased else None,
+        "erased": found.erased,
         "needs": finding and finding.kind,
         "rivals": [
             rival._asdict() | {"account": values.revealed(rival.account)} for rival in internals.rivals_of(fence, found)

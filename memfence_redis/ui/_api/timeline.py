@@ -7,7 +7,6 @@ from typing import Any
 
 from ..._operator.families import family, few_of, sort_key
 from ..._operator.findings import about_effect
-from ..._operator.internals import is_erased
 from ..._operator.lookups import intact
 from ..._operator.report import INCIDENTS, Report
 from ..._operator.values import gist
@@ -82,7 +81,7 @@ def _effects_and_incidents(task: Report) -> dict[str, list[Event]]:
                 "at": effect.changed,
                 "id": effect.id,
                 "tool": effect.tool,
-                "erased": is_erased(effect),
+                "erased": effect.erased,
                 "state": effect.state,
                 "stuck": about_effect(effect) is not None,
             }
