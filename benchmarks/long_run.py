@@ -1,93 +1,232 @@
-"""Runs `memfence load` on standalone, Sentinel and Cluster, seed after seed, until the totals are reached.
+"""Runs `memfence load` on standalone, Sentinel and Cluster, seed after seed, until the goals are reached.
 
-Exits 1 if any run found a violation or failed. Each run's report is added to --reports as it ends.
+Each seed's report is saved in --reports as it ends, so the same command resumes an interrupted run. A seed that fails
+leaves its journals, logs and data there too. Prints the tables of docs/load.md, and exits 1 unless all is well.
+The partitions need root on Linux, and iproute2.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from typing import Any, NamedTuple
 
-# Side by side, because a topology that is failing over leaves the processors idle.
-CONFIRMED = {
-    "standalone": "--topology standalone",
-    "sentinel, replicas=2": "--topology sentinel --replicas 2",
-    "cluster, replicas=1": "--topology cluster --replicas 1",
-}
-UNCONFIRMED = {
-    "sentinel, no replicas=": "--topology sentinel --fault failover",
-    "cluster, no replicas=": "--topology cluster --fault failover",
-}
-LOAD = "--processes 3 --fault-every 1"
-# Odd seeds play all the scenarios. Even seeds supply the volume, which contention on one head cannot.
-MIXES = ("--scenario many --concurrency 96", "--concurrency 8")
-COUNTS = ("operations", "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs")
+Report = dict[str, Any]
+
+
+class Lane(NamedTuple):
+    name: str
+    title: str
+    arguments: str
+
+
+# Named, so that a fault which this machine cannot do is an error at the start.
+_ANYWHERE = "kill,suspend,fork,drop,cut,silence,flush,restart,oom,full"
+_REPLICATED = f"{_ANYWHERE},failover,partition"
+CONFIRMED = (
+    Lane("standalone", "standalone", f"--topology standalone --fault {_ANYWHERE}"),
+    Lane("sentinel", "Sentinel, `replicas=2`", f"--topology sentinel --replicas 2 --fault {_REPLICATED}"),
+    Lane("cluster", "Cluster, `replicas=1`", f"--topology cluster --replicas 1 --fault {_REPLICATED},reshard"),
+)
+UNCONFIRMED = (
+    Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --fault failover,partition"),
+    Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
+)
+# The seeds take these in turn. The first plays every scenario, and the others supply the volume.
+MIXES = (
+    "--processes 3 --concurrency 8",
+    "--processes 2 --concurrency 32 --scenario orders",
+    "--processes 2 --concurrency 64 --scenario many,effects,hot,locks",
+)
+FAULT_EVERY = 1.2
+MOST_FAILURES = 3
+HEADLINES = "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs", "unknown_effects"
+
+
+class Record:
+    """The folder of reports. A seed that ended without a report has a file with its error instead."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+
+    def reports(self, *lanes: Lane) -> list[Report]:
+        return [json.loads(path.read_text()) for lane in lanes for path in self._folder.glob(f"{lane.name}-*.json")]
+
+    def failures(self) -> list[str]:
+        return [path.read_text() for path in sorted(self._folder.glob("*.failure"))]
+
+    def play(self, lane: Lane, duration: float) -> bool:
+        """Plays the lane's next seed. Returns False if that was interrupted."""
+        seed = next(seed for seed in count() if not any(self._folder.glob(f"{lane.name}-{seed}.*")))
+        stem, started = self._folder / f"{lane.name}-{seed}", time.monotonic()
+        command = f"load {lane.arguments} {MIXES[seed % len(MIXES)]} --fault-every {FAULT_EVERY}"
+        command += f" --duration {duration} --seed {seed}"
+        done = subprocess.run(
+            [sys.executable, "-m", "memfence_redis", *command.split(), "--json", "--keep", f"{stem}.evidence"],
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode == 130:
+            return False
+        trouble = done.stderr.strip() or f"exit {done.returncode}"
+        if done.stdout:  # one scenario may have been idle throughout an outage, which the totals make up for
+            report = json.loads(done.stdout) | {"seconds": round(time.monotonic() - started)}
+            trouble = "\n".join(example for found in report["guarantees"].values() for example in found["examples"])
+            _save(stem.with_suffix(".json"), json.dumps(report))
+        if trouble:
+            _save(stem.with_suffix(".failure"), f"{stem.name} failed: memfence {command}\n{trouble}\n")
+        totals = ", ".join(f"{total:,} {name}" for name, total in reached(self.reports(*CONFIRMED)).items())
+        print(f"{stem.name} {'FAILED' if trouble else 'passed'}; so far {totals}", file=sys.stderr)
+        return True
+
+
+def _save(path: Path, text: str) -> None:
+    """Whole or not at all, since other lanes are reading."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text(text)
+    draft.replace(path)
+
+
+def reached(reports: list[Report]) -> dict[str, int]:
+    return {
+        "operations": sum(report["operations"] for report in reports),
+        "feature steps": sum(report["featured_steps"] for report in reports),
+        "faults": added(report["faults"] for report in reports).total(),
+    }
+
+
+def missed(goals: dict[str, int], reports: list[Report]) -> list[str]:
+    return [f"{total:,} of {goals[name]:,} {name}" for name, total in reached(reports).items() if total < goals[name]]
+
+
+def added(counts: Iterable[dict[str, int]]) -> Counter[str]:
+    total = Counter[str]()
+    for each in counts:
+        total.update(each)  # unlike +, this keeps the zeros
+    return total
+
+
+def play(record: Record, goals: dict[str, int], duration: float) -> None:
+    interrupted = threading.Event()
+
+    def may_go_on() -> bool:
+        return not interrupted.is_set() and len(record.failures()) < MOST_FAILURES
+
+    def until_the_goals(lane: Lane) -> None:
+        while may_go_on() and missed(goals, record.reports(*CONFIRMED)):
+            if not record.play(lane, duration):
+                interrupted.set()
+
+    def once(lane: Lane) -> None:
+        if may_go_on() and not record.reports(lane):
+            record.play(lane, duration)
+
+    # Side by side, because a topology that is failing over leaves the processors idle.
+    with ThreadPoolExecutor(len(CONFIRMED)) as pool:
+        try:
+            list(pool.map(until_the_goals, CONFIRMED))
+            list(pool.map(once, UNCONFIRMED))
+        except KeyboardInterrupt:
+            interrupted.set()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if rows := list(rows):
+        rule = "|".join("---" if index == 0 else "--:" for index in range(len(header)))
+        lines = [" | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row) for row in rows]
+        print(f"| {' | '.join(header).replace('_', ' ')} |", f"|{rule}|", *(f"| {each} |" for each in lines), sep="\n")
+        print()
+
+
+def print_totals(record: Record) -> None:
+    groups = {lane.title: record.reports(lane) for lane in CONFIRMED} | {"**total**": record.reports(*CONFIRMED)}
+    everything = groups["**total**"]
+    print_table(
+        ["topology", "seeds", *reached([]), *HEADLINES],
+        (
+            [title, len(reports), *reached(reports).values(), *(sum(r[name] for r in reports) for name in HEADLINES)]
+            for title, reports in groups.items()
+        ),
+    )
+    faults = [added(report["faults"] for report in reports) for reports in groups.values()]
+    print_table(["fault", *groups], ([f"`{name}`", *(each.get(name, "-") for each in faults)] for name in faults[-1]))
+    played = added({name: row["operations"] for name, row in report["scenarios"].items()} for report in everything)
+    operations = max(reached(everything)["operations"], 1)
+    print_table(
+        ["scenario", "operations", "share"],
+        ([f"`{name}`", total, f"{total / operations:.1%}"] for name, total in played.most_common()),
+    )
+    print_table(["feature", "steps"], added(report["steps_by_feature"] for report in everything).most_common())
+    print_table(["guarantee", "verdict", "checks"], verdicts(everything))
+    stranded = sum(report["stranded_writes"] for report in everything)
+    print(f"Primaries that a partition had cut off went on to make {stranded:,} writes.")
+    minutes = max(sum(report["seconds"] for report in record.reports(lane)) for lane in CONFIRMED) / 60
+    print(f"The topologies ran side by side for {minutes:.0f} minutes.\n")
+
+
+def verdicts(reports: list[Report]) -> Iterable[tuple[str, str, int]]:
+    for name in reports[0]["guarantees"] if reports else ():
+        found = [report["guarantees"][name] for report in reports if report["guarantees"][name]["checks"]]
+        verdict = "pass" if found else "not exercised"
+        if any(each["violations"] for each in found):
+            verdict = "**violated**"
+        elif found and all(each["probes_only"] for each in found):
+            verdict += ", by probes alone"
+        yield name, verdict, sum(each["checks"] for each in found)
+
+
+def print_losses(record: Record) -> None:
+    reports = [(lane.title, report) for lane in UNCONFIRMED for report in record.reports(lane)]
+    kinds = list(added(report["failover_losses"] for _, report in reports))
+    print_table(
+        ["without `replicas=`", "operations", "failovers", "partitions", *kinds, "unknown effects"],
+        (
+            [
+                title,
+                report["operations"],
+                report["faults"]["failover"],
+                report["faults"]["partition"],
+                *(report["failover_losses"].get(kind, 0) for kind in kinds),
+                report["unknown_effects"],
+            ]
+            for title, report in reports
+        ),
+    )
+
+
+def shortfalls(record: Record, goals: dict[str, int]) -> list[str]:
+    found = [f"Only {total}." for total in missed(goals, record.reports(*CONFIRMED))]
+    for lane in CONFIRMED:
+        faults = added(report["faults"] for report in record.reports(lane))
+        found += [f"{lane.name}: {fault} never struck." for fault, struck in faults.items() if not struck]
+    return found + record.failures()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--operations", type=int, default=1_000_000)
-    parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--duration", type=float, default=60, help="seconds of load in each run")
-    parser.add_argument("--reports", type=Path, default=Path("reports/long_run.jsonl"))
+    parser.add_argument("--operations", type=int, default=3_000_000)
+    parser.add_argument("--feature-steps", type=int, default=500_000, help="steps that wait, stream, append and so on")
+    parser.add_argument("--faults", type=int, default=3000)
+    parser.add_argument("--duration", type=float, default=60, help="seconds of load for each seed")
+    parser.add_argument("--reports", type=Path, default=Path("reports/long_run"), help="a folder")
+    parser.add_argument("--sum-up", action="store_true", help="play nothing, and print what the reports come to")
     options = parser.parse_args()
-    options.reports.parent.mkdir(parents=True, exist_ok=True)
-    reports: defaultdict[str, list[dict]] = defaultdict(list)
-    failures: list[str] = []
-    started = time.monotonic()
-
-    def run(name: str, arguments: str, seed: int) -> None:
-        command = f"load --json {LOAD} {MIXES[seed % 2]} {arguments} --duration {options.duration} --seed {seed}"
-        done = subprocess.run(
-            [sys.executable, "-m", "memfence_redis", *command.split()], capture_output=True, text=True
-        )
-        if done.returncode:
-            failures.append(f"memfence {command}: {done.stderr.strip() or 'a guarantee was violated'}")
-        if done.stdout:
-            reports[name].append(json.loads(done.stdout))
-            with options.reports.open("a") as file:
-                file.write(done.stdout)
-        print(f"{time.monotonic() - started:4.0f} s  {name}, seed {seed}: exit {done.returncode}", file=sys.stderr)
-
-    def confirmed() -> list[dict]:
-        return [report for name in CONFIRMED for report in reports[name]]
-
-    def repeat(name: str) -> None:
-        for seed in count(1):
-            run(name, CONFIRMED[name], seed)
-            total = totals(confirmed())
-            if failures or (total["operations"] >= options.operations and total["faults"] >= options.faults):
-                return
-
-    with ThreadPoolExecutor(len(CONFIRMED) + len(UNCONFIRMED)) as pool:
-        lanes = [pool.submit(repeat, name) for name in CONFIRMED]
-        lanes += [pool.submit(run, name, arguments, 1) for name, arguments in UNCONFIRMED.items()]
-    for lane in lanes:
-        lane.result()
-
-    for name in CONFIRMED:
-        print(f"{name}: {dict(totals(reports[name]))}")
-    print(f"total: {dict(totals(confirmed()))}")
-    print(f"faults: {dict(sum((Counter(report['faults']) for report in confirmed()), Counter()))}")
-    for name in UNCONFIRMED:
-        for report in reports[name]:
-            print(f"{name}: {dict(totals([report]))}, lost to failovers: {report['failover_losses']}")
-    print(f"{time.monotonic() - started:.0f} s", *failures, sep="\n")
-    return 1 if failures else 0
-
-
-def totals(reports: list[dict]) -> Counter[str]:
-    total = Counter(runs=len(reports))
-    for report in reports:
-        total.update(
-            {name: report[name] for name in (*COUNTS, "unknown_effects")}, faults=sum(report["faults"].values())
-        )
-    return total
+    goals = {"operations": options.operations, "feature steps": options.feature_steps, "faults": options.faults}
+    record = Record(options.reports)
+    if not options.sum_up:
+        play(record, goals, options.duration)
+    print_totals(record)
+    print_losses(record)
+    print("\n".join(found := shortfalls(record, goals)) or "Every goal was reached, and no guarantee was violated.")
+    return 1 if found else 0
 
 
 if __name__ == "__main__":

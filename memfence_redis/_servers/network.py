@@ -21,7 +21,7 @@ from typing import IO
 from ..errors import ConfigError
 from .workspace import Closing, Host, Workspace
 
-_SUBNET = "192.0.2"  # set aside for documentation, so nobody's real address
+_SUBNET = "240.0.0"  # reserved, and unlike the ranges for documentation, not one that sandboxes give their machines
 _NOBODY = "02:00:00:00:00:ff"
 _CLONE_NEWNET = 0x40000000
 _TIP = "Run it as root on Linux, with iproute2 installed; in a container, with the rights NET_ADMIN and SYS_ADMIN."

@@ -37,9 +37,6 @@ def load(
     payload: Annotated[int, _option("Bytes of text in each payload.")] = 256,
     duration: Annotated[float, _option("Seconds of load, shared equally by the scenarios.")] = 25,
     fault_every: Annotated[float, _option("Mean seconds between faults on clients.")] = 1,
-    server_fault_every: Annotated[
-        float | None, _option("Mean seconds between faults on servers. By default, thrice --fault-every.")
-    ] = None,
     lease: Annotated[float, _option("Seconds that locks, steps and effects are leased for.")] = 1,
     replicas: Annotated[int, _option("Replicas that must confirm each write.")] = 0,
     seed: Annotated[int, _option("Decides the faults' order and the clients' choices.")] = 0,
@@ -69,7 +66,6 @@ def load(
         payload=payload,
         duration=duration,
         fault_every=fault_every,
-        server_fault_every=server_fault_every,
         lease=lease,
         replicas=replicas,
         seed=seed,
@@ -104,7 +100,7 @@ def _show(report: dict[str, Any]) -> None:
             f"{row['conflict_rate']:>11.1%}{row['unanswered']:>12,}"
         )
     if features := _counted(report["steps_by_feature"]):
-        print(f"\nOf {report['steps']:,} steps: {features}")
+        print(f"\nOf {report['steps']:,} steps, {report['featured_steps']:,} used a feature: {features}")
     print(f"\nFaults: {_counted(report['faults']) or 'none'}")
     if report["faults"].get("partition"):
         print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} writes.")

@@ -5,29 +5,29 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ...models import RunStatus
-from . import orders, pipeline
+from . import orders, pipeline, ticks
 
-_TYPED, _GROUPED = "typed inputs", "priorities and groups"
-_APPENDING = {_TYPED, "appends"}
-# By the role that a run starts with: its scenario, and for each of its steps, the features that the handler uses.
-# A child counts under its parent. The steps that memfence adds to carry a submit are not counted at all.
+_GROUPED = "priorities and groups"
+# By the role that a run starts with: its scenario, and for each of its steps, the features that the step uses.
+# The steps that memfence adds to carry a submit are not counted at all.
 RUNS: dict[str, tuple[str, list[set[str]]]] = {
     "plan": ("pipeline", [set()] * (3 + pipeline.WIDTH + pipeline.NOTES)),
     "offer": ("races", [{"step.submit"}, set()]),
     "receive": ("races", [set()]),
-    "talk": ("talks", [{"waits and signals", "children", "events"}, {"events"}]),
+    "talk": ("talks", [{"waits and signals", "children", "events"}, {"children", "events"}]),
     "capped": ("tenants", [set(), set()]),
-    "replay": ("replays", [{_TYPED}]),
+    "replay": ("replays", [{"replay matching"}]),  # it always runs again, after its approval
     "order": (
         "orders",
         [
-            {_TYPED},
-            *[_APPENDING] * orders.LINES,
-            {_TYPED, "waits and signals", "children", "events", "step.submit"},
-            {_TYPED},
+            set(),
+            *[{"lists"}] * orders.LINES,
+            {"waits and signals", "children", "events", "step.submit"},
+            {"children", "sleeps"},
         ],
     ),
-    "ledger": ("orders", [_APPENDING]),
+    "ledger": ("orders", [{"lists"}]),
+    ticks.NAME: (ticks.NAME, [{"schedules"}]),  # it runs beside the scenarios
 }
 
 

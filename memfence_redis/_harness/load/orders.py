@@ -1,7 +1,7 @@
 """The orders scenario: many cheap steps with typed inputs, in runs of which half have a group and a priority.
 
 order ─┬─ line × LINES, in one lane, each of which appends to a list
-       └─ close, which waits for a signal, calls price, emits an event, and submits ledger on another task
+       └─ close, which waits for a signal, calls price (which sleeps), emits an event, and submits ledger elsewhere
 """
 
 import contextlib
@@ -19,13 +19,14 @@ from .evidence import Evidence
 from .journal import Journal
 from .payloads import following
 from .stored import Task
-from .transcripts import shown
+from .transcripts import CLOCK_SLACK, shown
 
 TASK, LEDGER, SIGNAL = "basket-", "ledger-", "paid"
 LINES = 8
 WRITERS = {"lines": "line", "entries": "ledger"}
-NOTES = "order", "ordered"
+NOTES = "order", "ordered", "dozing", "woke"
 _GROUPS = 8
+_NAP = 0.02
 
 
 class Line(BaseModel):
@@ -41,7 +42,7 @@ def ledger_of(task_id: str) -> str:
     return LEDGER + task_id.removeprefix(TASK)
 
 
-def add_roles(app: App, size: int) -> None:
+def add_roles(app: App, journal: Journal, size: int) -> None:
     role = partial(app.role, attempts=1000, backoff=0.01)
 
     @role("line", writes="lines")
@@ -50,6 +51,9 @@ def add_roles(app: App, size: int) -> None:
 
     @role("price")
     async def price(step: Step[Order]) -> int:
+        journal.note("dozing", step.task_id)
+        await step.sleep("think", _NAP)
+        journal.note("woke", step.task_id)
         return len(step.input.lines)
 
     @role("ledger", writes="entries")
@@ -97,6 +101,8 @@ def check(task_id: str, task: Task, ledger: Task, notes: dict[str, list[list[Any
         expect("submit-once", "extra-run", len(entries) == len(ledger.runs()) == 1, detail)
         expect("signal-once", "lost-signal", entries[0].startswith(f"{task_id}/"), detail)
     expect("signal-once", "extra-signal", not task.signals(SIGNAL), f"{task_id} still has its signal")
+    slept = min(notes["woke"])[0] - min(notes["dozing"])[0]
+    expect("same-replay", "short-sleep", slept >= _NAP - CLOCK_SLACK, f"{task_id} slept for {slept:.3f} s")
     if "events_expired" not in runs[0]:
         left = shown(task.events())
         expect("true-stream", "false-stream", left == [[task_id, LINES]], f"{task_id} shows {left}")

@@ -74,5 +74,5 @@ def build(journal: Journal, size: int) -> App:
     tenants.add_roles(app, journal)
     ticks.add_roles(app, journal)
     replays.add_roles(app, journal)
-    orders.add_roles(app, size)
+    orders.add_roles(app, journal, size)
     return app

@@ -37,7 +37,6 @@ class Plan:
     payload: int = 256
     duration: float = 25
     fault_every: float = 1
-    server_fault_every: float | None = None
     lease: float = 1
     replicas: int = 0
     seed: int = 0
@@ -53,7 +52,6 @@ class Plan:
         _within("--payload", self.payload, 0, _LARGEST_PAYLOAD)
         _within("--duration", self.duration, 0.1, 86_400)
         _within("--fault-every", self.fault_every, 0.01, 86_400)
-        _within("--server-fault-every", self.server_pause, 0.01, 3 * 86_400)
         _within("--lease", self.lease, 0.1, 60)
         _within("--replicas", self.replicas, 0, math.inf)
         if self.url and self.topology:
@@ -71,10 +69,6 @@ class Plan:
     @property
     def known_faults(self) -> tuple[str, ...]:
         return NAIVE_FAULTS if self.naive else FAULTS
-
-    @property
-    def server_pause(self) -> float:
-        return 3 * self.fault_every if self.server_fault_every is None else self.server_fault_every
 
     @property
     def phases(self) -> tuple[str, ...]:

@@ -32,12 +32,13 @@ def build(
     faults.update(fault for _, fault in journal.read(folder, "fault"))
     options = "seed", "processes", "concurrency", "payload", "duration", "lease", "replicas", "naive", "prefix"
     idle = [name for name, figures in scenarios.items() if not figures["operations"]]
+    steps_beside = sum(landed for name, landed in steps.by_scenario.items() if name not in scenarios)
     return {
         "ok": not (evidence.violations or idle),
         "server": server,
         **{option: getattr(plan, option) for option in options},
-        "operations": sum(figures["operations"] for figures in scenarios.values()),
-        "steps": sum(figures["steps"] for figures in scenarios.values()),
+        "operations": sum(figures["operations"] for figures in scenarios.values()) + steps_beside,
+        "steps": steps.by_scenario.total(),
         "featured_steps": steps.featured,
         "steps_by_feature": dict(steps.by_feature),
         "scenarios": scenarios,

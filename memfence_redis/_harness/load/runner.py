@@ -133,7 +133,7 @@ def _server_faults(
 
     def inflict() -> None:
         for fault in _shuffled_rounds(plan, SERVER_FAULTS, chance):
-            pause = plan.server_pause * chance.uniform(0.5, 1.5)
+            pause = 3 * plan.fault_every * chance.uniform(0.5, 1.5)
             if over.wait(pause) or time.monotonic() > last_call:
                 return
             began = time.time()

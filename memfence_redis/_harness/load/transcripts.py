@@ -11,7 +11,7 @@ from .stored import Task
 from .talks import NAMESPACE, SIGNAL, TURNS
 
 NOTES = "talk", "talking", "signalling", "signalled", "listening", "heard", "event"
-_CLOCK_SLACK = 0.005  # Redis counts whole milliseconds
+CLOCK_SLACK = 0.005  # Redis counts whole milliseconds
 
 
 def shown(events: Iterable[list[Any]]) -> list[Any] | None:
@@ -74,7 +74,7 @@ class Transcript:
             self._expect("signal-once", "changed-wait", word == heard[turn], detail)
         for turn in (turn for turn, word in enumerate(heard) if word is None):
             # A wait is noted before Redis opens it, and a signal after Redis has it, so a stall cannot fail this.
-            ends = min(at + timeout for at, each, timeout in self._notes["listening"] if each == turn) - _CLOCK_SLACK
+            ends = min(at + timeout for at, each, timeout in self._notes["listening"] if each == turn) - CLOCK_SLACK
             missed = {f"{SIGNAL}{number}" for at, number in self._notes["signalled"] if at < ends} - {*heard[:turn]}
             detail = f"{self._task_id}: wait {turn} timed out, though {sorted(missed)} had come"
             self._expect("signal-once", "missed-signal", not missed, detail)
