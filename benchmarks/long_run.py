@@ -7,6 +7,7 @@ The partitions need root on Linux, and iproute2.
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -74,7 +75,7 @@ class Record:
             capture_output=True,
             text=True,
         )
-        if done.returncode == 130:
+        if done.returncode in (130, -signal.SIGINT, -signal.SIGTERM):
             return False
         trouble = done.stderr.strip() or f"exit {done.returncode}"
         if done.stdout:  # one scenario may have been idle throughout an outage, which the totals make up for

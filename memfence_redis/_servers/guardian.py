@@ -32,8 +32,8 @@ def main(folder: str, parent: int) -> None:
     while not orphaned.wait(0.25) and (os.name != "posix" or os.getppid() == parent):
         pass
     for pid in list(servers):
-        with contextlib.suppress(OSError):
-            os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        with contextlib.suppress(OSError):  # each leads a process group, which has its forks
+            getattr(os, "killpg", os.kill)(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
     for command in commands:
         import json
         import subprocess

@@ -35,7 +35,7 @@ class Network(Closing):
         if sys.platform != "linux" or os.geteuid() or not ip:
             lack = "Linux" if sys.platform != "linux" else "root" if ip else "the program `ip`"
             raise ConfigError(f"A partition needs network namespaces, and those need {lack}.", _TIP)
-        self._ip, self._hub = ip, f"memfence-{secrets.token_hex(6)}"
+        self._ip, self._hub = ip, f"memfence-{os.getpid()}-{secrets.token_hex(4)}"
         names = [f"{self._hub}-{number}" for number in range(hosts)]
         self._names = {Host(f"{_SUBNET}.{n}", (ip, "netns", "exec", name)): name for n, name in enumerate(names, 2)}
         self.hosts = list(self._names)

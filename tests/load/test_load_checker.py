@@ -12,7 +12,7 @@ from memfence_redis._harness.load.checker import Checker, check_requests, check_
 from memfence_redis._harness.load.evidence import Evidence
 from memfence_redis._harness.load.plan import Plan
 from memfence_redis._harness.load.runner import recover
-from memfence_redis._harness.load.scenarios import Actor
+from memfence_redis._harness.load.scenarios import Actor, Tally
 from memfence_redis._harness.load.stored import Stored
 
 PLAN = Plan(lease=30)
@@ -29,7 +29,9 @@ class Traces:
             Worker(pipeline.build(self.notes, PLAN.payload), fence),
         ):
             actor = Actor(fence, PLAN, self.notes, "a")
-            for scenario in "hot", "hot", "hot", "locks", "effects", "pipeline":
+            for _ in range(3):  # "hot" would choose at random between this head and a list
+                await actor._read_then_write(Tally(), "hot")
+            for scenario in "locks", "effects", "pipeline":
                 await actor.play(scenario)
             self.notes.note("race", RACE)
             await (await fence.submit("offer", task_id=RACE)).wait(60)
@@ -38,6 +40,11 @@ class Traces:
 
     def edit(self, kind, task_id, command, *args):
         return self.stored.call(self.stored.key(kind, task_id), command, *args)
+
+    def edit_run(self, task_id, **changes):
+        (field,) = (name for name in self.stored.task(task_id).records if name.startswith("run:"))
+        run = json.loads(self.edit("records", task_id, "HGET", field))
+        self.edit("records", task_id, "HSET", field, json.dumps(run | changes))
 
     def append(self, task_id, mem_ns, agent_id, write_id="extra", token=0, stale=False):
         head = self.fence.head(task_id, mem_ns)
@@ -67,9 +74,7 @@ def first_op(traces):
 
 
 def stick(traces):
-    (field,) = (name for name in traces.stored.task(traces.run).records if name.startswith("run:"))
-    run = json.loads(traces.edit("records", traces.run, "HGET", field))
-    traces.edit("records", traces.run, "HSET", field, json.dumps(run | {"state": "running"}))
+    traces.edit_run(traces.run, state="running")
 
 
 def ask(traces):

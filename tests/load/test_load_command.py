@@ -17,6 +17,7 @@ from harness import eventually, stored_keys
 import memfence_redis
 from memfence_redis import InvalidInput, MemFence
 from memfence_redis._harness.load import probes, runner, target
+from memfence_redis._harness.load.census import Census
 from memfence_redis._harness.load.evidence import GUARANTEES, Evidence
 from memfence_redis._harness.load.plan import SCENARIOS, Plan
 from memfence_redis._harness.load.relays import Relays
@@ -68,9 +69,11 @@ def test_load_alone_catches_a_commit_that_does_not_compare(memfence, tmp_path):
     guard = "ns.rev ~= write.rev or ns.seal ~= write.seal or (ns.rev > 0 and ns.hash ~= write.hash)"
     assert guard in script.read_text()
     script.write_text(script.read_text().replace(guard, "false"))
-    done = memfence("load", "--json", "--scenario", "hot", "--duration", 2, "--fault", "none", *SMALL)
+    done = memfence("load", "--json", "--scenario", "hot", "--duration", 2, "--fault", "none", "--keep", "kept", *SMALL)
     assert done.returncode == 1
     assert json.loads(done.stdout)["stale_writes_accepted"] > 0
+    kept = {path.name for path in (tmp_path / "kept" / "clients").iterdir()}
+    assert "p0.journal" in kept and "plan.json" not in kept  # the plan has the URL, and so the password
 
 
 @pytest.mark.parametrize("name", ["cluster", "acl"])
@@ -154,6 +157,12 @@ def test_replies_are_dropped_under_tls_too(any_binary):
     assert evidence.checked.total() == len(probes.PROBES)
 
 
+def test_evidence_is_not_mixed_with_other_files(tmp_path):
+    (tmp_path / "mine").touch()
+    with pytest.raises(InvalidInput, match="--keep"):
+        runner.run(Plan(keep=str(tmp_path)))
+
+
 def test_no_fault_is_done_to_a_users_server(one_backend):
     with pytest.raises(InvalidInput, match="'flush' cannot be done"):
         runner.run(Plan(url=one_backend.url, faults=("flush",)))
@@ -182,7 +191,7 @@ def test_what_was_not_tested_is_said(tmp_path, capsys):
     evidence.expect("contained", "probe", True, "")
     evidence.probed = evidence.checked.copy()
     evidence.expect("tidy", "leftover-key", True, "")
-    report = build(Plan(scenarios=("hot",), faults=("kill",)), "a server", tmp_path, evidence, 0)
+    report = build(Plan(scenarios=("hot",), faults=("kill",)), "a server", tmp_path, evidence, Census(), 0)
     assert (report["ok"], report["idle_scenarios"], report["faults_not_struck"]) == (False, ["hot"], ["kill"])
     _show(report)
     shown = capsys.readouterr().out

@@ -7,11 +7,18 @@ import secrets
 import pytest
 
 from memfence_redis import MemFence
+from memfence_redis._effects import tools
+from memfence_redis._effects.tools import Tool
 from memfence_redis._harness.load import backlog, probes, target
 from memfence_redis._harness.load.evidence import GUARANTEES, Evidence
 from memfence_redis._harness.load.plan import Plan
 from memfence_redis._servers import binaries
+from memfence_redis._steps import replay
+from memfence_redis._steps.journal import Journal
+from memfence_redis._steps.matching import Matcher
 from memfence_redis._steps.outlet import Outlet
+from memfence_redis._steps.replay import Unmatched
+from memfence_redis._store import canonical, forms
 
 # The check that must fail, the file, the guard's text there, and what takes its place.
 MUTATIONS = {
@@ -83,6 +90,11 @@ MUTATIONS = {
     "receipt of a claim": ("resend-safe/resent-claim", "lib/transition", "ahead == 0", "false"),
     "stragglers": ("resend-safe/straggler", "lib/transition", "ahead > 0", "false"),
     "commit key": ("resend-safe/repeated-key", "commit", "redis.call('HEXISTS', K.data, key_field) == 1", "false"),
+    "append's key": ("resend-safe/resent-append", "commit", "put(K.data, key_field, ", "select(1, "),
+    "receipt of an append": ("resend-safe/resent-append", "lib/transition", "ahead == 0", "false"),
+    "approver's arguments": ("faithful/changed-request", "decide_effect", "effect.args:sub(1, #A.args) ~= A.args or ", ""),
+    "instant is noted": ("submit-once/repeated-instant", "fire_schedule", "A.instant <= schedule.last", "false"),
+    "last run is running": ("in-order/busy-schedule", "fire_schedule", "is_running(schedule.started)", "false"),
     "submit key": ("resend-safe/repeated-submit", "steps/submit", "find_run(A.run)", "false"),
     "entry stored as sent": (
         "intact/awkward-values",
@@ -182,11 +194,35 @@ def test_a_missing_guard_is_caught(name, lua, one_backend, monkeypatch):
     assert "script could not" not in verdict["examples"][0], "the mutation broke the script instead of weakening it"
 
 
-@pytest.mark.parametrize(("guard", "check"), [("keep", "replayed-memo"), ("finish", "shorter-replay")])
-def test_a_guard_of_the_stream_that_the_worker_lacks_is_caught(guard, check, one_backend, monkeypatch):
-    monkeypatch.setattr(Outlet, guard, lambda *args: None)
+def nothing(*args, **options):
+    return None
+
+
+# The check that must fail, where the guard is in the client, its name, and what takes its place.
+CLIENT_MUTATIONS = [
+    ("true-stream/replayed-memo", Outlet, "keep", nothing),
+    ("true-stream/shorter-replay", Outlet, "finish", nothing),
+    ("same-replay/effect-in-a-memo", Unmatched, "within", lambda *args: ()),
+    ("same-replay/moved-calls", Unmatched, "equal_call", lambda self, intent, _: next(self.calls_of(intent), None)),
+    ("same-replay/call-moved-into-a-memo", Matcher, "take_moved", nothing),
+    ("same-replay/renamed-tool", replay, "names_of", lambda tool: (tool.name,)),
+    ("same-replay/unannounced-rename", Matcher, "lookalike", nothing),
+    ("same-replay/caught-exception", Journal, "note_failure", nothing),
+    ("faithful/approved-value", canonical, "snapshot", lambda value: lambda: value),
+    ("faithful/unfaithful-value", forms, "_compare", nothing),
+    ("faithful/wrapped-tool", tools, "_filled_in", lambda *args: {}),
+    ("faithful/hidden-tool", Tool, "__call__", lambda self, *args: self.function(*args)),
+]
+
+
+@pytest.mark.parametrize(
+    ("expected", "owner", "guard", "replacement"), CLIENT_MUTATIONS, ids=[row[0] for row in CLIENT_MUTATIONS]
+)
+def test_a_guard_that_the_client_lacks_is_caught(expected, owner, guard, replacement, one_backend, monkeypatch):
+    guarantee, check = expected.split("/")
+    monkeypatch.setattr(owner, guard, replacement)
     only(check, monkeypatch)
-    assert probe(one_backend.url).violations == {"true-stream": {check: 1}}
+    assert probe(one_backend.url).violations == {guarantee: {check: 1}}
 
 
 @pytest.mark.parametrize(

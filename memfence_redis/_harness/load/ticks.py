@@ -27,13 +27,17 @@ def declare(app: App) -> None:
     app.schedule(NAME, NAME, every=_EVERY)
 
 
+def instant_of(task_id: str) -> datetime:
+    return datetime.fromisoformat(task_id.removeprefix(TASK).rpartition(":")[0])
+
+
 def check(runs: Mapping[str, list[dict[str, Any]]], ticked: Iterable[list[Any]], evidence: Evidence) -> None:
     """`runs` has the runs of each of the schedule's tasks."""
     for at, task_id in ticked:
         evidence.expect("atomic-step", "lost-run", runs.get(task_id), task_id, [at])
     by_instant = defaultdict[datetime, list[dict[str, Any]]](list)
     for task_id, its_runs in runs.items():
-        by_instant[datetime.fromisoformat(task_id.removeprefix(TASK).rpartition(":")[0])] += its_runs
+        by_instant[instant_of(task_id)] += its_runs
     for instant, started in by_instant.items():
         states = [run["state"] for run in started]
         evidence.expect("submit-once", "instant-twice", len(started) == 1, f"{instant} has {len(started)} runs")
