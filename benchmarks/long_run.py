@@ -40,13 +40,12 @@ UNCONFIRMED = (
     Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --fault failover,partition"),
     Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
 )
-# The seeds take these in turn. The first plays every scenario, and the others supply the volume.
+# The seeds take these in turn. The first plays every scenario under dense faults, and the others supply the volume.
 MIXES = (
-    "--processes 3 --concurrency 8",
-    "--processes 2 --concurrency 32 --scenario orders",
-    "--processes 2 --concurrency 64 --scenario many,effects,hot,locks",
+    "--fault-every 0.8 --processes 3 --concurrency 8",
+    "--fault-every 2 --processes 2 --concurrency 32 --scenario orders",
+    "--fault-every 2 --processes 2 --concurrency 64 --scenario many,effects,hot,locks",
 )
-FAULT_EVERY = 1.2
 MOST_FAILURES = 3
 HEADLINES = "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs", "unknown_effects"
 
@@ -68,8 +67,7 @@ class Record:
         """Plays the lane's next seed. Returns False if that was interrupted."""
         seed = next(seed for seed in count() if not any(self._folder.glob(f"{lane.name}-{seed}.*")))
         stem, started = self._folder / f"{lane.name}-{seed}", time.monotonic()
-        command = f"load {lane.arguments} {MIXES[seed % len(MIXES)]} --fault-every {FAULT_EVERY}"
-        command += f" --duration {duration} --seed {seed}"
+        command = f"load {lane.arguments} {MIXES[seed % len(MIXES)]} --duration {duration} --seed {seed}"
         done = subprocess.run(
             [sys.executable, "-m", "memfence_redis", *command.split(), "--json", "--keep", f"{stem}.evidence"],
             capture_output=True,

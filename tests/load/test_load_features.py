@@ -11,6 +11,8 @@ from memfence_redis import AsyncMemFence, Worker
 from memfence_redis._harness.load import census, journal, orders, payloads, pipeline, races, replays, ticks
 from memfence_redis._harness.load.evidence import Evidence
 from memfence_redis._harness.load.plan import STEP_SCENARIOS
+from memfence_redis._harness.load.probes.bench import Bench
+from memfence_redis._harness.load.probes.hand import Hand
 from memfence_redis._harness.load.runner import recover
 from memfence_redis._harness.load.scenarios import Actor
 
@@ -117,6 +119,22 @@ def test_the_census_counts_the_steps_that_redis_says_have_landed(traces):
     featured = {run.role: census.take([run.model_copy(update={"group": None})]).featured for run in done}
     assert (featured["plan"], featured["capped"], featured["order"]) == (0, 0, orders.LINES + 2)
     assert census.take(run for run in done if run.role == "capped").featured == 2
+
+
+@pytest.mark.parametrize("standing", [{}, {"priority": "high", "group": "shop"}])
+def test_recovery_sees_a_submit_that_is_still_to_be_delivered(traces, standing):
+    bench = Bench(traces.fence, traces.stored, None, "sender")
+    hand = Hand(bench)
+    traces.fence.submit(hand.role, task_id=bench.task_id, **standing)
+    step = hand.only()
+    step.submit("receive", task_id="target")
+    hand.land(step)
+    assert traces.stored.errands()
+    carrier = Hand(bench, "@outbox")
+    step = carrier.only()
+    assert traces.stored.errands()
+    carrier.land(step)
+    assert not carrier.ready() and not traces.stored.errands()
 
 
 def test_the_checks_of_the_schedule_can_fail(traces):

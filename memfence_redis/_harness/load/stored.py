@@ -134,11 +134,13 @@ class Stored:
         return Task(logs, memory, data, work, records)
 
     def errands(self) -> int:
-        """The submits still to be delivered and the requests still to be withdrawn, which outlast their runs."""
+        """Above 0 while a submit is still to be delivered or a request to be withdrawn. Those outlast their runs."""
         count = 0
         for partition in self._layout.partitions:
-            tallies = self._hash(partition.key("counts"))
-            count += sum(int(steps) for field, steps in tallies.items() if field.startswith("@outbox:"))
+            outbox = [raw for field, raw in self._hash(partition.key("counts")).items() if field.startswith("@outbox:")]
+            count += sum(int(raw) if raw.isdigit() else 1 for raw in outbox)  # a tally, or a sign that some are queued
+            queue = partition.queue("@outbox")
+            count += self.call(queue, "EXISTS") and self.unfinished(queue)
             count += sum(timer.startswith(b"withdraw:") for timer in self.call(partition.key("due"), "ZRANGE", 0, -1))
         return count
 
