@@ -40,12 +40,15 @@ UNCONFIRMED = (
     Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --fault failover,partition"),
     Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
 )
-# The seeds take these in turn. The first plays every scenario under dense faults, and the others supply the volume.
-MIXES = (
-    "--fault-every 0.8 --processes 3 --concurrency 8",
-    "--fault-every 2 --processes 2 --concurrency 32 --scenario orders",
-    "--fault-every 2 --processes 2 --concurrency 64 --scenario many,effects,hot,locks",
-)
+# Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
+_FOR_VOLUME = "--processes 2 --fault-every 1.2 --fault drop,drop,cut,cut,flush,flush"
+EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
+EVERYTHING_EVERY = 5  # seeds
+MIX_FOR_GOAL = {
+    "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario many,effects,locks",
+    "feature steps": f"{_FOR_VOLUME} --concurrency 32 --scenario orders",
+    "faults": EVERYTHING,
+}
 MOST_FAILURES = 3
 HEADLINES = "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs", "unknown_effects"
 
@@ -63,11 +66,14 @@ class Record:
     def failures(self) -> list[str]:
         return [path.read_text() for path in sorted(self._folder.glob("*.failure"))]
 
-    def play(self, lane: Lane, duration: float) -> bool:
+    def next_seed(self, lane: Lane) -> int:
+        return next(seed for seed in count() if not any(self._folder.glob(f"{lane.name}-{seed}.*")))
+
+    def play(self, lane: Lane, mix: str, duration: float) -> bool:
         """Plays the lane's next seed. Returns False if that was interrupted."""
-        seed = next(seed for seed in count() if not any(self._folder.glob(f"{lane.name}-{seed}.*")))
+        seed = self.next_seed(lane)
         stem, started = self._folder / f"{lane.name}-{seed}", time.monotonic()
-        command = f"load {lane.arguments} {MIXES[seed % len(MIXES)]} --duration {duration} --seed {seed}"
+        command = f"load {lane.arguments} {mix} --duration {duration} --seed {seed}"
         done = subprocess.run(
             [sys.executable, "-m", "memfence_redis", *command.split(), "--json", "--keep", f"{stem}.evidence"],
             capture_output=True,
@@ -77,7 +83,7 @@ class Record:
             return False
         trouble = done.stderr.strip() or f"exit {done.returncode}"
         if done.stdout:  # one scenario may have been idle throughout an outage, which the totals make up for
-            report = json.loads(done.stdout) | {"seconds": round(time.monotonic() - started)}
+            report = json.loads(done.stdout) | {"command": command, "seconds": round(time.monotonic() - started)}
             trouble = "\n".join(example for found in report["guarantees"].values() for example in found["examples"])
             _save(stem.with_suffix(".json"), json.dumps(report))
         if trouble:
@@ -113,6 +119,13 @@ def added(counts: Iterable[dict[str, int]]) -> Counter[str]:
     return total
 
 
+def mix_for(seed: int, goals: dict[str, int], reports: list[Report]) -> str:
+    """Most seeds serve the goal that is furthest off, so that all are reached at about the same time."""
+    totals = reached(reports)
+    furthest = min(goals, key=lambda name: (totals[name] + 1) / (goals[name] + 1))
+    return MIX_FOR_GOAL[furthest] if seed % EVERYTHING_EVERY else EVERYTHING
+
+
 def play(record: Record, goals: dict[str, int], duration: float) -> None:
     interrupted = threading.Event()
 
@@ -120,13 +133,13 @@ def play(record: Record, goals: dict[str, int], duration: float) -> None:
         return not interrupted.is_set() and len(record.failures()) < MOST_FAILURES
 
     def until_the_goals(lane: Lane) -> None:
-        while may_go_on() and missed(goals, record.reports(*CONFIRMED)):
-            if not record.play(lane, duration):
+        while may_go_on() and missed(goals, reports := record.reports(*CONFIRMED)):
+            if not record.play(lane, mix_for(record.next_seed(lane), goals, reports), duration):
                 interrupted.set()
 
     def once(lane: Lane) -> None:
         if may_go_on() and not record.reports(lane):
-            record.play(lane, duration)
+            record.play(lane, EVERYTHING, duration)
 
     # Side by side, because a topology that is failing over leaves the processors idle.
     with ThreadPoolExecutor(len(CONFIRMED)) as pool:
