@@ -36,12 +36,14 @@ CONFIRMED = (
     Lane("sentinel", "Sentinel, `replicas=2`", f"--topology sentinel --replicas 2 --fault {_REPLICATED}"),
     Lane("cluster", "Cluster, `replicas=1`", f"--topology cluster --replicas 1 --fault {_REPLICATED},reshard"),
 )
+# Two at a time: one that is failing over leaves the processors idle, and three starve each other on two cores.
+SIDE_BY_SIDE = CONFIRMED[:1], CONFIRMED[1:]
 UNCONFIRMED = (
     Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --fault failover,partition"),
     Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
 )
 # Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
-_FOR_VOLUME = "--processes 2 --fault-every 1.2 --fault drop,drop,cut,cut,flush,flush"
+_FOR_VOLUME = "--processes 2 --fault-every 1.2" + " --fault drop,cut,flush" * 6
 EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
 EVERYTHING_EVERY = 5  # seeds
 MIX_FOR_GOAL = {
@@ -132,8 +134,9 @@ def play(record: Record, goals: dict[str, int], duration: float) -> None:
     def may_go_on() -> bool:
         return not interrupted.is_set() and len(record.failures()) < MOST_FAILURES
 
-    def until_the_goals(lane: Lane) -> None:
+    def until_the_goals(lanes: Sequence[Lane]) -> None:
         while may_go_on() and missed(goals, reports := record.reports(*CONFIRMED)):
+            lane = min(lanes, key=record.next_seed)
             if not record.play(lane, mix_for(record.next_seed(lane), goals, reports), duration):
                 interrupted.set()
 
@@ -141,10 +144,9 @@ def play(record: Record, goals: dict[str, int], duration: float) -> None:
         if may_go_on() and not record.reports(lane):
             record.play(lane, EVERYTHING, duration)
 
-    # Side by side, because a topology that is failing over leaves the processors idle.
-    with ThreadPoolExecutor(len(CONFIRMED)) as pool:
+    with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as pool:
         try:
-            list(pool.map(until_the_goals, CONFIRMED))
+            list(pool.map(until_the_goals, SIDE_BY_SIDE))
             list(pool.map(once, UNCONFIRMED))
         except KeyboardInterrupt:
             interrupted.set()
@@ -180,8 +182,8 @@ def print_totals(record: Record) -> None:
     print_table(["guarantee", "verdict", "checks"], verdicts(everything))
     stranded = sum(report["stranded_writes"] for report in everything)
     print(f"Primaries that a partition had cut off went on to make {stranded:,} writes.")
-    minutes = max(sum(report["seconds"] for report in record.reports(lane)) for lane in CONFIRMED) / 60
-    print(f"The topologies ran side by side for {minutes:.0f} minutes.\n")
+    minutes = max(sum(report["seconds"] for report in record.reports(*lanes)) for lanes in SIDE_BY_SIDE) / 60
+    print(f"It took {minutes:.0f} minutes.\n")
 
 
 def verdicts(reports: list[Report]) -> Iterable[tuple[str, str, int]]:

@@ -8,9 +8,9 @@ from .. import _checks
 from .._requests import Op, Page, Sleep, Watch
 from .._store import canonical, records
 from .._store.messages import EventId, StoredEvent
-from .._store.scripts.waits import FOLLOW
+from .._store.scripts.waits import FOLLOW, FollowArgs, FollowReply
 from .._store.store import Store
-from ..errors import InvalidInput
+from ..errors import InvalidInput, OutcomeUnknown, Unavailable
 from ..models import Event, EventKind
 from .listing import HELD_UP
 
@@ -47,7 +47,7 @@ def follow(
         try:
             if time.monotonic() < give_up:
                 yield watch  # first, or a change just after the read would be missed
-            reply = yield from FOLLOW(run.store, run.task_id, {"run": run.run_id, "after": after})
+            reply = yield from _read(run, after)
             if "run" not in reply:
                 raise run.missing()
             found, left = found_in(reply["run"], reply["events"]), give_up - time.monotonic()
@@ -57,6 +57,15 @@ def follow(
             pause = min(2 * pause, _LONGEST_SLEEP)
         finally:
             watch.release()
+
+
+def _read(run: RunRef, after: int | None) -> Op[FollowReply]:
+    """Events wait for the replicas, since one that a failover took back could never be retracted."""
+    args: FollowArgs = {"run": run.run_id, "after": after}
+    try:
+        return (yield from FOLLOW(run.store, run.task_id, args, confirm_read=after is not None))
+    except OutcomeUnknown as error:  # a reader has written nothing, so it may simply try again
+        raise Unavailable(error.args[0], "Once the replicas are back, go on with after=.") from None
 
 
 def events(run: RunRef, after: str | None, timeout: float | None) -> Op[Page[Event]]:

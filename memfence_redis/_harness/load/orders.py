@@ -22,7 +22,7 @@ from .stored import Task
 from .transcripts import CLOCK_SLACK, shown
 
 TASK, LEDGER, SIGNAL = "basket-", "ledger-", "paid"
-LINES = 8
+LINES = 16
 WRITERS = {"lines": "line", "entries": "ledger"}
 NOTES = "order", "ordered", "dozing", "woke"
 _GROUPS = 8
@@ -93,7 +93,7 @@ def check(task_id: str, task: Task, ledger: Task, notes: dict[str, list[list[Any
     if not expect("atomic-step", "stuck-run", runs[0]["state"] == "done", f"{task_id}: {runs[0]} {task.work}"):
         return
     lines, wanted = task.writes("lines"), [f"{task_id}/{number}" for number in range(LINES)]
-    if expect("atomic-step", "partial-step", len(runs) == 1 and sorted(lines) == wanted, f"{task_id}: {lines}"):
+    if expect("atomic-step", "partial-step", len(runs) == 1 and sorted(lines) == sorted(wanted), f"{task_id}: {lines}"):
         expect("in-order", "out-of-order", lines == wanted, f"{task_id}: {lines}")
     entries = ledger.writes("entries")
     detail = f"{task_id} landed one submit, and its target has {len(ledger.runs())} runs: {entries}"
