@@ -92,7 +92,12 @@ MUTATIONS = {
     "commit key": ("resend-safe/repeated-key", "commit", "redis.call('HEXISTS', K.data, key_field) == 1", "false"),
     "append's key": ("resend-safe/resent-append", "commit", "put(K.data, key_field, ", "select(1, "),
     "receipt of an append": ("resend-safe/resent-append", "lib/transition", "ahead == 0", "false"),
-    "approver's arguments": ("faithful/changed-request", "decide_effect", "effect.args:sub(1, #A.args) ~= A.args or ", ""),
+    "approver's arguments": (
+        "faithful/changed-request",
+        "decide_effect",
+        "effect.args:sub(1, #A.args) ~= A.args or ",
+        "",
+    ),
     "instant is noted": ("submit-once/repeated-instant", "fire_schedule", "A.instant <= schedule.last", "false"),
     "last run is running": ("in-order/busy-schedule", "fire_schedule", "is_running(schedule.started)", "false"),
     "submit key": ("resend-safe/repeated-submit", "steps/submit", "find_run(A.run)", "false"),
