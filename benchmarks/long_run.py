@@ -43,9 +43,9 @@ UNCONFIRMED = (
     Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
 )
 # Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
-_FOR_VOLUME = "--processes 2 --fault-every 1.2" + " --fault drop,cut,flush" * 6
+_FOR_VOLUME = "--processes 2 --fault-every 1.5" + " --fault drop,cut,flush" * 6
 EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
-EVERYTHING_EVERY = 5  # seeds
+EVERYTHING_EVERY = 6  # seeds
 MIX_FOR_GOAL = {
     "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario many,effects,locks",
     "feature steps": f"{_FOR_VOLUME} --concurrency 32 --scenario orders",
@@ -181,7 +181,7 @@ def print_totals(record: Record) -> None:
     print_table(["feature", "steps"], added(report["steps_by_feature"] for report in everything).most_common())
     print_table(["guarantee", "verdict", "checks"], verdicts(everything))
     stranded = sum(report["stranded_writes"] for report in everything)
-    print(f"Primaries that a partition had cut off went on to make {stranded:,} writes.")
+    print(f"Primaries that a partition had cut off went on to make {stranded:,} changes to keys.")
     minutes = max(sum(report["seconds"] for report in record.reports(*lanes)) for lanes in SIDE_BY_SIDE) / 60
     print(f"It took {minutes:.0f} minutes.\n")
 

@@ -103,7 +103,7 @@ def _show(report: dict[str, Any]) -> None:
         print(f"\nOf {report['steps']:,} steps, {report['featured_steps']:,} used a feature: {features}")
     print(f"\nFaults: {_counted(report['faults']) or 'none'}")
     if report["faults"].get("partition"):
-        print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} writes.")
+        print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} changes to keys.")
     if missed := ", ".join(report["faults_not_struck"]):
         print(f"Never struck, so not tested: {missed}. Raise --duration, or lower --fault-every.")
     print()
