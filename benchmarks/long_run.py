@@ -121,11 +121,14 @@ def added(counts: Iterable[dict[str, int]]) -> Counter[str]:
     return total
 
 
-def mix_for(seed: int, goals: dict[str, int], reports: list[Report]) -> str:
-    """Most seeds serve the goal that is furthest off, so that all are reached at about the same time."""
+def mix_for(lane: Lane, seed: int, goals: dict[str, int], reports: list[Report]) -> str:
+    """Standalone, the fastest, serves the goal that is furthest off. The others alternate, so that each sees both."""
+    if seed % EVERYTHING_EVERY == 0:
+        return EVERYTHING
+    if lane.name != "standalone":
+        return MIX_FOR_GOAL["feature steps" if seed % 2 else "operations"]
     totals = reached(reports)
-    furthest = min(goals, key=lambda name: (totals[name] + 1) / (goals[name] + 1))
-    return MIX_FOR_GOAL[furthest] if seed % EVERYTHING_EVERY else EVERYTHING
+    return MIX_FOR_GOAL[min(goals, key=lambda name: (totals[name] + 1) / (goals[name] + 1))]
 
 
 def play(record: Record, goals: dict[str, int], duration: float) -> None:
@@ -137,7 +140,7 @@ def play(record: Record, goals: dict[str, int], duration: float) -> None:
     def until_the_goals(lanes: Sequence[Lane]) -> None:
         while may_go_on() and missed(goals, reports := record.reports(*CONFIRMED)):
             lane = min(lanes, key=record.next_seed)
-            if not record.play(lane, mix_for(record.next_seed(lane), goals, reports), duration):
+            if not record.play(lane, mix_for(lane, record.next_seed(lane), goals, reports), duration):
                 interrupted.set()
 
     def once(lane: Lane) -> None:
