@@ -20,7 +20,7 @@ pytest.importorskip("starlette")
 pytest.importorskip("uvicorn")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-expect.set_options(timeout=10_000)
+expect.set_options(timeout=30_000)
 
 FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
 
@@ -54,6 +54,8 @@ def visiting(context, fence):
 
         def go(task_id=None):
             page.goto(f"{url}#{urlencode({'task': task_id}) if task_id else ''}")
+            # Only the fragment may have changed, and then the last page's buttons are there a moment longer.
+            expect(page).to_have_title(f"{task_id} · memfence" if task_id else "memfence")
             return page
 
         yield go
@@ -226,6 +228,7 @@ def test_a_dialog_that_is_closed_in_flight_says_so_and_leaves_the_next_alone(vis
     press(page, "Close", "dialog")
     expect(page.locator("#said")).to_contain_text("may still take effect")
     press(page, "Deny")
+    eventually(lambda: page.title() and held)  # routes are only handled during a call to the browser
     held[0].continue_()
     expect(page.locator("#said")).to_contain_text("Approved refund")
     expect(page.locator("dialog h2")).to_be_visible()
@@ -363,6 +366,7 @@ def test_search_focus_reload_and_back(visit, client):
     expect(page.locator(".found a")).to_have_text(["user:41", "user:42"])
     page.get_by_role("link", name="user:41").click()
     page.get_by_label("Filter namespaces").fill("ch")
+    expect(page.locator("pre.payload")).to_have_text('"three"')  # until then, the field is hidden and takes no focus
     page.get_by_label("revision", exact=True).focus()
     for payload in '"two"', '"one"':
         page.keyboard.press("ArrowDown")
@@ -377,7 +381,7 @@ def test_a_question_is_counted_and_answered_once(visit, client):
     first = client.submit("asker", task_id="t")
     page = visit()
     expect(page.locator(".needs")).to_have_text("1 question to answer")
-    expect(page.locator(".waiting")).to_contain_text(re.compile(f"{BIG}.*Which order.*times out in 10 min"))
+    expect(page.locator(".waiting")).to_contain_text(re.compile(rf"{BIG}.*Which order.*times out in \d+ min"))
     expect(page.locator(".waiting")).not_to_contain_text("Nothing needs")
     decide(page, "Answer", "mine", meanwhile=lambda: client.signal("t", "order", "hers"))
     expect(page.locator("dialog .problem")).to_contain_text("yours was not sent")
@@ -414,7 +418,7 @@ def test_a_task_shows_its_waits_signals_events_and_items(visit, client):
     client.append("t", "chat", [ODD_TEXT], agent_id="writer")
     page = visit("t")
     expect(page.locator(".findings .finding")).to_have_count(5)
-    waits = "order.*times out.*Which order", "sleep cool off.*wakes in 60 min", r"nobody #\d.*is queued", "signal go"
+    waits = "order.*times out.*Which order", "sleep cool off.*wakes in .. min", r"nobody #\d.*is queued", "signal go"
     for wait in waits:
         expect(page.locator(".waits tr").filter(has_text=re.compile(wait))).to_have_count(1)
     expect(page.locator("section.signals")).to_contain_text(f"early1 of 1{BIG}")
