@@ -1,7 +1,7 @@
 """Whatever needs a person, across the store: counted, and found."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -42,7 +42,7 @@ class Needs(NamedTuple):
     unsearched: int
     dead: int
     blocked: int
-    unserved: list[str]  # the roles that have queued steps and no live worker
+    unserved: dict[str, Depth]
     schedules: list[str]  # those that are overdue or damaged
 
 
@@ -56,9 +56,19 @@ def needs(fence: MemFence, queues: list[QueueStatus], found: Survey) -> Needs:
         unsearched=found.unsearched,
         dead=sum(queue.dead for queue in queues),
         blocked=sum(queue.blocked for queue in queues),
-        unserved=[queue.role for queue in queues if queue.queued and not queue.workers],
+        unserved=unserved(queues),
         schedules=unkept(fence),
     )
+
+
+def unserved(queues: Sequence[QueueStatus]) -> dict[str, Depth]:
+    """The roles whose steps cannot go on for want of a live worker, each with a column that holds some of them.
+
+    Not only queued ones count: with no worker at all, no lapsed lease, retry or sleep ever reaches a queue.
+    """
+    depths: tuple[Depth, ...] = "queued", "running", "delayed", "parked"
+    held = {queue.role: [depth for depth in depths if getattr(queue, depth)] for queue in queues if not queue.workers}
+    return {role: found[0] for role, found in held.items() if found}
 
 
 def survey(fence: MemFence, queues: list[QueueStatus], most: int = RUNS_SEARCHED) -> Survey:

@@ -1,5 +1,6 @@
 """Tables and lines for a terminal. Everything goes through `text`, so nothing stored is obeyed as markup or code."""
 
+import shlex
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from .._operator.attention import Survey
+from .._operator.attention import Survey, unserved
 from .._operator.findings import Finding, counted
 from .._operator.lists import Item
 from .._operator.values import clipped, compact, gist, pretty, revealed
@@ -128,6 +129,9 @@ def stuck_steps(queues: Sequence[QueueStatus], found: Survey) -> None:
     for depth, noun in ("dead", "dead letter"), ("blocked", "blocked step"):
         if count := sum(getattr(queue, depth) for queue in queues):
             note(f"{counted(count, noun)}: see `memfence runs --steps {depth}`.")
+    for role, held in unserved(queues).items():
+        runs = f"memfence runs --steps {held} --role {shlex.quote(role)}"
+        note(f"Steps of {role} are {held}, and no live worker serves that role: see `{runs}`.")
     if found.asked:
         least = "At least " if found.unsearched else ""
         note(f"{least}{counted(len(found.asked), 'open question')}: see `memfence questions`.")

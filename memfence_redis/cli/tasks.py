@@ -66,6 +66,7 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
         return common.print_json(found)
     if not found:
         return output.say(f"No step has been sent under the prefix {prefix!r}.")
+    unserved = attention.unserved(found)
     output.table(
         ("role", *DEPTHS, "unreadable", "oldest", "workers"),
         (
@@ -74,7 +75,7 @@ def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJ
                 *(getattr(queue, depth) for depth in DEPTHS),
                 queue.unreadable or None,
                 output.duration(queue.oldest) if queue.queued else "-",
-                len(queue.workers) or output.text("none", "bold red" if queue.queued else "dim"),
+                len(queue.workers) or output.text("none", "bold red" if queue.role in unserved else "dim"),
             )
             for queue in found
         ),

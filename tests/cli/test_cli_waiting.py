@@ -251,6 +251,7 @@ def test_a_value_is_json_or_else_text(cli, client):
 
 def test_a_typo_sends_nothing(cli, client):
     park(client, "listener")
+    assert "no live worker serves that role: see `memfence runs --steps parked --role listener`" in cli("queues").err
     for task_id, name, cause in ("tt", "order", "no task"), ("t", "ordre", "mean 'order'"), ("t", "ORDER", "mean"):
         done = cli("signal", task_id, name, "A7")
         assert done.code == 1 and cause in done.err and "--force" in done.err

@@ -409,6 +409,18 @@ def test_steps_that_were_not_searched_for_questions_are_not_called_nothing(visit
     expect(page.locator(".waiting .empty")).to_have_text(["Nothing needs a decision."])
 
 
+def test_a_role_without_a_worker_needs_a_person_though_nothing_is_queued(context, client):
+    with Worker(stuck_tasks.app, client):
+        client.submit("fetcher", "slow", task_id="t")
+        eventually(lambda: client.steps("t")[0].state == "parked")
+    with visiting(context, client) as visit:
+        page = visit()
+        expect(page.locator(".needs")).to_have_text("1 role without a worker")
+        expect(page.locator(".queues .badge")).to_have_text("none")
+        page.get_by_role("link", name="Steps of fetcher are parked").click()
+        expect(page.locator(".holders a")).to_have_text("t")
+
+
 def test_a_task_shows_its_waits_signals_events_and_items(visit, client):
     client.submit("asker", task_id="t", priority="high", group="acme")
     eventually(lambda: client.steps("t")[0].state == "parked")  # so that it is the older run, whose events are shown

@@ -12,13 +12,13 @@ import { waitingSection } from "./waiting.js";
 const STATES = ["", "running", "blocked", "failed", "cancelled", "done"];
 const DEPTHS = ["queued", "waiting", "running", "delayed", "parked", "blocked", "dead"];
 
-function queuesTable(queues) {
+function queuesTable(queues, unserved) {
   const depth = (queue, name) => (queue[name] ? holdersLink(number(queue[name]), name, queue.role) : h("span.zero", {}, 0));
   const row = (queue) => [
     [h("b", {}, queue.role), queue.unreadable > 0 && [" ", badge("dead", `${number(queue.unreadable)} unreadable`)]],
     ...DEPTHS.map((name) => depth(queue, name)),
     queue.queued ? duration(queue.oldest) : "",
-    queue.workers.length || (queue.queued ? badge("failed", "none") : h("span.zero", {}, 0)),
+    queue.workers.length || (Object.hasOwn(unserved, queue.role) ? badge("failed", "none") : h("span.zero", {}, 0)),
   ];
   return table(["role", ...[...DEPTHS, "oldest", "workers"].map((name) => `#${name}`)], queues.map(row));
 }
@@ -39,9 +39,9 @@ export function overviewPage() {
     }, state || "all");
 
   const waiting = waitingSection(view);
-  const queues = region("section.queues", (found) => [
+  const queues = region("section.queues", (found, unserved) => [
     title("Queues"),
-    found.length ? queuesTable(found) : empty("No step has been sent under this prefix."),
+    found.length ? queuesTable(found, unserved) : empty("No step has been sent under this prefix."),
   ]);
   const workers = region("section.workers", (found) => [title("Workers"), workersTable(found)]);
   const runs = region("section.runs", (list) => [
@@ -60,7 +60,7 @@ export function overviewPage() {
     load: () => ask("overview", view.fields),
     show(data) {
       waiting.show({ needs: data.needs, waiting: data.waiting, questions: data.questions, dead: data.dead, blocked: data.blocked });
-      queues.show(data.queues);
+      queues.show(data.queues, data.needs.unserved);
       workers.show(data.queues.map(({ role, workers }) => ({ role, workers })));
       runs.show(data.runs, view.fields.state);
       tasks.show(data.tasks);

@@ -34,20 +34,21 @@ const unkeptRow = (names) =>
       `Overdue or damaged, so starting nothing: ${clipped(names.join(", "), 300)}.`,
       h("p.muted", {}, "Start a worker that declares it. If it is damaged or has left the code: ", h("code", {}, "memfence schedules --forget NAME"))));
 
-const unservedRow = (role) =>
+const unservedRow = ([role, depth]) =>
   h("div.finding", {},
     badge("no_worker", "no worker"),
-    h("div", {}, holdersLink(`Steps of ${role} are queued`, "queued", role), ", and no live worker serves that role."));
+    h("div", {}, holdersLink(`Steps of ${role} are ${depth}`, depth, role), ", and no live worker serves that role."));
 
 function counts({ effects, uncounted, questions, unsearched, dead, blocked, unserved, schedules }, waiting) {
   const least = Math.max(effects, waiting.first - 1 + waiting.rows.length + waiting.more);
   const older = uncounted ? ` (${number(uncounted)} older open ones are not counted)` : "";
+  const roles = Object.keys(unserved).length;
   return [
     least > 0 && h("b", {}, `${uncounted ? "at least " : ""}${counted(least, "effect")} to decide${older}`),
     questions > 0 && h("b", {}, `${unsearched ? "at least " : ""}${counted(questions, "question")} to answer`),
     dead > 0 && holdersLink(stepsCounted(dead, "dead"), "dead"),
     blocked > 0 && holdersLink(stepsCounted(blocked, "blocked"), "blocked"),
-    unserved.length > 0 && h("span", {}, `${counted(unserved.length, "role")} without a worker`),
+    roles > 0 && h("span", {}, `${counted(roles, "role")} without a worker`),
     schedules.length > 0 && h("span", {}, `${counted(schedules.length, "schedule")} not running`),
   ].filter(Boolean);
 }
@@ -59,7 +60,7 @@ export function waitingSection(view) {
     const found = counts(needs, waiting);
     return [
       title("Waiting for a person", h("div.needs", {}, found)),
-      needs.unserved.map(unservedRow),
+      Object.entries(needs.unserved).map(unservedRow),
       needs.schedules.length > 0 && unkeptRow(needs.schedules),
       part("Effects", "waiting", waiting, effectRow, BY_AGE),
       part("Questions", "questions", questions, questionRow),
