@@ -157,14 +157,18 @@ def test_wide_fan_outs_and_long_histories_are_drawn_in_part(visit, client):
     expect(page.locator("pre.payload")).to_have_text("3")
 
 
-def test_damage_and_a_missing_task_are_said(visit, client, one_backend):
+def test_damage_is_said_and_nothing_stays_of_a_deleted_task(visit, client, one_backend):
     commit_all(client, "t", "good", "fine")
     commit_all(client, "t", "bad", 1)
     one_backend.raw.hset(one_backend.key(client, "data", "t"), entry_field("bad", 1), b"scribble")
     page = visit("t")
     expect(page.locator("section.findings")).to_contain_text("memfence verify t")
     expect(page.locator("pre.payload")).to_have_text('"fine"')
-    expect(visit("nope").locator("#trouble")).to_contain_text("There is no task")
+    client.delete("t")
+    expect(page.locator("#trouble")).to_contain_text("There is no task")
+    expect(page.locator("main")).to_be_hidden()
+    commit_all(client, "t", "good", "of another task")
+    expect(page.locator("pre.payload:visible")).to_have_text('"of another task"')
 
 
 def test_a_run_can_be_cancelled(visit, client):

@@ -56,23 +56,27 @@ export function inspector(mark) {
     items.follow(kind === "revision" && data.items_from !== null ? data : null);
   }
 
+  const drawnEvent = (matches) => tracks.find((track) => track.mem_ns === chosen.ns)?.events.find(matches);
+
   async function fetchChosen() {
     const { ns: mem_ns, rev: mem_rev, effect: id, at } = chosen;
     if (id) return ["effect", await ask("effect", { id })];
     if (mem_rev) return ["revision", await ask("entry", { task, mem_ns, mem_rev, against: chosen.against })];
-    const event = tracks.find((track) => track.mem_ns === mem_ns)?.events.find((e) => e.kind === "incident" && e.at === at);
+    const event = drawnEvent((e) => e.kind === "incident" && e.at === at);
     return event ? ["incident", event] : ["problem", "That refused write is not among those drawn above."];
   }
 
-  // A revision that has been read never changes. Anything else, a failure too, is asked for again at each refresh.
+  // A revision is read once while its track shows the same one: a prune or a new task of this id may replace it.
+  // Anything else, a failure too, is asked for again at each refresh.
   async function update() {
-    const mine = JSON.stringify(chosen);
+    const drawn = drawnEvent((e) => e.mem_rev === Number(chosen.rev));
+    const mine = JSON.stringify([chosen, drawn?.at]);
     if (mine === asking || mine === settled) return;
     [asking, settled] = [mine, null];
     mark(keyOf(chosen.ns, { id: chosen.effect || null, mem_rev: chosen.rev || null, at: chosen.at }));
     const [kind, data] = await fetchChosen().catch((error) => ["problem", error.message]);
     if (asking !== mine) return;
-    [asking, settled] = [null, kind === "revision" && !data.problem ? mine : null];
+    [asking, settled] = [null, drawn && kind === "revision" && !data.problem ? mine : null];
     draw(kind, data);
   }
 

@@ -15,14 +15,15 @@ function draw() {
   main.classList.toggle("outdated", Boolean(problem));
 }
 
-function note(at, message) {
+function note(at, message, isGone = false) {
   if (message !== problem) fill(trouble, message);
   [answeredAt, problem, trouble.hidden] = [at, message, !message];
+  main.hidden = isGone; // what was drawn of a task that has been deleted is not merely old
   draw();
 }
 
 export const opened = () => note(null, null);
 export const answered = () => note(Date.now(), null);
-export const failed = (error) => note(answeredAt, error.message);
+export const failed = (error) => note(answeredAt, error.message, error.kind === "NotFound");
 
 setInterval(draw, 250);
