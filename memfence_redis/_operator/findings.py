@@ -10,6 +10,7 @@ from .internals import SUBMIT_ROLE, Rival, Standing, Wait
 from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
+PLACEHOLDER = "VALUE"
 _WORKER = "memfence worker MODULE:APP"
 
 
@@ -36,7 +37,7 @@ def command(name: str, *arguments: str) -> str:
 
 def answer_command(task_id: str, name: str, question_id: str | None = None) -> str:
     """With VALUE left to fill in. An answer to a question is refused once that is over, rather than kept."""
-    line = command("signal", task_id, name, "VALUE")
+    line = command("signal", task_id, name, PLACEHOLDER)
     return line.replace(" signal ", f" signal --reply-to {shlex.quote(question_id)} ", 1) if question_id else line
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, cast, get_args
 import typer
 
 from .._operator import attention, search, values, waiting
-from .._operator.findings import answer_command
+from .._operator.findings import PLACEHOLDER, answer_command
 from .._operator.listings import Paging
+from ..errors import InvalidInput
 from ..models import Trust
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, TaskId, Url
@@ -61,6 +62,9 @@ def signal(
     as_json: AsJson = False,
 ) -> None:
     """Give a value to a step that waits for it, or keep it for the next one that does."""
+    if given == PLACEHOLDER:  # a suggested command was pasted as it stood, and a signal cannot be taken back
+        tip = f"""Put your answer in its place. To send that very word, write '"{PLACEHOLDER}"'."""
+        raise InvalidInput(f"{PLACEHOLDER} only stands for your answer, so nothing was sent.", tip)
     value = None if given is None else waiting.value_of(given, "VALUE")
     label = cast(Trust, trust.value if trust else "trusted")
     with common.connect(url, prefix) as fence:

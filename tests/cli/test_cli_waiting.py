@@ -268,10 +268,11 @@ def test_tail_shows_a_runs_events_and_how_to_answer_them(cli, client):
     assert events.run_to_follow(client, "t") == run.run_id
     newer.cancel()
     answer = answer_command("t", "order", so_far[-1].id)
-    assert cli(*shlex.split(answer)[1:]).code == 0
+    assert cli(*shlex.split(answer)[1:]).code == 2
+    assert cli(*shlex.split(answer)[1:-1], "A7").code == 0
     with Worker(app, client):
         lines = cli("tail", "t", run.run_id, "--events").out.splitlines()
-    assert run.result() == ["VALUE"] and all(line.isprintable() for line in lines)
+    assert run.result() == ["A7"] and all(line.isprintable() for line in lines)
     assert [line.split("  ", 1)[1] for line in lines[1:]] == [
         f"step 1 retracts {so_far[0].id}",
         f"step 1 emits {BIG}",
