@@ -2,7 +2,8 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
@@ -116,13 +117,21 @@ def explain(
             cause = step.error if can_retry(step) or step.state == "paused" else None
             alike[step.role, step.state, step.run_id if can_retry(step) else "", cause].append(step)
     workers = {queue.role: queue.workers for queue in queues}
-    for (role, *_), group in sorted(alike.items(), key=lambda pair: -len(pair[1])):
-        yield _about_steps(group, workers.get(role, ()))
+    for group in _each_kind_first(alike.values()):
+        yield _about_steps(group, workers.get(group[0].role, ()))
     with_dead_letters = {step.run_id for step in steps if step.state == "dead"}
     for run in runs[:1]:
         if run.state in ("failed", "cancelled") and run.run_id not in with_dead_letters:
             why = f": {_sentence(run.reason)}" if run.reason else "."
             yield Finding(run.state, run.state == "failed", f"The last run, {run.run_id}, ended as {run.state}{why}")
+
+
+def _each_kind_first(groups: Iterable[list[StepStatus]]) -> list[list[StepStatus]]:
+    """The largest first, but exceptions take turns: one whose message names its input must not bury the others."""
+    kinds = defaultdict[tuple[str, str], list[list[StepStatus]]](list)
+    for group in sorted(groups, key=len, reverse=True):
+        kinds[group[0].role, (group[0].error or "").partition(":")[0]].append(group)
+    return [group for turn in zip_longest(*kinds.values()) for group in turn if group]
 
 
 def about_waits(task_id: str, waits: list[Wait]) -> Iterator[Finding]:
@@ -177,7 +186,8 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         text = f"{who} is {state}, and no live worker serves that role."
         return Finding("no_worker", True, text, (f"{_WORKER} --role {step.role}",))
     texts = {
-        "queued": f"is queued for {counted(len(workers), 'live worker')}: they are busy, or the role is at its limit.",
+        "queued": f"is queued for {counted(len(workers), 'live worker')}: they are busy, "
+        "or its role or its group is at a limit.",
         "running": f"is running on {step.worker}."
         if step.worker in workers
         else f"was running on {step.worker}, which has gone silent. It is taken over at {until}.",

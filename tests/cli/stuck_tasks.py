@@ -99,8 +99,10 @@ async def fetcher(step):
     step.send("reader", {"text": step.input.partition("-")[0]})
 
 
-@app.role("reader")
+@app.role("reader", attempts=1)
 async def reader(step):
+    if not step.input["text"]:
+        raise EOFError
     if step.input["text"] != "slow" and step.task_id not in repaired:
         raise NoRetry(f"the page is {step.input['text']}")
     return "read"

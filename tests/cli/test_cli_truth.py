@@ -62,6 +62,11 @@ def test_dead_letters_are_found_by_cause_and_retried_under_a_partial_join(cli, w
     eventually(lambda: not working.steps("t"))
 
 
+def test_an_error_that_names_its_input_does_not_bury_a_rare_one(cli, working):
+    assert split(working, "t", [*"aabbccddeeffgghh", ""]).wait(60).state == "failed"
+    assert "EOFError" in cli("show", "t").out.partition("more: add --all")[0]
+
+
 def test_an_old_dead_letter_is_searched_for_once(backend, prefix, monkeypatch):
     def found(depth, role=None):
         return [holder.run.task_id for holder in attention.runs_holding(fence, Paging(15), depth, role).rows]
