@@ -12,6 +12,7 @@ from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
 PLACEHOLDER = "VALUE"
+_RIVALS = 3
 _WORKER = "memfence worker MODULE:APP"
 
 
@@ -93,8 +94,12 @@ def about_effect(effect: Effect, rivals: Sequence[Rival] = (), task_id: str | No
     if origin := effect.origin:
         first = "First called" if rivals else "Called"
         text += f" {first} by {origin.agent_id} in {place(origin.step_id, origin.task_id)}."
-    for rival in sorted(rivals, key=lambda rival: rival.task_id != task_id)[:3]:
+    if kind == "mismatch" and effect.arguments is None:
+        text += " That call's arguments were not kept."
+    for rival in sorted(rivals, key=lambda rival: rival.task_id != task_id)[:_RIVALS]:
         text += f" It blocks {place(rival.step_id, rival.task_id)}. {revealed(rival.account)}"
+    if len(rivals) > _RIVALS:
+        text += f" A decision also falls on {counted(len(rivals) - _RIVALS, 'more step')}: see `memfence effects`."
     return Finding(kind, True, text, commands, effect_id=effect.id)
 
 

@@ -37,6 +37,10 @@ def test_a_mismatch_gives_both_calls_and_only_commands_that_work(cli, working):
     stuck(working, "cashier", 95, "second")
     for shown in cli("effects").out, cli("show", "first").out:
         assert '{"amount":95}' in shown and "of task second" in shown and "--not-applied" not in shown
+    for amount in 96, 97, 98:
+        stuck(working, "cashier", amount, str(amount))
+    (finding,) = cli("show", "second", "--json").json["findings"]
+    assert "arguments were not kept" in finding["text"] and "also falls on 1 more step" in finding["text"]
 
     stuck(working, "payer", {"amount": 1}, "asker")
     stuck(working, "payer", {"amount": 2}, "other")

@@ -289,7 +289,9 @@ def test_a_mismatch_shows_the_new_call_and_leads_to_the_task_that_it_blocks(visi
     expect(page.locator(".waiting button")).to_have_text(["It is that call"])
     page.locator(".waiting .rival a").click()
     expect(page.locator("h1")).to_have_text("second")
-    decide(page, "It is that call")
+    press(page, "It is that call")
+    expect(page.locator("dialog")).to_contain_text("The earlier call's arguments were not kept")
+    press(page, "It is that call", "dialog")
     expect(page.locator(".heading .badge")).to_have_text("done")
     assert run.result(0) == {"charged": 80}
 

@@ -13,6 +13,7 @@ export const rivalsOf = (effect) =>
 export const request = (effect, kind = "") => [
   effect.has_invisible && h("p.warning", {}, "It holds characters that cannot be seen, shown here as \\u and four digits."),
   rivalsOf(effect),
+  effect.needs === "mismatch" && !effect.arguments && h("p.warning", {}, "The earlier call's arguments were not kept."),
   effect.arguments && h("div", {},
     h("h3", {}, effect.needs === "mismatch" ? "The earlier call's arguments" : "Arguments"),
     h(`pre.${kind}`, { "data-key": "arguments" }, effect.arguments)),
