@@ -29,6 +29,7 @@ _STATES = {
     "dead": "red",
     "denied": "red",
 }
+_IDS = "step", "rev", "branch"  # columns whose numbers are copied into commands, so they get no commas
 _LEAST_PROSE = 20
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -76,7 +77,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], spare: Seque
     for name, values in zip(columns, zip(*rows, strict=True), strict=False):
         if any(value not in (None, "") for value in values):
             numeric |= {name for value in values if isinstance(value, int)}
-            cells[name] = [text(f"{value:,}" if isinstance(value, int) else value) for value in values]
+            cells[name] = [text(f"{v:,}" if isinstance(v, int) and name not in _IDS else v) for v in values]
             widths[name] = max(len(name), *(cell.cell_len for cell in cells[name]))
     last = columns[-1]
 

@@ -13,6 +13,7 @@ from memfence_redis._operator import attention, internals, search, values
 from memfence_redis._operator.listings import Paging
 from memfence_redis._steps import runs
 from memfence_redis._store import inspection, reads
+from memfence_redis.cli import output
 
 
 def test_a_suggested_command_falls_only_on_what_was_shown(cli, working):
@@ -117,6 +118,11 @@ def test_every_reader_and_a_decision_take_a_pasted_id(cli, working):
         assert cli(*command).code == 0
     assert "Denied refund" in cli("deny", f"{next(working.effects()).id} ").out
     assert list(working.tasks()) == ["t"]
+
+
+def test_a_number_that_names_something_is_printed_as_commands_take_it(capsys):
+    output.table(("step", "rev", "branch", "failures"), [(1500, 1501, 1502, 1503)])
+    assert capsys.readouterr().out.split()[4:] == ["1500", "1501", "1502", "1,503"]
 
 
 def test_an_id_may_be_pasted_with_a_space_or_only_begun(cli, client):
