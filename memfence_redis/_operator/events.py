@@ -28,7 +28,7 @@ def lasting(fence: MemFence, paging: Paging, task_id: str, run_id: str) -> Told:
     """Without those that were retracted. A retraction follows what it takes back, so it reads from the page on."""
     count = paging.rows_needed
     while True:
-        after, read = before_last(fence, task_id, run_id, count), list[Event]()
+        after, read = internals.before_last_events(fence, task_id, run_id, count), list[Event]()
         with contextlib.suppress(TimeoutError):  # the run is still going, and these are all so far
             read.extend(fence.run(task_id, run_id).events(after, timeout=0))
         retracted = {event_id for event in read if event.kind == "retract" for event_id in event.data}
@@ -50,11 +50,6 @@ def gist(event: Event) -> str:
 def has_said_anything(told: Told) -> bool:
     """Even a run that emits nothing tells its readers that it is blocked or has ended."""
     return told.expired > 0 or told.page.more or any(event.step_id for event in told.page.rows)
-
-
-def before_last(fence: MemFence, task_id: str, run_id: str, count: int) -> str | None:
-    """What to pass as `after` for the run's last so many events."""
-    return internals.before_last_events(fence, task_id, run_id, count)
 
 
 def expired_before(first: Event) -> int:

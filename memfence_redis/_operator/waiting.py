@@ -9,18 +9,13 @@ from ..errors import InvalidInput, StaleDecision
 from ..models import Trust
 from . import internals
 from .findings import counted
-from .internals import Inbox, KeptSignal, Sent, Wait
+from .internals import KeptSignal, Sent, Wait
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task
 from .values import clipped, compact, parse, revealed
 
 _ALIKE = 0.75  # "ordre" is so much like "order"; "stop" is not like "reply"
 _WAITS_SEARCHED = 200
-
-
-def inboxes(fence: MemFence, task_id: str) -> list[Inbox]:
-    """The names of the signals that are kept or waited for, with how many are kept."""
-    return internals.inboxes(fence, task_id)
 
 
 def kept_signals(fence: MemFence, paging: Paging, task_id: str) -> Listing[KeptSignal]:
@@ -95,7 +90,7 @@ def send(
 
 
 def _refuse_typos(fence: MemFence, task_id: str, name: str) -> None:
-    names = [inbox.name for inbox in inboxes(fence, task_id)]
+    names = [inbox.name for inbox in internals.inboxes(fence, task_id)]
     if not names:
         try:
             require_task(fence, task_id)

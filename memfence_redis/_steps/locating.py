@@ -103,6 +103,6 @@ class _Search:
 
     def _note(self, ids: RunId, run: records.Run, steps: list[records.Step]) -> None:
         if wanted := [step for step in steps if step["state"] in self._states and self._role in (None, step["role"])]:
-            roles, errors = sorted({step["role"] for step in wanted}), {step.get("error") for step in wanted}
+            roles, errors = sorted({step["role"] for step in wanted}), {step.get("error") for step in wanted} - {None}
             self.found[ids] = Holder(run_status(*ids, run), len(wanted), roles, wanted[0].get("error"), len(errors))
             self._located[self.layout.partition_of(ids[0])] += len(wanted)

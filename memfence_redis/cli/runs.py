@@ -14,6 +14,7 @@ from ..errors import InvalidInput, MemFenceError, RunFailed
 from ..models import Priority
 from . import common, output
 from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, InState, Limit, Page, Prefix, TaskId, Url
+from .output import headline
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run. By default, all that it applies to.")]
 PriorityChoice = StrEnum("PriorityChoice", get_args(Priority))  # type: ignore[misc]
@@ -73,7 +74,7 @@ def _runs_holding(depth: str, role: str | None, paging: Paging, url: str, prefix
         common.print_json([one.run for one in found])
     elif found:
         rows = (
-            (run.task_id, run.run_id, output.state(run.state), count, ", ".join(roles), causes, output.headline(error))
+            (run.task_id, run.run_id, output.state(run.state), count, ", ".join(roles), causes or None, headline(error))
             for run, count, roles, error, causes in found
         )
         output.table(("task", "run", "state", depth, "role", "causes", "first cause"), rows, ("role", "run"))

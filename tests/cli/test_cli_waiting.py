@@ -107,7 +107,7 @@ def test_each_wait_says_what_it_is_for(backend, prefix):
         assert "no total" in found["broken"].error
         fence.signal("t", "early:1", BIG)
         assert waiting.kept_signals(fence, ALL, "t").rows == [("early:1", 1, 1, BIG, "trusted")]
-        assert waiting.inboxes(fence, "t") == [("early:1", 1), ("order:1", 0)]
+        assert internals.inboxes(fence, "t") == [("early:1", 1), ("order:1", 0)]
 
 
 def test_waits_come_in_pages_and_by_step(client, monkeypatch):
@@ -144,7 +144,7 @@ def test_show_says_what_each_step_waits_for_and_what_the_task_keeps(cli, client)
     assert [row["value"] for row in found["items"]["chat"]["rows"]] == [f"turn {turn}" for turn in range(2, 10)]
     assert (found["signals"]["rows"][0]["value"], found["events"]["rows"][0]["kind"]) == (ODD_TEXT, "question")
     (question,) = (finding for finding in found["findings"] if finding["kind"] == "question")
-    assert question["stuck"] and "took" in cli(*shlex.split(question["commands"][0])[1:]).out
+    assert question["stuck"] and "took" in cli(*shlex.split(question["commands"][0])[1:-1], "A7").out
 
     client.signal("only a signal", "early")
     assert "early" in cli("show", "only a signal").out
@@ -168,7 +168,7 @@ def test_the_command_line_leads_to_open_questions(cli, client):
     assert all("1 open question: see `memfence questions`" in cli(name).err for name in ("effects", "queues"))
     assert cli("questions", "--json").json[0]["question"] == "Which order?"
     assert "What needs a person" in cli("show", "t").out
-    assert cli(*shlex.split(cli("questions").out.splitlines()[-1])[1:]).code == 0
+    assert cli(*shlex.split(cli("questions").out.splitlines()[-1])[1:-1], "A7").code == 0
     assert cli("questions").out == "No open questions.\n"
 
 
@@ -180,7 +180,7 @@ def test_an_answer_counts_once_and_a_second_is_not_kept(client, role):
     assert [answer("A7", "mine").outcome for _ in range(2)] == ["taken", "duplicate"]
     with pytest.raises(StaleDecision, match="yours was not sent"):
         answer("B1", "theirs")
-    assert waiting.inboxes(client, "t") == []
+    assert internals.inboxes(client, "t") == []
 
 
 def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatch):
@@ -193,7 +193,7 @@ def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatc
     monkeypatch.setattr(internals, "send_signal", overtaken)
     with pytest.raises(StaleDecision):
         waiting.answer(client, "t", wait.step_id, wait.number, "order", "B1", "late")
-    assert waiting.inboxes(client, "t") == []
+    assert internals.inboxes(client, "t") == []
 
 
 def test_no_page_of_events_holds_one_that_was_retracted(client):
@@ -252,11 +252,12 @@ def test_a_value_is_json_or_else_text(cli, client):
 def test_a_typo_sends_nothing(cli, client):
     park(client, "listener")
     assert "no live worker serves that role: see `memfence runs --steps parked --role listener`" in cli("queues").err
+    assert "cause" not in cli("runs", "--steps", "parked", "--role", "listener").out
     for task_id, name, cause in ("tt", "order", "no task"), ("t", "ordre", "mean 'order'"), ("t", "ORDER", "mean"):
         done = cli("signal", task_id, name, "A7")
         assert done.code == 1 and cause in done.err and "--force" in done.err
     assert cli("signal", "t", "order", "A7", "--reply-to", "nothing-1").code == 2
-    assert (list(client.tasks()), waiting.inboxes(client, "t")) == (["t"], [("order", 0)])
+    assert (list(client.tasks()), internals.inboxes(client, "t")) == (["t"], [("order", 0)])
     assert "Kept" in cli("signal", "t", "ordre", "--force").out
 
 

@@ -5,7 +5,7 @@ const HIDDEN = /(?![\t\n\u200c\u200d\ufe0f])[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignora
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60]];
 
 const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-export const visible = (text) => String(text).replace(HIDDEN, (found) => found.split("").map(escaped).join(""));
+const visible = (text) => String(text).replace(HIDDEN, (found) => found.split("").map(escaped).join(""));
 
 const nodes = (children) =>
   children
