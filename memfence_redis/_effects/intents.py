@@ -43,8 +43,11 @@ class Intent:
 
     @property
     def shown(self) -> str:
-        """The start of the arguments, for a message to a person."""
-        return self.data[:_SHOWN].decode(errors="ignore") + ("..." if len(self.data) > _SHOWN else "")
+        """The start of the arguments, for a person. The shortest come first, so that a document hides no amount."""
+        if len(self.data) <= _SHOWN:
+            return self.data.decode()
+        each = (canonical.encode(dict([pair]), canonical.NO_LIMITS)[0] for pair in canonical.decode(self.data).items())
+        return "{" + b",".join(one[1:-1] for one in sorted(each, key=len))[:_SHOWN].decode(errors="ignore") + "..."
 
     def stored_result(self, result: Any) -> tuple[bytes, str | None]:
         """The result's stored form, and why it is only null if it has none. The tool has run, so this never raises."""

@@ -47,6 +47,9 @@ def test_a_mismatch_gives_both_calls_and_only_commands_that_work(cli, working):
     stuck(working, "payer", {"amount": 2}, "other")
     assert 'of task asker. It blocks step 1. The step now calls transfer {"amount":2}' in cli("show", "other").out
 
+    stuck(working, "payer", {"about": "long " * 300, "to": "eve"}, "wordy")
+    assert 'now calls transfer {"to":"eve","about":"long long' in cli("show", "wordy").out
+
     run = stuck(working, "fickle", task_id="f")
     repaired.add("f")
     assert run.retry() and run.wait(60).state == "blocked"
