@@ -33,6 +33,7 @@ local function put(key, field, value)
   fields_of(changed, key)[field] = value
 end
 
+-- Takes the words of a command, or a function and its arguments.
 local function later(...)
   commands[#commands + 1] = { ... }
 end
@@ -95,7 +96,8 @@ local function write_the_rest()
     call_with('ZREM', K.due, remove, #remove)
   end
   for index = 1, #commands do
-    redis.call(unpack(commands[index]))
+    local command = commands[index]
+    if type(command[1]) == 'function' then command[1](unpack(command, 2)) else redis.call(unpack(command)) end
   end
   for index = 1, #closers do
     closers[index]()

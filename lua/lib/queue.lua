@@ -29,12 +29,18 @@ local function tally(step, change)
   end
 end
 
+-- A message is pending or else in the stream, as even a running step's is if a failover has undone its take.
+local function drop_message(queue, id)
+  if redis.call('XACK', queue, GROUP, id) == 0 then
+    redis.call('XDEL', queue, id)
+  end
+end
+
 local function acknowledge(step)
   if step.message then
-    later('XACK', QUEUE[step.role], GROUP, step.message)
+    later(drop_message, QUEUE[step.role], step.message)
   end
   if step.state == 'queued' and step.message then
-    later('XDEL', QUEUE[step.role], step.message)
     fields_of(vacated, step.role)
   elseif step.state == 'queued' and step.place then
     --#lazy

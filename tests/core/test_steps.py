@@ -388,6 +388,27 @@ def test_a_lone_step_whose_begin_fails_comes_back_after_the_repair(app, fence, w
     assert backend.raw.xlen(queue) == 0
 
 
+@pytest.mark.parametrize("ending", ["lands", "fails", "sleeps"])
+def test_a_step_whose_take_a_failover_undid_leaves_no_message_behind(app, fence, work, backend, ending):
+    """Whoever took that message next might die, and it would count as a running step for ever."""
+    queue = backend.key(fence, "queue", "t").removesuffix("t") + "a"
+
+    @app.role("a")
+    def undo_the_take(step):
+        backend.raw.delete(queue)
+        backend.raw.xadd(queue, fields, id=message)
+        if ending == "fails":
+            raise NoRetry("no")
+        if ending == "sleeps":
+            step.sleep("long", 3600)
+
+    run = fence.submit("a", task_id="t")
+    [(message, fields)] = backend.raw.xrange(queue)
+    with work():
+        eventually(lambda: run.status().state in ("done", "failed") or fence.queues()[0].parked)
+        assert backend.raw.xlen(queue) == 0
+
+
 def test_a_send_after_the_handler_has_returned_reaches_no_other_step(app, fence, work):
     app.role("b")(lambda step: step.input)
 

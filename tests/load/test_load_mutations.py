@@ -150,7 +150,7 @@ MUTATIONS = {
     "causes removed": ("tidy/cancelled-asker", "lib/causes", "put(K.data, field, false)", ""),
     "approval withdrawn": ("effect-once/borrowed-approval", "withdraw_effect", " or effect.state == 'approved'", ""),
     "crowded waiters": ("atomic-step/crowded-approval", "lib/waiters", "effect.crowded = true", ""),
-    "acknowledgement": ("tidy/finished-run", "lib/queue", "later('XACK', QUEUE[step.role], GROUP, step.message)", ""),
+    "acknowledgement": ("tidy/finished-run", "lib/queue", "redis.call('XACK', queue, GROUP, id)", "0"),
     "memos removed": ("tidy/finished-run", "lib/lifecycle", "  clear_journal(step)\n", ""),
     "inputs removed": ("tidy/finished-run", "lib/lifecycle", "put(K.data, input_field(step.id), false)", ""),
     "branches removed": ("tidy/finished-run", "land", "remove_branches(step.span)", ""),
