@@ -43,7 +43,8 @@ local function resolve(effect)
     return decide(effect, 'failed')
   end
   local refills = A.replace and effect.state == 'done' and effect.erasure == 'done'
-  local troubled = effect.duplicate or effect.conflicts or effect.error or refills or (A.replace and result():sub(9) == 'null')
+  local troubled = effect.duplicate or effect.conflicts or effect.error or refills
+    or (A.replace and result():sub(9) == 'null')
   if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
     return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
   end
