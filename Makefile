@@ -15,7 +15,7 @@ CORE_TESTS := tests/core tests/release tests/deployment/test_own_clients.py test
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # The first release does not run on the lowest redis-py.
-FIRST_RELEASE := each_others_steps or old_workers
+FIRST_RELEASE := each_others_steps or old_workers or attempt_by_the_first_release
 # These build, type-check, load or browse the whole product, and take half of the time.
 LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
 	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
