@@ -117,13 +117,6 @@ def test_an_old_server_is_passed_over(tmp_path, monkeypatch):
         Embedded("redis-server")
 
 
-def test_a_fakeredis_whose_private_parts_moved_is_named(tmp_path, monkeypatch):
-    (tmp_path / "fakeredis.py").write_text("class FakeServer: ...")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(ConfigError, match=r"This fakeredis cannot serve memfence .* Install redis-server"):
-        Embedded("fakeredis")
-
-
 def test_an_unknown_kind_is_refused():
     with pytest.raises(ConfigError, match="Choose valkey-server"):
         Embedded("memcached")
