@@ -1,5 +1,6 @@
 """What the blocking and the asyncio client share: their options, and the ways to make one."""
 
+import os
 import weakref
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -15,7 +16,7 @@ from .errors import InvalidInput
 from .models import Entry, Limits
 
 if TYPE_CHECKING:
-    from ._servers.embedded import Embedded
+    from ._servers.workspace import Closing
 
 
 class Options(TypedDict, total=False):
@@ -64,7 +65,7 @@ class Client:
             _checks.seconds(patience, "patience", zero=True),
         )
         self._engine = Engine(self._store, topology, replicas, patience)
-        self._server: Embedded | None = None
+        self._server: Closing | None = None
         weakref.finalize(self, self._engine.close).atexit = False
 
     @classmethod
@@ -76,11 +77,16 @@ class Client:
         return client
 
     @classmethod
-    def embedded(cls, **options: Unpack[Options]) -> Self:
-        """A client with a private server of its own, which ends when the client is closed."""
-        from ._servers.embedded import Embedded
+    def embedded(cls, path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Self:
+        """A client with a private server, which ends when the client is closed and keeps nothing.
 
-        server = Embedded()
+        With `path`, a folder, the data is kept there, also through a crash. That needs Redis or Valkey on PATH.
+        Clients that open the same folder, in any of your processes, share one server until the last is closed.
+        """
+        from ._servers.embedded import Embedded
+        from ._servers.folder import FolderServer
+
+        server = Embedded() if path is None else FolderServer(path)
         try:
             client = cls.from_url(server.url, **options)
         except BaseException:

@@ -11,6 +11,7 @@ from ..errors import ConfigError
 
 NAMES = ("valkey-server", "redis-server")
 OLDEST = (7, 0)
+HOW_TO_INSTALL = "Install one, for example with `apt install redis-server` or `brew install valkey`."
 
 
 def version(binary: str) -> tuple[int, ...]:
@@ -36,7 +37,4 @@ def find(*names: str) -> str | None:
 def require(*names: str) -> str:
     if binary := find(*names):
         return binary
-    raise ConfigError(
-        f"No {' or '.join(names or NAMES)} of version 7.0 or later is on PATH.",
-        "Install one, for example with `apt install redis-server` or `brew install valkey`.",
-    )
+    raise ConfigError(f"No {' or '.join(names or NAMES)} of version 7.0 or later is on PATH.", HOW_TO_INSTALL)
