@@ -12,6 +12,7 @@ TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 CORE_TESTS := tests/core tests/release tests/deployment/test_own_clients.py tests/deployment/test_urls.py \
 	tests/servers/test_fakeredis_server.py tests/cli/test_cli_project.py tests/workers/test_documents.py \
 	tests/workers/test_search.py tests/types/test_typed_programs.py
+FRAMEWORK_TESTS := tests/agents tests/langgraph_saver tests/deployment/test_own_clients.py
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # The first release does not run on the lowest redis-py.
@@ -20,7 +21,7 @@ FIRST_RELEASE := each_others_steps or old_workers or attempt_by_the_first_releas
 LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
 	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
 
-.PHONY: demo test test-all test-lowest test-python lint pins
+.PHONY: demo test test-all test-installs test-newest test-lowest test-python lint pins
 
 demo: .venv/demo.installed
 	@$(BIN)/memfence demo $(ARGS)
@@ -32,6 +33,18 @@ test: .venv/dev.installed
 # Also what tests/selection.py leaves out: each server with both clients, more seeds and larger sizes.
 test-all:
 	$(MAKE) test LONG=1 ARGS='--all $(ARGS)'
+
+# The README's program, the tutorial and the demo, installed as a user would: elsewhere, and with no pins.
+test-installs: .venv/dev.installed
+	$(INSTALL) uv
+	$(BIN)/pytest -n 2 tests/release/installs.py $(ARGS)
+
+# What leans most on a dependency, on the newest versions that pyproject.toml allows.
+test-newest: | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/$@
+	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents]"
+	.venv/$@/bin/pytest -n 4 $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS))" $(ARGS)
 
 # The core tests on the lowest versions that pyproject.toml allows.
 test-lowest: | $(BIN)/pip

@@ -4,19 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import ROOT, TUTORIAL, blocks, follow_the_tutorial
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "lua" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs" / "tutorial.md"
-
-
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-
-
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
@@ -39,27 +31,8 @@ def test_example(code, tmp_path):
     run("example.py", tmp_path)
 
 
-def patched(code, diff):
-    for hunk in diff.split("\n\n"):
-        old, new = ("".join(f"{line[1:]}\n" for line in hunk.splitlines() if line[0] != sign) for sign in "+-")
-        assert code.count(old) == 1, old
-        code = code.replace(old, new)
-    return code
-
-
 def test_the_tutorial_prints_what_it_shows(tmp_path):
-    """Follows it as a reader does: a block's first line names the file to write or change, or the command to run."""
-    untried = set()
-    for language, block in blocks(TUTORIAL):
-        first, _, rest = block.partition("\n")
-        if language in ("python", "diff"):
-            untried.add(file := tmp_path / first.removeprefix("# "))
-            file.write_text(block if language == "python" else patched(file.read_text("utf-8"), rest), "utf-8")
-        elif language == "console":
-            done = run(first.removeprefix("$ python "), tmp_path)
-            assert (done.stdout, done.stderr) == (rest, "")
-            untried.clear()
-    assert not untried and (tmp_path / "shop.py").exists()
+    follow_the_tutorial(tmp_path, lambda script: run(script, tmp_path))
 
 
 def test_the_readme_leads_to_every_page():
