@@ -20,6 +20,7 @@ from typer.core import TyperCommand
 
 from .. import _text
 from .._operator.values import compact
+from .._servers.folder import holds_store
 from ..client import MemFence
 from ..errors import ConfigError, InvalidInput
 from ..models import RunState
@@ -27,8 +28,14 @@ from ..runtime.app import App
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
 DEFAULT_PREFIX = "memfence"
+STORE_FOLDER = ".memfence"
 
-Url = Annotated[str, typer.Option("--url", envvar="MEMFENCE_URL", help="The Redis to use.")]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url", envvar="MEMFENCE_URL", help=f"The Redis to use; without one, ./{STORE_FOLDER} or {DEFAULT_URL}."
+    ),
+]
 OptionalUrl = Annotated[
     str | None,
     typer.Option("--url", envvar="MEMFENCE_URL", help="The Redis to use; without one, a private server."),
@@ -78,12 +85,16 @@ def add(app: typer.Typer, group: str, command: Callable[..., None], *examples: s
     app.command(cls=_PlainCommand, rich_help_panel=group, epilog=epilog)(command)
 
 
+class MissingExtra(ConfigError):
+    """Told apart for a command that can do without it."""
+
+
 @contextlib.contextmanager
 def needs_extra(name: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ConfigError(
+        raise MissingExtra(
             f"This needs the {name} extra ({error}).", f'In the project\'s folder, run: pip install ".[{name}]"'
         ) from None
 
@@ -92,11 +103,16 @@ def run_state(chosen: State | None) -> RunState | None:
     return cast(RunState, chosen.value) if chosen else None
 
 
-def connect(url: str, prefix: str, **options: Any) -> MemFence:
-    """Secrets come from the environment only, since anyone can read a command line."""
+def connect(url: str | None, prefix: str, *, create: bool = False, **options: Any) -> MemFence:
+    """Without a URL: this folder's store, if it has one or is to get one, and else the Redis on this machine.
+
+    Secrets come from the environment only, since anyone can read a command line.
+    """
     secrets = [os.environ.get("MEMFENCE_SECRET", ""), *os.environ.get("MEMFENCE_OLD_SECRETS", "").split(",")]
     secret = [value for value in secrets if value] if secrets[0] else None
-    return MemFence.from_url(url, prefix=prefix, secret=secret, **options)
+    if url is None and (create or holds_store(STORE_FOLDER)):
+        return MemFence.embedded(STORE_FOLDER, prefix=prefix, secret=secret, **options)
+    return MemFence.from_url(DEFAULT_URL if url is None else url, prefix=prefix, secret=secret, **options)
 
 
 def plain(text: object, *, lines: bool = False) -> str:

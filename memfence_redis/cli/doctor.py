@@ -13,7 +13,7 @@ def register(app: typer.Typer) -> None:
 
 def doctor(
     replicas: Annotated[int, typer.Option(help="The replicas= that your clients and workers use.")] = 0,
-    url: common.Url = common.DEFAULT_URL,
+    url: common.Url = None,
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     as_json: common.AsJson = False,
 ) -> None:

@@ -12,7 +12,7 @@ from .._operator.values import clipped, parse, revealed, to_judge
 from ..errors import InvalidInput, MemFenceError
 from ..models import Effect
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, Url
+from .common import DEFAULT_PREFIX, AsJson, Limit, Page, Prefix, Url
 
 EffectId = Annotated[str, typer.Argument(metavar="ID", help="The effect's id, from `memfence effects`.")]
 By = Annotated[str | None, typer.Option(help="Who decided. By default, your login name.")]
@@ -32,7 +32,7 @@ def effects(
     task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="This task's, closed ones too.")] = None,
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -83,7 +83,7 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
     output.say()
 
 
-def _decide(effect_id: str, verdict: Verdict, url: str, prefix: str, as_json: bool, **details: Any) -> None:
+def _decide(effect_id: str, verdict: Verdict, url: str | None, prefix: str, as_json: bool, **details: Any) -> None:
     """A malformed id is bad usage, and exits with 2. An effect that is gone or in another state exits with 1."""
     check_effect_id(effect_id.strip())
     with common.connect(url, prefix) as fence:
@@ -98,7 +98,7 @@ def approve(
     effect_id: EffectId,
     by: By = None,
     expect: Expect = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -111,7 +111,7 @@ def deny(
     reason: Annotated[str | None, typer.Option(help="Why. The handler gets it with the Denied error.")] = None,
     by: By = None,
     expect: Expect = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -130,7 +130,7 @@ def resolve(
     result: Annotated[str | None, typer.Option(metavar="JSON", help="With --applied: what its caller gets.")] = None,
     by: By = None,
     expect: Expect = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

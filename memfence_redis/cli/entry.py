@@ -13,6 +13,7 @@ from . import common
 # Each module has `register(app)`, and imports what is heavy only inside its commands.
 _MODULES = (
     "demo",
+    "dev",
     "worker",
     "show",
     "tasks",

@@ -15,7 +15,7 @@ from .._operator.lookups import revision
 from ..errors import InvalidInput, Unavailable
 from ..models import Entry, RunStatus
 from . import common, events, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Namespace, Page, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, Limit, Namespace, Page, Prefix, TaskId, Url
 
 OnlyNamespace = Annotated[str | None, typer.Argument(metavar="[NAMESPACE]", help="Only this namespace.")]
 _POLL_SECONDS = 0.25
@@ -36,7 +36,7 @@ def log(
     limit: Limit = 20,
     page: Page = 1,
     full: Annotated[bool, typer.Option("--full", help="Whole payloads and hashes.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -75,7 +75,7 @@ def items(
     mem_ns: Namespace,
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -97,7 +97,7 @@ def diff(
     mem_ns: Namespace,
     old: Annotated[int | None, typer.Argument(metavar="[FROM]", min=0, help="By default, the last but one.")] = None,
     new: Annotated[int | None, typer.Argument(metavar="[TO]", min=0, help="By default, the head.")] = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -133,7 +133,7 @@ def tail(
     ] = None,
     of_run: Annotated[bool, typer.Option("--events", help="Follow one run's events instead, to its end.")] = False,
     after: Annotated[str | None, typer.Option(metavar="EVENT", help="Follow its run's events from there on.")] = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -14,7 +14,7 @@ from .._operator.values import parse_all
 from ..errors import InvalidInput, MemFenceError
 from ..models import Verification
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Namespace, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, Namespace, Prefix, TaskId, Url
 
 _WRITE_TIP = "Give one envelope, an array of them, or one on each line. Nothing was written."
 
@@ -28,7 +28,7 @@ def register(app: typer.Typer) -> None:
 
 def write(
     file: Annotated[str, typer.Argument(metavar="[FILE]", help="JSON or JSON Lines; - is standard input.")] = "-",
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: Annotated[bool, typer.Option("--json", help="The replies are JSON in any case.")] = False,
 ) -> None:
@@ -64,7 +64,7 @@ def verify(
         str | None,
         typer.Option(metavar="FILE", help="Saved output of `show --json` or `log --json`, to detect a rollback."),
     ] = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -100,7 +100,7 @@ def _print_verification(found: Verification) -> None:
 
 
 def rebuild(
-    task_id: TaskId, mem_ns: Namespace, url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False
+    task_id: TaskId, mem_ns: Namespace, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False
 ) -> None:
     """Restore a head that disagrees with its log, if the log verifies."""
     with common.connect(url, prefix) as fence:
@@ -118,7 +118,7 @@ def prune(
     task_id: TaskId,
     mem_ns: Namespace,
     keep: Annotated[int, typer.Option(min=1, help="How many of the last revisions stay.")],
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -13,10 +13,10 @@ import typer
 from .._operator.policy import policy_note
 from ..errors import MemFenceError
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AppTarget, AsJson
+from .common import DEFAULT_PREFIX, AppTarget, AsJson
 
 # Accepted like everywhere else, so that a script can add them to any command.
-UnusedUrl = Annotated[str, typer.Option("--url", hidden=True)]
+UnusedUrl = Annotated[str | None, typer.Option("--url", hidden=True)]
 UnusedPrefix = Annotated[str, typer.Option("--prefix", hidden=True)]
 _EXAMPLE_APP = "workers.pipeline:app"
 _VERDICTS = {
@@ -44,7 +44,7 @@ def register(app: typer.Typer) -> None:
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")],
-    url: UnusedUrl = DEFAULT_URL,
+    url: UnusedUrl = None,
     prefix: UnusedPrefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -70,7 +70,7 @@ def init(
 
 
 def policy(
-    target: AppTarget, url: UnusedUrl = DEFAULT_URL, prefix: UnusedPrefix = DEFAULT_PREFIX, as_json: AsJson = False
+    target: AppTarget, url: UnusedUrl = None, prefix: UnusedPrefix = DEFAULT_PREFIX, as_json: AsJson = False
 ) -> None:
     """Print, from the code, what each role may do, must ask about and must never do."""
     with contextlib.redirect_stdout(sys.stderr):  # what the module prints is no part of the note

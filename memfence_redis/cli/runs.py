@@ -13,7 +13,7 @@ from .._operator.values import parse, pretty
 from ..errors import InvalidInput, MemFenceError, RunFailed
 from ..models import Priority
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, InState, Limit, Page, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, TaskId, Url
 from .output import headline
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run. By default, all that it applies to.")]
@@ -44,7 +44,7 @@ def runs(
     role: Annotated[str | None, typer.Option(help="With --steps: only this role's steps.")] = None,
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -67,7 +67,7 @@ def runs(
     return output.next_page(more, page)
 
 
-def _runs_holding(depth: str, role: str | None, paging: Paging, url: str, prefix: str, as_json: bool) -> None:
+def _runs_holding(depth: str, role: str | None, paging: Paging, url: str | None, prefix: str, as_json: bool) -> None:
     with common.connect(url, prefix) as fence:
         found, more = attention.runs_holding(fence, paging, depth, role)
     if as_json:
@@ -103,7 +103,7 @@ def submit(
     untrusted: Annotated[bool, typer.Option("--untrusted", help="The input is outside content.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Print the result. Exits 1 if there is none.")] = False,
     timeout: Annotated[float | None, typer.Option(min=0, help="Wait, for at most so many seconds.")] = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -151,7 +151,7 @@ def submit(
 def cancel(
     task_id: TaskId,
     run_id: RunId = None,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -169,7 +169,7 @@ def retry(
     run_id: RunId = None,
     step: Annotated[int | None, typer.Option(help="Only this step, which may also be waiting to retry.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the steps' memos and pinned reads.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

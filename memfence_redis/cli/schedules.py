@@ -8,7 +8,7 @@ from .._operator.findings import moment
 from .._operator.listings import Paging
 from .._operator.schedules import Outlook, forget, outlooks
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, Url
+from .common import DEFAULT_PREFIX, AsJson, Limit, Page, Prefix, Url
 
 
 def register(app: typer.Typer) -> None:
@@ -21,7 +21,7 @@ def schedules(
     ] = None,
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -19,7 +19,7 @@ from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Effect, Entry, Event, Incident, StepStatus
 from . import common, output, schedules
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, Prefix, TaskId, Url
 
 T = TypeVar("T")
 _BRANCHES = 3
@@ -37,7 +37,7 @@ def show(
     mem_ns: Annotated[str | None, typer.Argument(metavar="[NAMESPACE]", help="Show its head in full.")] = None,
     rev: Annotated[int | None, typer.Option(min=1, help="That revision rather than the head.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every row, owners and tracebacks.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -11,7 +11,7 @@ from .._operator.listings import Paging
 from ..errors import InvalidInput
 from ..models import Trust
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Limit, Page, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, Limit, Page, Prefix, TaskId, Url
 
 TrustChoice = StrEnum("TrustChoice", get_args(Trust))  # type: ignore[misc]
 
@@ -30,7 +30,7 @@ def register(app: typer.Typer) -> None:
 def questions(
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +57,7 @@ def signal(
     reply_to: Annotated[str | None, typer.Option(metavar="EVENT", help="Only for the wait that asked this.")] = None,
     trust: Annotated[TrustChoice | None, typer.Option(help="Say untrusted if the value is outside content.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Send it even if the task or the name looks wrong.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -12,7 +12,7 @@ from .._operator.listings import Paging, TaskSummary
 from .._operator.lookups import no_task
 from ..errors import InvalidInput
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, InState, Limit, Page, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, TaskId, Url
 
 _LAST_CHANCE = "They keep their arguments and results, which only --erase-effects, given now, can erase."
 
@@ -30,7 +30,7 @@ def tasks(
     state: InState = None,
     limit: Limit = 20,
     page: Page = 1,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -57,7 +57,7 @@ def _row(task: TaskSummary) -> tuple[object, ...]:
     return task.task_id, output.state(task.state), task.runs, task.namespaces, task.changed and output.ago(task.changed)
 
 
-def queues(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
+def queues(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
     """Show each role's depth, the age of its oldest queued step, and its live workers."""
     with common.connect(url, prefix) as fence:
         found = fence.queues()
@@ -90,7 +90,7 @@ def expire(
     task_id: TaskId,
     seconds: Annotated[float | None, typer.Argument(metavar="[SECONDS]", help="How long from now.")] = None,
     never: Annotated[bool, typer.Option("--never", help="Keep the task, whatever its retention.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -110,7 +110,7 @@ def delete(
     erase_effects: Annotated[
         bool, typer.Option("--erase-effects", help="Also erase its effects' arguments and results under business keys.")
     ] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
@@ -126,7 +126,7 @@ def delete(
     output.outcome(as_json, {"task_id": task_id, "deleted": True, **left._asdict()}, said)
 
 
-def sweep(url: Url = DEFAULT_URL, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
+def sweep(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = False) -> None:
     """Act on what is due: retention, delays, deadlines and lapsed leases. Workers do this anyway."""
     with common.connect(url, prefix) as fence:
         fence.sweep()

@@ -9,7 +9,7 @@ import typer
 
 from ..ui import serve
 from . import common, output
-from .common import DEFAULT_PREFIX, DEFAULT_URL, AsJson, Prefix, Url
+from .common import DEFAULT_PREFIX, AsJson, Prefix, Url
 
 
 def register(app: typer.Typer) -> None:
@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 def ui(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. By default, any free one.")] = 0,
     launch: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
-    url: Url = DEFAULT_URL,
+    url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:

@@ -18,7 +18,7 @@ import typer
 
 from .. import _log
 from .._outcomes import run_to_completion
-from .._threads import in_thread
+from .._threads import in_thread, start_thread
 from ..runtime.worker import Worker
 from . import common
 
@@ -55,11 +55,14 @@ def worker(
     metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")] = None,
     health_host: Annotated[str, typer.Option(help="The address that both ports listen on.")] = "127.0.0.1",
     log_level: Annotated[Level, typer.Option(case_sensitive=False, help="The least that is logged.")] = Level.info,
-    url: common.Url = common.DEFAULT_URL,
+    url: common.Url = None,
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON lines.")] = False,
+    lifeline: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run an app's steps until stopped. One signal drains; a second hands everything back at once."""
+    if lifeline is not None:
+        start_thread("memfence-lifeline", lambda: _stop_when_closed(lifeline))
     common.configure_logging(logging.getLevelNamesMapping()[log_level.upper()], as_json=as_json)
     app = common.import_app(target)
     with contextlib.ExitStack() as stack:
@@ -78,6 +81,12 @@ def worker(
         code = _supervise(runner, drain)
         _exit_within(_EXIT_SECONDS, code)
     raise typer.Exit(code)
+
+
+def _stop_when_closed(pipe: int) -> None:
+    """For `memfence dev`, which holds the other end."""
+    os.read(pipe, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _supervise(runner: Worker, drain: float) -> int:

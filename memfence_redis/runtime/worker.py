@@ -127,6 +127,8 @@ class Worker:
             self._started.set_result(None)
             await self._stopping.wait()
             await self._stop_watching()
+            if self._attempts:
+                _log.emit(logging.INFO, "worker_draining", worker=self.name, steps=len(self._attempts))
             await self._wait_for_tasks(self._drain, self._leaving)
         except BaseException as error:
             if not self._started.done():

@@ -67,7 +67,7 @@ def test_one_signal_drains_and_the_probe_says_so(busy, tmp_path):
     eventually(lambda: probe() == (503, "stopping"))
     (tmp_path / "go").touch()
     assert process.wait(60) == 0
-    *_, step, stopped = map(json.loads, process.stderr)
+    *_, step, stopped = (line for line in map(json.loads, process.stderr) if line["event"] != "worker_draining")
     assert (step["event"], stopped["event"]) == ("step", "worker_stopped")
     assert run.status().state == "done", step
     assert run.result(0) == "uvloop"
