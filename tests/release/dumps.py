@@ -1,162 +1,143 @@
-"""Makes and loads a dump of a store with steps in flight.
+"""Restores a dump of an old release's store into any server. README.md says what the dumps hold.
 
-A released format's dump is never made again. For a new format: PYTHONPATH=tests python tests/release/dumps.py FILE
+It spells out the little that it must know of formats 1 and 2, since those will never change.
 """
 
 import contextlib
 import json
 import re
-import sys
-import threading
+from binascii import crc32, crc_hqx
+from hashlib import sha256
 from pathlib import Path
 
-import redis
-from harness import eventually
+from memfence_redis import MemFence
 
-from memfence_redis import App, ApprovalRequired, MemFence, NoRetry, Worker, tool
-from memfence_redis._servers.embedded import Embedded
-
-PREFIX, SECRET = "dump", "not a real secret"
-PAYLOAD = {"big": 10**30, "float": 1.0, "empty": [[], {}, None], "text": "é👩‍👧"}
-
-
-def build_app(calls, before_landing):
-    app = App()
-
-    def mail(to):
-        calls.append(f"mail {to}")
-        return "sent"
-
-    @app.role("fan")
-    def fan(step):
-        step.fan_out("branch", ["quick", "slow"], join="join")
-
-    @app.role("branch", writes="work")
-    def branch(step):
-        draft = step.memo("draft", lambda: calls.append("model") or step.input)
-        step.write([draft, step.effect(mail, {"to": step.input})])
-        before_landing(step)
-
-    @app.role("join", writes="work")
-    def join(step):
-        step.bridge([branch.entry for branch in step.branches], "joined")
-        return [branch.entry.payload for branch in step.branches]
-
-    @app.role("echo")
-    def echo(step):
-        if step.input == "refund":
-            return step.effect(tool(mail, name="refund", policy="ask"), {"to": "customer"})
-        before_landing(step)
-        return step.input
-
-    @app.role("asks", writes="chat")
-    def asks(step):
-        step.emit(step.memo("greeting", lambda: calls.append("model") or "hello"))
-        order = step.wait("order", question={"text": "Which order?"})
-        step.append([order])
-        return step.items("chat")
-
-    @app.role("sleeps")
-    def sleeps(step):
-        step.sleep("cool off", 600)
-        return step.wait("early")
-
-    @app.role("calls")
-    def parent(step):
-        return step.call("waits")
-
-    app.role("waits")(lambda step: step.wait("late"))
-    app.role("ticks")(lambda step: None)
-    app.schedule("yearly", "ticks", cron="0 0 1 1 *")
-
-    return app, mail
+HERE = Path(__file__).parent
+NAMES = "0.1", "0.2", "mixed_1", "mixed_2"
+PREFIX = "dump"  # the one that they were made under
+AGO = 900  # seconds: their leases and delays have passed, and their deadlines and retention periods have not
+DAY = 86_400_000
+RANK = 10**13  # some scores are a multiple of this plus a time
 
 
-def fill(fence, taken):
-    def before_landing(step):
-        if step.input == "dead":
-            raise NoRetry("on purpose")
-        if step.input == "slow":
-            inside.set()
-            leave.wait()
-
-    inside, leave = threading.Event(), threading.Event()
-    app, mail = build_app([], before_landing)
-    for number in range(3):
-        fence.update("memory", "notes", lambda old: PAYLOAD, agent_id="solver", key=f"message {number}")
-    fence.prune("memory", "notes", keep=2)
-    fence.effect(mail, {"to": "billing"}, key="invoice-42")
-    with contextlib.suppress(ApprovalRequired):
-        fence.effect(tool(mail, name="gift", policy="ask"), {"to": "ada"}, key="gift-1")
-    fence.approve(next(fence.effects()).id, by="grace")
-    for items in ["first"], [PAYLOAD]:
-        fence.append("asks", "chat", items, agent_id="asks")
-    fence.signal("sleeps", "early", "kept", key="once")
-    with Worker(app, fence):
-        fanned = fence.submit("fan", task_id="fanned")
-        for task_id, message in ("done", "done"), ("dead", "dead"), ("blocked", "refund"), ("blocked", "held"):
-            fence.submit("echo", message, task_id=task_id).wait()
-        fence.submit("echo", "delayed", task_id="delayed", delay=600)
-        for role in "asks", "sleeps", "calls":
-            fence.submit(role, task_id=role)
-        eventually(lambda: sum(queue.parked for queue in fence.queues()) == 4)
-        eventually(lambda: inside.is_set() and fanned.status().branches_ended)
-        for priority in "low", "high":
-            fence.submit("fair", priority, task_id=priority, priority=priority, group="tenant")
-        for number in range(2):
-            fence.submit("later", number, task_id="queued")
-        dumped = taken()
-        leave.set()
-    return dumped
+@contextlib.contextmanager
+def opened(backend, dump, prefix):
+    """A client of the restored store. Every test opens its dump through this."""
+    url, secret = backend.url, dump["secret"]
+    with restored(backend.raw, dump, prefix), MemFence.from_url(url, prefix=prefix, secret=secret) as fence:
+        yield fence
 
 
-def take(raw):
-    """Every time is moved ten years back, so that leases have lapsed and delays have passed on any clock."""
-    back, root = 10 * 365 * 86400 * 1000, f"{Path(__file__).resolve().parents[2]}/"  # tracebacks hold paths
+@contextlib.contextmanager
+def restored(raw, dump, prefix, ago=AGO):
+    """The store as the old release left it, until the block ends."""
+    try:
+        restore(raw, dump, prefix, ago)
+        yield
+    finally:
+        for key in list(raw.scan_iter(f"{prefix}:*", count=1000)):
+            raw.delete(key)
 
-    def text(value):
-        return re.sub(r"\b1\d{12}\b", lambda time: str(int(time[0]) - back), value.decode("latin-1").replace(root, ""))
 
+def read(name, folder=HERE / "stores"):
+    return json.loads(Path(folder, f"{name}.json").read_text())
+
+
+def read_small(format):
+    """Their times were moved ten years back when they were taken. They work only under their own prefix."""
     keys = {}
-    for key in sorted(raw.keys(f"{PREFIX}:*")):
-        kind = raw.type(key).decode()
-        if raw.pttl(key) > 0:
-            continue
-        if kind == "string":
-            value = text(raw.get(key))
-        elif kind == "hash":
-            value = {text(field): text(item) for field, item in sorted(raw.hgetall(key).items())}
-        elif kind == "zset":
-            value = {
-                text(member): score and int(score) - back for member, score in raw.zrange(key, 0, -1, withscores=True)
-            }
+    for key, (kind, value) in json.loads((HERE / f"format_{format}.json").read_text()).items():
+        if kind == "stream":
+            entries = {id: {"step": entry} if isinstance(entry, str) else entry for id, entry in value.items()}
+            value = {"entries": entries, "last": [*entries][-1], "groups": {}}
+        keys[key] = {kind: value}
+    return {"secret": "not a real secret", "keys": keys}
+
+
+def restore(raw, dump, prefix=PREFIX, ago=AGO):
+    """Writes it as if it had been taken `ago` seconds ago, under that prefix. Each TTL starts again as it was."""
+    keys = dump["keys"]
+    if "taken at" in dump:
+        keys = _moved_in_time(keys, dump["taken at"], _now(raw) - ago * 1000)
+    if prefix != PREFIX:
+        keys = _with_effect_keys(keys, dump["effect keys"], prefix)
+    pipeline = raw.pipeline(transaction=False)
+    for name, stored in keys.items():
+        key = prefix + name.removeprefix(PREFIX)
+        if "string" in stored:
+            pipeline.set(key, stored["string"].encode("latin-1"))
+        elif "hash" in stored:
+            pipeline.hset(key, mapping=_as_bytes(stored["hash"]))
+        elif "zset" in stored:
+            pipeline.zadd(key, {member.encode("latin-1"): score for member, score in stored["zset"].items()})
         else:
-            value = {
-                text(id): {text(name): text(item) for name, item in entry.items()} for id, entry in raw.xrange(key)
-            }
-        if value:
-            keys[text(key)] = [kind, value]
-    return keys
+            _restore_stream(pipeline, key, **stored["stream"])
+        if "ttl" in stored:
+            pipeline.pexpire(key, stored["ttl"])
+        if len(pipeline) >= 50:  # the embedded fakeredis stops reading while its replies are unread
+            pipeline.execute()
+    pipeline.execute()
 
 
-def load(raw, path, prefix):
-    for key, (kind, value) in json.loads(path.read_text()).items():
-        key = prefix + key.removeprefix(PREFIX)
-        if kind == "string":
-            raw.set(key, value)
-        elif kind == "hash":
-            raw.hset(key, mapping={field: item.encode("latin-1") for field, item in value.items()})
-        elif kind == "zset":
-            raw.zadd(key, value)
+def _now(raw):
+    return raw.time()[0] * 1000
+
+
+def _as_bytes(fields):
+    return {name.encode("latin-1"): value.encode("latin-1") for name, value in fields.items()}
+
+
+def _restore_stream(pipeline, key, entries, last, groups):
+    """A message that has been taken is pending, but no longer in the stream. So it is added, read and deleted."""
+    gone = {last, *(id for group in groups.values() for id in group["pending"])} - {"0-0", *entries}
+    for id in sorted([*entries, *gone], key=lambda id: tuple(map(int, id.split("-")))):
+        pipeline.xadd(key, _as_bytes(entries.get(id, {"gone": ""})), id=id)
+    for name, group in groups.items():
+        pipeline.xgroup_create(key, name, "0", mkstream=True)
+        if group["pending"]:  # they are the stream's first
+            pipeline.xreadgroup(name, "worker", {key: ">"}, count=len(group["pending"]))
+        pipeline.xgroup_setid(key, name, group["delivered"])
+    if gone:
+        pipeline.xdel(key, *gone)
+
+
+def _moved_in_time(keys, taken_at, to):
+    """Times are in records, scores, message ids and lines. Those in entries are text, and stay as they were sealed."""
+
+    def moved(match):
+        number = int(match[0])
+        unit = 1000 if len(match[0]) == 16 else 1  # microseconds or milliseconds
+        is_time = -DAY < number // unit % RANK - taken_at < 400 * DAY
+        return str(number + (to - taken_at) * unit) if is_time else match[0]
+
+    return json.loads(re.sub(r"\b(\d{13,14}|\d{16})\b", moved, json.dumps(keys)))
+
+
+def _with_effect_keys(keys, hashed, prefix):
+    """An effect's key is a hash that includes the prefix. Under a business key, it also chooses the partition."""
+    new = {old: _effect_key(prefix, *json.loads(parts)) for old, parts in hashed.items()}
+    keys = json.loads(re.sub(r"[0-9a-f]{32,}", lambda old: new.get(old[0], old[0]), json.dumps(keys)))
+    tags = sorted({tag for key in keys for tag in re.findall(r"{(\d+)}", key)[:1]}, key=_slot)
+
+    def beside(effect_key, name):
+        return f"{PREFIX}:{{{tags[crc32(effect_key.encode()) % len(tags)]}}}:{name}"
+
+    placed = {}
+    for key, stored in keys.items():
+        name = key.partition("}:")[2]
+        if name == "open":
+            for address, score in stored["zset"].items():
+                index = key if "@" in address else beside(address, name)
+                placed.setdefault(index, {"zset": {}})["zset"][address] = score
         else:
-            for id, entry in value.items():
-                raw.xadd(key, {"step": entry} if isinstance(entry, str) else entry, id=id)
+            placed[beside(name[-32:], name) if name.startswith("effect:") else key] = stored
+    return placed
 
 
-if __name__ == "__main__":
-    with (
-        Embedded() as server,
-        MemFence.from_url(server.url, prefix=PREFIX, secret=SECRET, partitions=2) as fence,
-        redis.Redis.from_url(server.url, protocol=2) as raw,
-    ):
-        Path(sys.argv[1]).write_text(json.dumps(fill(fence, lambda: take(raw)), indent=1) + "\n")
+def _slot(tag):
+    return crc_hqx(tag.encode(), 0) % 16384
+
+
+def _effect_key(prefix, kind, *parts):
+    framed = b"".join(b"%d:%b" % (len(part), part) for part in map(str.encode, (kind, prefix, *parts)))
+    return sha256(framed).hexdigest()[:32]
