@@ -60,8 +60,8 @@ class _PlainCommand(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         parameter: Any
         for parameter in self.get_params(ctx):
-            if hasattr(parameter, "display_type_rich"):
-                parameter.display_type_rich = partial(_value_label, parameter)
+            if typers_label := getattr(parameter, "display_type_rich", None):  # without it, typer's labels stand
+                parameter.display_type_rich = partial(_value_label, parameter, typers_label)
         super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -72,10 +72,11 @@ class _PlainCommand(TyperCommand):
             raise
 
 
-def _value_label(parameter: Any, ctx: Any) -> str | None:
+def _value_label(parameter: Any, typers_label: Callable[..., str | None], *args: Any, **named: Any) -> str | None:
     if parameter.param_type_name == "argument" or parameter.is_flag:
         return None
-    name = parameter.display_type(ctx).strip("<>").removeprefix("list[").removesuffix("]").removesuffix(" range")
+    label = typers_label(*args, **named) or ""
+    name = label.strip("<>.").removeprefix("list[").removesuffix("]").removesuffix(" range")
     return str(parameter.metavar or (name if "|" in name else _TYPE_WORDS.get(name, name.upper())))
 
 

@@ -6,6 +6,7 @@ import json
 import shlex
 
 import pytest
+import typer.core
 from cli_in_process import cli, working
 from stuck_tasks import BIG, repaired, stuck
 
@@ -134,6 +135,12 @@ def test_cancel_discards_the_dead_branches_of_a_done_run(cli, client):
 def test_the_advice_fits_the_step(fields, advice):
     (finding,) = explain([], [StepStatus(task_id="t", run_id="r", step_id=1, **fields)], [], [])
     assert finding.commands == (advice,) and "@outbox" not in finding.text
+
+
+def test_help_survives_a_typer_that_makes_its_labels_another_way(cli, monkeypatch):
+    monkeypatch.setattr(typer.core.TyperOption, "display_type", None, raising=False)
+    monkeypatch.setattr(typer.core.TyperOption, "display_type_rich", lambda *_, **__: "<str>", raising=False)
+    assert "TEXT" in cli("verify", "--help").out
 
 
 def test_help_and_usage_errors_hold_no_python(cli):
