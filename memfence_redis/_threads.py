@@ -109,9 +109,19 @@ def _spare_inbox() -> SimpleQueue[_Job]:
         return inbox
 
 
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
 def strand() -> object:
     """The task that is running, or outside an event loop, the thread."""
-    return asyncio.current_task() if asyncio._get_running_loop() else threading.current_thread()
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.current_thread()
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:

@@ -1,7 +1,9 @@
 """A step that this process has begun: all that its handler is given, and the parts that keep track of what it does."""
 
+import copy
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from .._memory import replies
@@ -128,8 +130,8 @@ class RunningStep:
             mem_ns, mem_rev = keys.entry_named_by(branch["entry"])
             entry = taint.see(self.claim.store.sealer.open(self.claim.task_id, mem_ns, mem_rev, stored_entry))
         taint.add("error" in branch or (not entry and "untrusted" in branch))  # an error can quote anything
-        self.branches_untrusted = taint.untrusted
         is_hidden = result is not None and "untrusted" in branch and not taint.untrusted
+        self.branches_untrusted = taint.untrusted or (is_hidden and not _every_look_taints())
         self.branches.append(
             (_with_untrusted_result(self.taint) if is_hidden else Branch)(
                 input=seals.unwrap(stored_input, "input of a branch"),
@@ -150,3 +152,16 @@ def _with_untrusted_result(taint: Taint) -> type[Branch]:
             return super().__getattribute__(name)
 
     return Unvouched
+
+
+@cache
+def _every_look_taints() -> bool:
+    """pydantic does not promise to read a model's fields by way of __getattribute__."""
+
+    def taints(look: Callable[[Branch], object]) -> bool:
+        taint = Taint()
+        look(_with_untrusted_result(taint)(input=None, state="done", entry=None, error=None))
+        return taint.untrusted
+
+    looks: list[Any] = [Branch.model_dump, Branch.model_dump_json, copy.copy, dict, repr]
+    return all(map(taints, looks))

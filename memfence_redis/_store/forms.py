@@ -12,9 +12,11 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import pydantic
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from .._dependencies import private
 from ..errors import InvalidInput
 
 Path = tuple[Any, ...]  # what the whole value is to its caller, then keys and indexes
@@ -87,16 +89,17 @@ def _is_record(value: Any) -> bool:
 
 
 def _is_root_model(value: Any) -> bool:
-    """Without importing RootModel, which takes 15 ms to build."""
-    return isinstance(value, BaseModel) and value.__pydantic_root_model__
+    """RootModel takes 15 ms to build, so it is looked up last."""
+    return isinstance(value, BaseModel) and "root" in type(value).model_fields and isinstance(value, pydantic.RootModel)
 
 
 def _fields(record: Any) -> dict[str, tuple[str, Any]]:
     """By name, each field's key in the JSON form and its value."""
     if not isinstance(record, BaseModel):
         return {field.name: (field.name, getattr(record, field.name, None)) for field in dataclasses.fields(record)}
+    values = dict(BaseModel.__iter__(record))  # getattr() warns of a deprecated field
     declared = {
-        name: (field.serialization_alias or field.alias or name, vars(record).get(name))
+        name: (field.serialization_alias or field.alias or name, values.get(name))
         for name, field in type(record).model_fields.items()
     }
     return declared | {name: (name, value) for name, value in (record.model_extra or {}).items()}
@@ -165,15 +168,17 @@ def _compare_fields(record: Any, back: Any, path: Path, as_json: bool) -> None:
         part_back = back.get(key) if theirs is None else theirs.get(name, (key, None))[1]
         _compare(part, part_back, (*path, name), as_json)
     if path[0] == "arguments" and isinstance(record, BaseModel):  # the tool would see what no approver did
-        for name, part in (record.__pydantic_private__ or {}).items():
-            if not equal(part, (back.__pydantic_private__ or {}).get(name)):
+        given, stored = (private(each, "__pydantic_private__", "pydantic") or {} for each in (record, back))
+        for name, part in given.items():
+            if not equal(part, stored.get(name)):
                 raise _refusal((*path, name), "is private, so it would not be stored", "Make it a field.")
     return None
 
 
 def _class_of(value: Any) -> Any:
     """Box[int] and Box are one class here."""
-    return getattr(value, "__pydantic_generic_metadata__", {}).get("origin") or type(value)
+    generic = private(value, "__pydantic_generic_metadata__", "pydantic") if isinstance(value, BaseModel) else {}
+    return generic.get("origin") or type(value)
 
 
 def equal(value: Any, back: Any) -> bool:

@@ -11,6 +11,7 @@ from binascii import crc32
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
+from inspect import ismemberdescriptor
 from typing import Any, NamedTuple
 
 import orjson
@@ -192,7 +193,7 @@ def _entry(
         "internal": fields.get("internal", False),
         "items_from": fields.get("items_from"),
     }
-    return _constructed(values)
+    return _from_slots(values) if _CAN_FILL_SLOTS else Entry.model_construct(**values)
 
 
 def following(head: Entry, fields: dict[str, Any], mem_hash: str, seal: str, payload: Any) -> Entry:
@@ -202,17 +203,35 @@ def following(head: Entry, fields: dict[str, Any], mem_hash: str, seal: str, pay
 
 def reopened(entry: Entry, raw: bytes) -> Entry:
     """An entry that this client has sealed as `raw`, with a payload that nobody else has."""
-    return _constructed(vars(entry) | {"payload": canonical.decode(raw[raw.index(b"\n", 96) + 1 :])})
+    update = {"payload": canonical.decode(raw[raw.index(b"\n", 96) + 1 :])}
+    return _from_slots(vars(entry) | update) if _CAN_FILL_SLOTS else entry.model_copy(update=update)
 
 
-def _constructed(values: dict[str, Any]) -> Entry:
-    """What model_construct() sets, at a fraction of its cost, since this is on every read and write."""
+def _from_slots(values: dict[str, Any]) -> Entry:
+    """What model_construct() sets, at a seventh of its cost, since this is on every read and write."""
     entry = Entry.__new__(Entry)
     _set(entry, "__dict__", values)
     _set(entry, "__pydantic_fields_set__", _ENTRY_FIELDS)
     _set(entry, "__pydantic_extra__", None)
     _set(entry, "__pydantic_private__", None)
     return entry
+
+
+def _can_fill_slots() -> bool:
+    """They are private to pydantic, so filling them must give just what it makes itself."""
+
+    def state(entry: Entry) -> list[Any]:
+        slots = [name for kind in Entry.__mro__ for name, member in vars(kind).items() if ismemberdescriptor(member)]
+        return [vars(entry), *(getattr(entry, name, ...) for name in slots)]
+
+    sample: dict[str, Any] = {name: name for name in Entry.model_fields}
+    try:
+        return state(_from_slots(sample)) == state(Entry.model_construct(**sample))
+    except (AttributeError, TypeError):
+        return False
+
+
+_CAN_FILL_SLOTS = _can_fill_slots()
 
 
 def empty_head(task_id: str, mem_ns: str) -> Entry:

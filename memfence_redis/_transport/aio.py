@@ -14,7 +14,7 @@ from .._callables import is_async
 from .._outcomes import Outcome, awaited, outcome_of
 from .._process import PerProcess
 from .._requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep, Together
-from .._threads import NoThread, in_thread
+from .._threads import NoThread, in_thread, running_loop
 from ..errors import MemFenceError
 from . import failures
 from .company import Company
@@ -200,7 +200,7 @@ class Async:
             if not loop.is_closed():
                 loop.call_soon_threadsafe(dialing.cancel)
         for link in [*links.values(), *own.retiring]:
-            if link.loop.is_running() and link.loop is not asyncio._get_running_loop():
+            if link.loop.is_running() and link.loop is not running_loop():
                 link.loop.call_soon_threadsafe(link.close)
             else:
                 link.close()

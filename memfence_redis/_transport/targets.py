@@ -1,5 +1,6 @@
 """Turns a URL, or the user's own redis-py client, into a topology."""
 
+import inspect
 import math
 import re
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
+import redis.asyncio
 
+from .._dependencies import private
 from ..errors import ConfigError
 from .dialer import Dialer, Node
 from .topology import Cluster, Sentinel, Topology
@@ -25,6 +28,11 @@ _OURS_TO_SET = {"protocol", "decode_responses", "encoding", "encoding_errors", "
 _OURS_TO_SET |= {"max_connections", "retry_on_timeout", "retry_on_error", "timeout", "legacy_responses"}
 _SENTINEL_LOGIN = {"sentinel_username", "sentinel_password"}
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+_TWINS = (
+    (redis.SSLConnection | redis.asyncio.SSLConnection, redis.SSLConnection),
+    (redis.asyncio.UnixDomainSocketConnection, redis.UnixDomainSocketConnection),
+    (redis.Connection | redis.asyncio.Connection, redis.Connection),
+)
 
 
 def from_url(url: Any) -> Topology:
@@ -121,16 +129,20 @@ def _dialer(connection_class: type, settings: dict[str, Any], node: Node | None 
 
 def _blocking_twin(connection_class: Any) -> Any:
     """All connections are opened by blocking code, since leases are renewed from a thread."""
-    family = {base.__name__ for base in connection_class.__mro__}
     if any(base.__module__.startswith("fakeredis") for base in connection_class.__mro__):
         import fakeredis
 
         return fakeredis.FakeRedisConnection
-    if issubclass(connection_class, redis.connection.AbstractConnection) and "SentinelManagedConnection" not in family:
+    is_blocking = issubclass(connection_class, redis.connection.AbstractConnection)
+    if is_blocking and not issubclass(connection_class, redis.SentinelManagedConnection):
         return connection_class
-    if "SSLConnection" in family:
-        return redis.SSLConnection
-    return redis.UnixDomainSocketConnection if "UnixDomainSocketConnection" in family else redis.Connection
+    for family, twin in _TWINS:
+        if issubclass(connection_class, family):
+            return twin
+    raise ConfigError(  # a guess could drop its TLS
+        f"The client's {connection_class.__name__} is none of redis-py's TCP, TLS and Unix connections.",
+        "Pass a redis-py client with one of those, or use from_url().",
+    )
 
 
 def _dialer_of(client: Any, node: Node | None = None) -> Dialer:
@@ -139,22 +151,39 @@ def _dialer_of(client: Any, node: Node | None = None) -> Dialer:
 
 def from_client(client: Any) -> Topology:
     """Only the client's settings are used: its own connections are never borrowed or closed."""
-    if manager := getattr(client, "nodes_manager", None):
-        settings = dict(client.get_connection_kwargs())
-        default = redis.SSLConnection if settings.get("ssl") else redis.Connection
-        seeds = [(node.host, int(node.port)) for node in (*manager.startup_nodes.values(), *client.get_nodes())]
-        dialer = _dialer(settings.get("connection_class", default), settings, seeds[0])
-        return Cluster(dialer, seeds, manager.address_remap)
+    if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
+        return _cluster_of(client)
     pool = getattr(client, "connection_pool", None)
     if pool is None:
         raise ConfigError(
             f"A {type(client).__name__} is not a redis-py client.",
             "Pass a Redis, a RedisCluster or a Sentinel's master_for(), or use from_url().",
         )
-    if manager := getattr(pool, "sentinel_manager", None):
-        sentinels = [_dialer_of(sentinel) for sentinel in manager.sentinels]
-        if not sentinels:
-            raise ConfigError("The Sentinel client lists no sentinels.", "Give it at least one (host, port).")
-        forced_host = getattr(manager, "_force_master_ip", None)
-        return Sentinel(_dialer_of(client, sentinels[0].node), sentinels, pool.service_name, forced_host)
+    if isinstance(pool, redis.SentinelConnectionPool | redis.asyncio.SentinelConnectionPool):
+        return _sentinel_of(client)
     return Topology(_dialer_of(client))
+
+
+def _cluster_of(client: Any) -> Cluster:
+    manager, settings = private(client, "nodes_manager", "redis"), dict(client.get_connection_kwargs())
+    default = redis.SSLConnection if settings.get("ssl") else redis.Connection
+    nodes = *private(manager, "startup_nodes", "redis").values(), *client.get_nodes()
+    seeds = [(node.host, int(node.port)) for node in nodes]
+    dialer = _dialer(settings.get("connection_class", default), settings, seeds[0])
+    return Cluster(dialer, seeds, private(manager, "address_remap", "redis"))
+
+
+def _sentinel_of(client: Any) -> Sentinel:
+    manager = private(client.connection_pool, "sentinel_manager", "redis")
+    sentinels = [_dialer_of(sentinel) for sentinel in private(manager, "sentinels", "redis")]
+    if not sentinels:
+        raise ConfigError("The Sentinel client lists no sentinels.", "Give it at least one (host, port).")
+    can_force = "force_master_ip" in inspect.signature(_sentinel_class(manager)).parameters
+    forced_host = private(manager, "_force_master_ip", "redis") if can_force else None
+    service = private(client.connection_pool, "service_name", "redis")
+    return Sentinel(_dialer_of(client, sentinels[0].node), sentinels, service, forced_host)
+
+
+def _sentinel_class(manager: Any) -> type:
+    """redis-py's own, since a subclass may hide the options. Its older asyncio Sentinel has fewer."""
+    return redis.asyncio.Sentinel if isinstance(manager, redis.asyncio.Sentinel) else redis.Sentinel

@@ -11,11 +11,26 @@ from typing import Any
 import hiredis
 import redis
 from hiredis import ReplyError
+from redis import exceptions
 
 DEFAULT_TIMEOUT = 5.0
 _CHUNK = 2**20
 # redis-py cuts these codes off an error's text, and tells them by the exception's class.
-_CODES = {kind: code for code, kind in redis.connection.DefaultParser.EXCEPTION_CLASSES.items() if code != "ERR"}
+_CODES: dict[type, str] = {
+    exceptions.AskError: "ASK",
+    exceptions.AuthenticationError: "NOAUTH",
+    exceptions.BusyLoadingError: "LOADING",
+    exceptions.ClusterCrossSlotError: "CROSSSLOT",
+    exceptions.ClusterDownError: "CLUSTERDOWN",
+    exceptions.ExecAbortError: "EXECABORT",
+    exceptions.MasterDownError: "MASTERDOWN",
+    exceptions.MovedError: "MOVED",
+    exceptions.NoPermissionError: "NOPERM",
+    exceptions.NoScriptError: "NOSCRIPT",
+    exceptions.OutOfMemoryError: "OOM",
+    exceptions.ReadOnlyError: "READONLY",
+    exceptions.TryAgainError: "TRYAGAIN",
+}
 _HAS_CODE = re.compile(r"[A-Z]+ ")
 
 
@@ -47,15 +62,16 @@ class Wire:
 
     def receive(self, extra_time: float = 0) -> Any:
         try:
-            # Older redis-py takes no time-out for one read. fakeredis's socket has none to set.
-            if settimeout := getattr(getattr(self.connection, "_sock", None), "settimeout", None):
-                settimeout(self.timeout + extra_time)
+            # Older redis-py takes no time-out for one read.
+            if extra_time and not self.connection.can_read(self.timeout + extra_time):
+                raise TimeoutError("timed out")
             return self.connection.read_response(disable_decoding=True)
         except redis.RedisError as error:
             if code := _CODES.get(type(error)):
                 return ReplyError(f"{code} {error}")
             if isinstance(error, redis.ResponseError):
-                return ReplyError(str(error) if _HAS_CODE.match(str(error)) else f"ERR {error}")
+                code = getattr(error, "status_code", None) or "ERR"  # a later redis-py may cut off more codes
+                return ReplyError(str(error) if _HAS_CODE.match(str(error)) else f"{code} {error}")
             raise OSError(str(error)) from None
 
     def ask(self, *command: Any) -> Any:
@@ -124,5 +140,6 @@ class SocketWire(Wire):
 
 
 def wire_for(connection: Any) -> Wire:
+    """The socket is private to redis-py, and only a shortcut: Wire gives the same replies by public methods."""
     sock = getattr(connection, "_sock", None)
     return SocketWire(connection, sock) if isinstance(sock, socket.socket) else Wire(connection)

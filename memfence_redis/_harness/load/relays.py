@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import redis
 
+from ..._dependencies import private
 from ..._servers.relay import Command, Relay
 from ..._servers.workspace import Closing
 from ..._transport import targets
@@ -23,6 +24,7 @@ class Relays(Closing):
         self._relays: dict[str, Relay] = {}
         self._lock = threading.Lock()
         direct: Any = self.topology.dialer._class
+        private(direct, "_connect", "redis")  # or no relay would be in the way, and no fault would happen
         relayed = {"_connect": lambda connection: self._connect(connection)}
         if issubclass(direct, redis.SSLConnection):  # it wraps the socket that the next class in line makes
             self.topology.dialer._class = type("Secure", (direct, type("Relayed", (redis.Connection,), relayed)), {})
