@@ -18,7 +18,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from saver_agent import THREAD
 from saver_graphs import ainvoke, invoke
 
-from memfence_redis import ApprovalRequired, EffectMismatch, InvalidInput, tool
+from memfence_redis import ApprovalRequired, ConfigError, EffectMismatch, InvalidInput, tool
 from memfence_redis.integrations.langgraph import MemFenceSaver, effect_tool
 
 GO = {"messages": "go"}
@@ -67,6 +67,16 @@ def test_an_answer_reaches_only_the_call_that_asked(client):
 
     graph.invoke(None, graph.get_state(THREAD).parent_config)  # where the one that asked is only replayed
     assert len(booked) == 2
+
+
+@pytest.mark.parametrize("change", [("_SCRATCHPAD", "__pregel_renamed"), ("interrupt", lambda question: "yes")])
+def test_a_call_is_refused_if_anothers_answer_cannot_be_hidden_from_it(client, monkeypatch, change):
+    graph = calling(client, booker(booked := []), {"hotel": "Inn"}, {"hotel": "Ritz"})
+    (asked,) = graph.invoke(GO, THREAD)["__interrupt__"]
+    monkeypatch.setattr(f"memfence_redis.integrations.langgraph._tools.{change[0]}", change[1])
+    with pytest.raises(ConfigError, match="where interrupt"):
+        graph.invoke(Command(resume="yes"), THREAD)
+    assert set(booked) <= {asked.value}
 
 
 def test_a_tool_that_asks_and_needs_approval_is_approved_for_each_start(client):

@@ -19,7 +19,7 @@ from ._codec import Codec
 from ._drive import Rule
 from ._log import Log, Record, Saved, reading
 from ._places import Place
-from ._transcript_types import _Transcript, _TranscriptEntry, _TranscriptRef, _TranscriptWrite
+from ._transcript_types import _Transcript, _TranscriptEntry, _TranscriptRef, _TranscriptWrite, require_known_types
 from ._writers import Base, ThreadWriter, is_for_a_run, root_writer
 
 
@@ -153,6 +153,8 @@ def delta_history(
 
 
 def transcript(codec: Codec, config: RunnableConfig, ref: _TranscriptRef) -> Rule[_Transcript]:
+    require_known_types()
+
     def load() -> Rule[_Transcript]:
         log = yield from Log.open(Place.of(config))
         saved = yield from addressed(log, config)

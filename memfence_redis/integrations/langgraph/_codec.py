@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, PendingWrite, writes_sort_
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ._log import Record, Saved
-from ._transcript_types import _TranscriptRef
+from ._transcript_types import _TranscriptRef, require_known_types
 
 
 class Codec(NamedTuple):
@@ -20,6 +20,7 @@ class Codec(NamedTuple):
 
     def load(self, cell: str | Record) -> Any:
         if isinstance(cell, dict):
+            require_known_types()
             return _TranscriptRef(cell["transcript"], cell["head"])
         kind, _, data = cell.rpartition(":")
         return self.serde.loads_typed((kind, a2b_base64(data)))

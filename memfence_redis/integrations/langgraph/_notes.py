@@ -63,13 +63,19 @@ def _form(value: Any) -> Any:
     return to_jsonable_python(value, by_alias=False)
 
 
+def _field_names(record: Any) -> list[str]:
+    if isinstance(record, BaseModel):
+        return list(type(record).model_fields)
+    return [field.name for field in dataclasses.fields(record)]
+
+
 def _restored(value: Any, first: Any) -> Any:
     """Only what differs is replaced: parsing the whole again would run each validator on its own output."""
     if _form(value) == first:
         return value
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
         clone = copy.copy(value)
-        for name in type(value).model_fields if isinstance(value, BaseModel) else value.__dataclass_fields__:
+        for name in _field_names(value):
             if name in first:
                 object.__setattr__(clone, name, _restored(getattr(value, name), first[name]))
         return clone

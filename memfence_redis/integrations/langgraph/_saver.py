@@ -21,6 +21,7 @@ from . import _checkpoints, _whole_threads
 from ._codec import Codec
 from ._drive import Rule, arun, run
 from ._listing import Listing
+from ._self_test import require_guarded_writes
 from ._transcript_types import _Transcript, _TranscriptRef
 from ._writers import ThreadWriter
 
@@ -32,6 +33,7 @@ class MemFenceSaver(BaseCheckpointSaver[int]):
     """
 
     def __init__(self, fence: MemFence | AsyncMemFence, *, serde: SerializerProtocol | None = None) -> None:
+        require_guarded_writes()
         super().__init__(serde=serde)
         self._blocking, self._aio = MemFence.sharing(fence), AsyncMemFence.sharing(fence)
 

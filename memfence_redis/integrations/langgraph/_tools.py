@@ -1,8 +1,10 @@
 """A function as a LangGraph tool whose calls are memfence effects."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from operator import methodcaller
@@ -12,9 +14,11 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt import ToolRuntime
+from langgraph.types import interrupt
 from pydantic_core import to_jsonable_python
 
 from memfence_redis import AsyncMemFence, InvalidInput, MemFence, Tool, tool
+from memfence_redis._dependencies import unsupported
 
 from . import _notes
 from ._drive import Rule, arun, run
@@ -23,15 +27,25 @@ from ._schemas import description_of, schema_of
 _SCRATCHPAD = "__pregel_scratchpad"  # where interrupt() finds its answers
 _ONE_AT_A_TIME = "Not done: another call is asking the user, and only one can at a time. Make this call again."
 
+_given: ContextVar[dict[str, Any]] = ContextVar("given")
+
 
 class _EffectTool(StructuredTool):
-    """Hands its function the model's own arguments too, as `_given`."""
+    """Leaves the model's own arguments in `_given`, since its function gets only the parsed ones."""
 
-    def _parse_input(self, tool_input: Any, tool_call_id: str | None) -> Any:
-        parsed = super()._parse_input(tool_input, tool_call_id)
-        if isinstance(parsed, dict):
-            parsed["_given"] = {name: value for name, value in tool_input.items() if name != "runtime"}
-        return parsed
+    def run(self, tool_input: Any, *args: Any, **options: Any) -> Any:
+        outer = _given.set(tool_input)
+        try:
+            return super().run(tool_input, *args, **options)
+        finally:
+            _given.reset(outer)
+
+    async def arun(self, tool_input: Any, *args: Any, **options: Any) -> Any:
+        outer = _given.set(tool_input)
+        try:
+            return await super().arun(tool_input, *args, **options)
+        finally:
+            _given.reset(outer)
 
 
 def effect_tool(
@@ -59,7 +73,8 @@ def effect_tool(
     schema = schema_of(declared)
     defaults = {name: field.default for name, field in schema.model_fields.items()}
 
-    def effect(runtime: ToolRuntime[Any, Any], given: dict[str, Any], arguments: dict[str, Any]) -> Rule[Any]:
+    def effect(runtime: ToolRuntime[Any, Any], arguments: dict[str, Any]) -> Rule[Any]:
+        given = {field: value for field, value in _given.get().items() if field != "runtime"}
         name = _call_key(runtime)
         added_to = any(
             to_jsonable_python(value) != given.get(field, defaults[field]) for field, value in arguments.items()
@@ -74,11 +89,11 @@ def effect_tool(
         call = methodcaller("effect", _taking(declared, arguments), stored, key=name, **options)
         return (yield from _asking_alone(call, runtime, keep))
 
-    def call(runtime: ToolRuntime[Any, Any], _given: dict[str, Any], **arguments: Any) -> Any:
-        return run(blocking, effect(runtime, _given, arguments))
+    def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
+        return run(blocking, effect(runtime, arguments))
 
-    async def acall(runtime: ToolRuntime[Any, Any], _given: dict[str, Any], **arguments: Any) -> Any:
-        return await arun(aio, effect(runtime, _given, arguments))
+    async def acall(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
+        return await arun(aio, effect(runtime, arguments))
 
     return _EffectTool.from_function(
         call, acall, name=declared.name, description=description_of(declared), args_schema=schema
@@ -124,14 +139,21 @@ def _asking_alone(call: Callable[[Any], Any], runtime: ToolRuntime[Any, Any], ke
 
 
 def _hide_answers() -> None:
+    """Where they are kept is private to LangGraph, so a question is put, which must go unanswered."""
     config = get_config()  # this call's own, though what it holds is shared
-    unanswered = dataclasses.replace(
-        config["configurable"][_SCRATCHPAD],
-        resume=[],
-        get_null_resume=lambda consume=False: None,
-        interrupt_counter=count().__next__,
-    )
-    config["configurable"] = {**config["configurable"], _SCRATCHPAD: unanswered}
+    with contextlib.suppress(KeyError, TypeError):
+        unanswered = dataclasses.replace(
+            config["configurable"][_SCRATCHPAD],
+            resume=[],
+            get_null_resume=lambda *_, **__: None,
+            interrupt_counter=count().__next__,
+        )
+        config["configurable"] = {**config["configurable"], _SCRATCHPAD: unanswered}
+        try:
+            interrupt(None)
+        except GraphInterrupt:
+            return
+    raise unsupported("langgraph", "the place where interrupt() finds its answers")
 
 
 def _message_of(runtime: ToolRuntime[Any, Any]) -> Any:

@@ -10,7 +10,7 @@ from memfence_redis import InvalidInput
 from ._codec import Codec
 from ._drive import Rule
 from ._log import Log, Record
-from ._transcript_types import _TranscriptRef, _TranscriptWrite
+from ._transcript_types import _TranscriptRef, _TranscriptWrite, require_known_types
 
 _EARLIER_NAMED = 32
 
@@ -36,6 +36,7 @@ def locate(log: Log, ref: _TranscriptRef, likely: dict[str, int]) -> Rule[tuple[
 def cell_for(
     codec: Codec, log: Log, name: str, value: _TranscriptWrite | _TranscriptRef, home: int | None
 ) -> Rule[Record]:
+    require_known_types()
     write = value if isinstance(value, _TranscriptWrite) else _TranscriptWrite(value[0], value.head, value.head)
     added = [[entry.message_id, codec.dump(entry.value)] for entry in write.entries]
     cell = {"transcript": write.transcript_id, "head": write.head, "base": write.base, "added": added, "earlier": []}
