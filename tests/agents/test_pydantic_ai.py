@@ -1,6 +1,8 @@
 """What is Pydantic AI's own."""
 
+import asyncio
 import contextlib
+import dataclasses
 
 import pytest
 from agent_kits import PydanticAI, Script, app_of, approve_all, call, states
@@ -192,6 +194,43 @@ def test_a_fallback_model_streams_unless_it_judges_replies(run, fallback_on, emi
     models = kit.model(Script([["Go ", "away."]])), kit.model(Script([["Do", "ne."]]))
     run_to_end(app_of(kit, Agent(FallbackModel(*models, fallback_on=[fallback_on]))), run)
     assert (run.result(), lasting(run.events())) == ("".join(emitted), emitted)
+
+
+@pytest.mark.parametrize("change", ["moved", "a new rule"])
+def test_a_fallback_model_whose_rules_are_not_known_does_not_stream(run, change):
+    model = FallbackModel(kit.model(Script([["Do", "ne."]])))
+    rules = model._predicates
+    later = dataclasses.make_dataclass("Later", [("too_short", bool, True)], bases=(type(rules),))
+
+    class Moved:
+        def __getattr__(self, name):
+            return getattr(rules, name)
+
+    model._predicates = Moved() if change == "moved" else later(**vars(rules))
+    run_to_end(app_of(kit, Agent(model)), run)
+    assert lasting(run.events()) == ["Done."]
+
+
+def test_a_stream_is_not_asked_for_if_a_cut_could_not_be_noticed(run, monkeypatch):
+    monkeypatch.delattr("pydantic_ai.models.openai.OpenAIStreamedResponse")
+    reason = run_to_end(app_of(kit, kit.agent(script := Script([["Done."]]))), run).reason
+    assert ("attribute OpenAIStreamedResponse" in reason, script.shown) == (True, [])
+
+
+@pytest.mark.parametrize(("whose", "state"), [("the framework's", "unknown"), ("the tool's", "done")])
+def test_the_frameworks_time_out_is_a_doubt_however_it_is_worded(client, run, monkeypatch, whose, state):
+    monkeypatch.setattr("pydantic_ai.toolsets.function.ModelRetry", lambda text: ModelRetry("Too slow."))
+
+    async def refund() -> None:
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            if whose == "the tool's":
+                raise ModelRetry("Timed out after all.") from None
+        await asyncio.Event().wait()
+
+    run_to_end(app_of(kit, kit.agent(calling(call("refund")), kit.tool(refund, timeout=0.2))), run)
+    assert states(client) == [("refund", state)]
 
 
 def test_a_stream_that_says_that_it_is_incomplete_is_asked_for_again(run):

@@ -3,18 +3,23 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import CellType, FunctionType
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Model, RunConfig, RunContextWrapper, Tool
+from agents import Agent, FunctionTool, Handoff, Model, RunConfig, RunContextWrapper, Tool, ToolOriginType
 from agents.sandbox import SandboxAgent
+from agents.tool import get_function_tool_origin
 
 from memfence_redis import InvalidInput
+from memfence_redis._dependencies import private, unsupported
 
 from .._agents.turn import Turn
 from ._models import Memoised, MemoisedProvider
 from ._tools import as_effect, require_hosted
+
+_REPLACED = {"self", "resolve_run_config"}
+_OUTSIDE_HISTORY = ("session", "conversation_id")
 
 
 class Copies:
@@ -74,10 +79,10 @@ class Copies:
     def _running_a_copy(self, tool: FunctionTool, inner: Agent[Any]) -> FunctionTool:
         """as_tool() keeps its agent and its options in a closure, and offers no other way to them."""
         twin = copy.copy(tool)
-        invoker: Any = twin.on_invoke_tool
-        runs = inspect.unwrap(getattr(invoker, "_invoke_tool_impl", invoker))
-        held = inspect.getclosurevars(runs).nonlocals if inspect.isfunction(runs) else {}
-        if held.get("self") is not inner or "resolve_run_config" not in held:
+        if not (held := _held_by(twin, tool, inner)):
+            plain = Agent[Any]("plain")
+            if not _held_by(copy.copy(untouched := plain.as_tool(None, None)), untouched, plain):
+                raise unsupported("openai-agents", "the closure in which Agent.as_tool() keeps its agent")
             raise InvalidInput(
                 f"The tools of {inner.name}, which is used as the tool {tool.name}, cannot be reached.",
                 "Use Agent.as_tool() as it is, or call run_agent(current_step(), ...) in a function tool.",
@@ -88,9 +93,9 @@ class Copies:
             config = held["resolve_run_config"](parent)
             return parent if config is parent else self.of_config(config)
 
-        invoker._invoke_tool_impl = _holding(
-            invoker._invoke_tool_impl, runs, {"self": self.of(inner), "resolve_run_config": resolve_run_config}
-        )
+        invoker: Any = twin.on_invoke_tool
+        values = {"self": self.of(inner), "resolve_run_config": resolve_run_config}
+        invoker._invoke_tool_impl = _holding(invoker._invoke_tool_impl, values)
         return twin
 
     async def check_options(self, agent: Agent[Any], context: Any) -> None:
@@ -106,7 +111,7 @@ class Copies:
 
 
 def refuse_outside_history(keywords: Mapping[str, Any]) -> None:
-    for name in "session", "conversation_id":
+    for name in _OUTSIDE_HISTORY:
         if keywords.get(name) is not None:
             raise InvalidInput(
                 f"With {name}=, each replay of the step could add its messages to the conversation again.",
@@ -115,7 +120,24 @@ def refuse_outside_history(keywords: Mapping[str, Any]) -> None:
 
 
 def _agent_within(tool: Tool) -> Agent[Any] | None:
-    return tool._agent_instance if isinstance(tool, FunctionTool) else None
+    if not isinstance(tool, FunctionTool):
+        return None
+    if isinstance(inner := getattr(tool, "_agent_instance", None), Agent):
+        return inner
+    if (origin := get_function_tool_origin(tool)) and origin.type is ToolOriginType.AGENT_AS_TOOL:
+        raise unsupported("openai-agents", "the attribute _agent_instance")  # or its tools would pass their policies by
+    return None
+
+
+def _held_by(twin: FunctionTool, tool: FunctionTool, inner: Agent[Any]) -> Mapping[str, Any] | None:
+    """The closure of a copy of an agent's tool, if changing it changes all that the copy runs, and nothing else."""
+    runs = inspect.unwrap(getattr(twin.on_invoke_tool, "_invoke_tool_impl", twin.on_invoke_tool))
+    if twin.on_invoke_tool is tool.on_invoke_tool or not inspect.isfunction(runs):
+        return None
+    held = inspect.getclosurevars(runs).nonlocals
+    helpers = [each for each in held.values() if inspect.isfunction(each) and each.__module__ == runs.__module__]
+    is_shared = any(_REPLACED.intersection(helper.__code__.co_freevars) for helper in helpers)
+    return held if held.keys() >= {*_REPLACED, *_OUTSIDE_HISTORY} and held["self"] is inner and not is_shared else None
 
 
 def _reachable(agent: Agent[Any] | None, seen: set[int]) -> Iterator[Agent[Any] | None]:
@@ -123,16 +145,22 @@ def _reachable(agent: Agent[Any] | None, seen: set[int]) -> Iterator[Agent[Any] 
         seen.add(id(agent))
         yield agent
         for each in [*agent.handoffs, *filter(None, map(_agent_within, agent.tools))] if agent else ():
-            target: Any = each._agent_ref and each._agent_ref() if isinstance(each, Handoff) else each
-            yield from _reachable(target, seen)
+            yield from _reachable(_target_of(each) if isinstance(each, Handoff) else each, seen)
 
 
-def _holding(function: Any, core: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-    """A copy of `function`, which is `core` or a decorator around it, in which `core` sees these values."""
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
-    for name, cell in cells.items():
-        if function is core and name in values:
-            cells[name] = CellType(values[name])
-        elif function is not core and cell.cell_contents is function.__wrapped__:
-            cells[name] = CellType(_holding(function.__wrapped__, core, values))
-    return FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
+def _target_of(handoff: Handoff[Any, Any]) -> Any:
+    reference = private(handoff, "_agent_ref", "openai-agents")
+    return reference and reference()
+
+
+def _holding(function: Any, values: Mapping[str, Any]) -> Any:
+    """A copy of `function` that sees these values. If it is a decorator's wrapper, what it wraps does."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if wrapped := getattr(function, "__wrapped__", None):
+        values = {name: _holding(wrapped, values) for name, cell in cells.items() if cell.cell_contents is wrapped}
+        if not values:
+            raise unsupported("openai-agents", "the decorator around the function of Agent.as_tool()")
+    cells |= {name: CellType(value) for name, value in values.items()}
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells.values()))
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

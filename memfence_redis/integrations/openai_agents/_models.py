@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+import dataclasses
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from typing import Any, cast
 
 from agents import (
     Model,
@@ -17,11 +18,16 @@ from agents import (
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItemDoneEvent, ResponseUsage
 from pydantic import TypeAdapter
 
+from memfence_redis import InvalidInput
+
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
 from .._agents.turn import Turn
 
 _USAGE = TypeAdapter(Usage)
 _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
+_FIELDS = [field.name for field in dataclasses.fields(ModelResponse) if not field.name.startswith("_")]
+# From version 0.30, a model can say that the run is to go on after a message, or to pause.
+_DECISIONS: list[str] = [name for name in ("end_turn", "checkpoint_reason") if name in _FIELDS]
 
 
 class MemoisedProvider(ModelProvider):
@@ -46,19 +52,31 @@ class Memoised(Model):
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_model"), name)
 
+    def _reports_dispatch(self, **_: Any) -> bool:
+        """A replay sends nothing, so the runner must count the turn itself."""
+        return False
+
     async def get_response(self, system_instructions: str | None, input: Any, *args: Any, **rest: Any) -> ModelResponse:
         async def ask() -> dict[str, Any]:
             reply = await self._ask(system_instructions, input, *args, **rest)
+            if any(item.get("type") == "configuration_update" for item in reply.to_input_items()):
+                raise InvalidInput(
+                    "The model's reply has a configuration_update, which the SDK cannot be given again on a replay.",
+                    "Turn persistent reasoning off for this agent.",
+                )
             output = [item.model_dump(mode="json", by_alias=True, exclude_unset=True) for item in reply.output]
             output = list(_with_unique_call_ids(output, input))
-            return {**vars(reply), "output": output, "usage": _USAGE.dump_python(reply.usage, mode="json")}
+            fields = {name: getattr(reply, name) for name in _FIELDS}
+            return {**fields, "output": output, "usage": _USAGE.dump_python(reply.usage, mode="json")}
 
         stored = await self._turn.reply(ask)
         if any(_is_from_a_hosted_tool(item) for item in stored["output"]):
             self._turn.step.distrust()
         reply = ModelResponse([], _USAGE.validate_python(stored.pop("usage")), None)
         # As lenient as the client that first read it: servers leave out fields that the types require.
-        vars(reply).update(stored, output=Response.construct(output=stored["output"]).output)
+        stored["output"] = Response.construct(output=stored["output"]).output
+        for name in stored.keys() & _FIELDS:
+            setattr(reply, name, stored[name])
         return reply
 
     async def stream_response(self, *args: Any, **rest: Any) -> AsyncIterator[Any]:
@@ -70,23 +88,23 @@ class Memoised(Model):
             )
         usage = ResponseUsage.construct(**{name: getattr(reply.usage, name) for name in _COUNTS})
         response = Response.construct(id=reply.response_id, output=reply.output, usage=usage)
-        yield ResponseCompletedEvent(type="response.completed", response=response, sequence_number=len(reply.output))
+        end = ResponseCompletedEvent(type="response.completed", response=response, sequence_number=len(reply.output))
+        yield _with_decisions(end, {name: getattr(reply, name) for name in _DECISIONS})
 
     async def _ask(
         self, instructions: str | None, input: Any, model_settings: ModelSettings, *args: Any, **rest: Any
     ) -> ModelResponse:
-        if self._turn.emits and streams_alike(self._model, "get_response", "stream_response"):
+        if self._turn.emits and streams_alike(self._model, "get_response", "stream_response") and _can_read_decisions():
             counted = copy.copy(model_settings)
             counted.include_usage = model_settings.include_usage is not False  # as a plain request's usage would be
             with contextlib.suppress(NotImplementedError):  # the model cannot stream
-                model = _noticing_a_cut(self._model)
-                return await self._read(model.stream_response(instructions, input, counted, *args, **rest))
+                return await self._read(_stream(self._model, instructions, input, counted, *args, **rest))
         reply = await self._model.get_response(instructions, input, model_settings, *args, **rest)
         self._emit_whole(reply)
         return reply
 
     async def _read(self, events: Any) -> ModelResponse:
-        response, items, has_emitted = None, [], False
+        end, items, has_emitted = None, [], False
         try:
             async for event in events:
                 if event.type == "response.output_text.delta" and event.delta:
@@ -94,8 +112,8 @@ class Memoised(Model):
                     has_emitted = True
                 elif event.type == "response.output_item.done":
                     items.append(event.item)
-                elif event.type == "response.completed":
-                    response = event.response
+                elif event.type == "response.completed" or _decisions_in(event).get("checkpoint_reason"):
+                    end = event
                 elif event.type in ("response.failed", "response.incomplete", "response.error", "error"):
                     failed = getattr(event, "response", None)
                     why = failed.error or failed.incomplete_details if failed else event
@@ -103,11 +121,12 @@ class Memoised(Model):
         finally:
             if hasattr(events, "aclose"):
                 await events.aclose()
-        if response is None:
+        if end is None:
             raise ModelBehaviorError(BROKE_OFF)
+        response = end.response
         counts = {name: getattr(response.usage, name) for name in _COUNTS} if response.usage else {}
         usage = Usage(requests=1, **{name: count for name, count in counts.items() if count is not None})
-        reply = ModelResponse([], usage, response.id)
+        reply = ModelResponse([], usage, response.id, **_decisions_in(end))
         reply.output = response.output or items
         if not has_emitted:
             self._emit_whole(reply)
@@ -120,19 +139,49 @@ class Memoised(Model):
                     self._turn.step.emit(part.text)
 
 
-def _noticing_a_cut(model: Model) -> Model:
-    """The SDK takes any end of a Chat Completions stream for the end of the reply, unless the server is OpenAI's."""
-    is_the_sdks = type(model).stream_response is OpenAIChatCompletionsModel.stream_response
-    if not (fetch := is_the_sdks and getattr(model, "_fetch_response", None)):
-        return model
+def _with_decisions(event: Any, decisions: dict[str, Any]) -> Any:
+    return cast(Any, Model).with_turn_decision(event, **decisions) if decisions else event
+
+
+def _decisions_in(event: Any) -> dict[str, Any]:
+    """The SDK has a public way to put them on an event, and none to read them."""
+    return {name: getattr(getattr(event, "_agents_control", None), name, None) for name in _DECISIONS}
+
+
+def _can_read_decisions() -> bool:
+    sample = {name: name for name in _DECISIONS}
+    return _decisions_in(_with_decisions(ResponseCompletedEvent.construct(), sample)) == sample
+
+
+def _stream(model: Model, *args: Any, **rest: Any) -> AsyncIterator[Any]:
+    is_chat = type(model).stream_response is OpenAIChatCompletionsModel.stream_response
+    return _noticing_a_cut(model, *args, **rest) if is_chat else model.stream_response(*args, **rest)
+
+
+async def _noticing_a_cut(model: Model, *args: Any, **rest: Any) -> AsyncIterator[Any]:
+    """The SDK takes any end of a Chat Completions stream for the end of the reply, unless the server is OpenAI's.
+
+    Only a private method sees the chunks. If they no longer pass through it, the model counts as unable to stream.
+    """
+    twin: Any = copy.copy(model)
+    is_watched = False
+    if not (fetch := getattr(model, "_fetch_response", None)):
+        raise NotImplementedError
 
     async def fetch_response(*args: Any, **rest: Any) -> Any:
-        response, chunks = await fetch(*args, **rest)
-        return response, _Chunks(chunks)
+        nonlocal is_watched
+        match fetched := await fetch(*args, **rest):
+            case response, AsyncIterable() as chunks:
+                is_watched = True
+                return response, _Chunks(chunks)
+        return fetched
 
-    twin = copy.copy(model)
-    vars(twin)["_fetch_response"] = fetch_response
-    return twin
+    twin._fetch_response = fetch_response
+    async with contextlib.aclosing(twin.stream_response(*args, **rest)) as events:
+        async for event in events:
+            if not is_watched:
+                raise NotImplementedError
+            yield event
 
 
 class _Chunks:

@@ -6,6 +6,7 @@ from typing import Any
 from agents import Agent, RunConfig, Runner, RunResult, SessionABC, TResponseInputItem
 
 from memfence_redis import InvalidInput, Step
+from memfence_redis._dependencies import unsupported
 
 from .._agents.options import ToolOptions
 from .._agents.turn import Turn
@@ -33,6 +34,8 @@ async def run_agent(
     turn = Turn(step, tool_options, stream=stream, history=history)
     if not isinstance(input, str | list):
         raise InvalidInput(f"The agent's input is a {type(input).__name__}.", "Pass text, or a list of input items.")
+    if not any(field.name == "_last_agent" and field.init for field in dataclasses.fields(RunResult)):
+        raise unsupported("openai-agents", "the field RunResult._last_agent")
     refuse_outside_history(keywords)
     turn.history.refuse_another(keywords, "previous_response_id", "auto_previous_response_id")
     earlier = await turn.history.read(last, _is_prompt, _is_result)

@@ -37,7 +37,7 @@ from memfence_redis import Suspended
 
 from .._agents.turn import Turn, Unstorable
 from ._models import Emitting, with_unique_call_ids
-from ._tools import AllTools, Gate
+from ._tools import AllTools, Gate, tool_name
 
 _call: ContextVar[ToolCallPart | None] = ContextVar("call", default=None)
 
@@ -177,7 +177,7 @@ class _Backend(JournalCallableOperationBackend[None]):
         elif isinstance(operation_id, ToolsetCallToolId):
             assert call is not None
             asks = turn.name_of(call.tool_call_id) in self.to_ask
-            result = await turn.call(name.partition(":")[2], call.tool_call_id, call.args_as_dict(), unit, asks=asks)
+            result = await turn.call(tool_name.get(), call.tool_call_id, call.args_as_dict(), unit, asks=asks)
         else:
             within = turn.name_of(call.tool_call_id) if call else turn.name
             result = await turn.memo(turn.step.numbered(f"{within} {name}"), unit)

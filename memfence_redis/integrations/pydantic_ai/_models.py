@@ -1,8 +1,9 @@
 """A model that emits its text as it comes. It runs inside the reply's memo, which owns the events."""
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from pydantic_ai import (
@@ -24,10 +25,12 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from memfence_redis import Step
+from memfence_redis._dependencies import private
 
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
 
 _LAST_WORDS = {"finish_reason", "refusal"}
+_ABOUT_ERRORS = {"exception_handlers", "unsupported_setting"}  # which a FallbackModel heeds in a stream too
 
 
 class Emitting(WrapperModel):
@@ -59,13 +62,14 @@ class Emitting(WrapperModel):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
         """Its stream has been read to the end: the kit wants only the whole reply."""
+        chat_streams = _chat_streams()  # first, so that a refusal costs no request
         async with super().request_stream(messages, model_settings, model_request_parameters, run_context) as stream:
             async for event in stream:
                 if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
                     self._emit(event.part.content)
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     self._emit(event.delta.content_delta)
-            if _broke_off(stream):
+            if _broke_off(stream.get(), isinstance(stream, chat_streams)):
                 raise ModelConnectionError(self.model_name, BROKE_OFF, phase="read")
             yield stream
 
@@ -83,20 +87,26 @@ def with_unique_call_ids(parts: Iterable[ModelResponsePart]) -> Iterator[ModelRe
             yield replace(part, tool_call_id=call_id)
 
 
-def _broke_off(stream: StreamedResponse) -> bool:
+def _chat_streams() -> tuple[type, ...]:
+    """The class of a Chat Completions stream, if there can be one: openai may not be installed."""
+    module = sys.modules.get("pydantic_ai.models.openai")
+    return (private(module, "OpenAIStreamedResponse", "pydantic-ai-slim"),) if module else ()
+
+
+def _broke_off(response: ModelResponse, is_chat_stream: bool) -> bool:
     """A connection that is closed in good order raises nothing."""
-    response = stream.get()
-    if any(each.__name__ == "OpenAIStreamedResponse" for each in type(stream).__mro__):  # openai may not be installed
+    if is_chat_stream:
         # It makes up a reason to finish, since some servers give none. Their last word is the usage.
         return not (response.usage.output_tokens or (response.provider_details or {}).keys() & _LAST_WORDS)
     return response.state == "incomplete"
 
 
 def _judges_replies(model: FallbackModel) -> bool:
-    """It accepts any reply that is streamed. What it falls back on is private, so a change there counts as yes."""
+    """It accepts any reply that is streamed. Its rules are private, so what is not known here counts as yes."""
     rules = getattr(model, "_predicates", None)
-    names = "response_handlers", "content_filter", "output_token_limit", "empty_error_response"
-    return any(getattr(rules, name, True) for name in names)
+    return not is_dataclass(rules) or any(
+        getattr(rules, field.name) for field in fields(rules) if field.name not in _ABOUT_ERRORS
+    )
 
 
 def _can_stream(model: Model) -> bool:

@@ -1,5 +1,7 @@
 """How all of an agent's tools come to pass through the kit: Gate, then the kit's wrapper, then AllTools."""
 
+import traceback
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +18,8 @@ from pydantic_ai.toolsets import DynamicToolset
 
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, is_mcp_refusal
+
+tool_name: ContextVar[str] = ContextVar("tool_name")  # of the call that is passing through the kit
 
 
 class AllTools(FunctionToolset[Any]):
@@ -68,12 +72,15 @@ class Gate(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        outer = tool_name.set(name)
         try:
             return await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
             return ToolDenied(str(refused))
         except Settled as settled:
             return settled.result
+        finally:
+            tool_name.reset(outer)
 
 
 def _kept_durable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
@@ -83,9 +90,16 @@ def _kept_durable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
 
 def _what_cut_off(retry: ModelRetry) -> Exception | None:
     """Pydantic AI also says "try again" after a tool's time-out and a lost MCP connection, which are doubts."""
-    if isinstance(retry.__context__, TimeoutError) and retry.message.startswith("Timed out after"):
+    if _is_a_time_out(retry):
         return TimeoutError(retry.message)
     cause = retry.__cause__
     if isinstance(cause, ExceptionGroup):
         return cause.subgroup(lambda error: is_mcp_refusal(error) is False)
     return cause if isinstance(cause, Exception) and is_mcp_refusal(cause) is False else None
+
+
+def _is_a_time_out(retry: ModelRetry) -> bool:
+    """It has no type of its own, and neither its cause nor its wording is promised. So either one is enough."""
+    *_, (frame, _line) = traceback.walk_tb(retry.__traceback__)
+    is_the_frameworks = frame.f_globals.get("__name__", "").startswith("pydantic_ai.")
+    return is_the_frameworks and (isinstance(retry.__context__, TimeoutError) or retry.message.startswith("Timed out"))
