@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 import chardet
@@ -14,7 +16,7 @@ import structlog
 
 from memfence_redis import InvalidInput
 
-from . import markup
+from .markup import Block, Document, plain_row
 
 log = structlog.get_logger()
 
@@ -29,13 +31,7 @@ _NOT_TEXT = "not text or Markdown"
 _TIP = "To search such a file, save it as .txt, in UTF-8 with a byte order mark."
 _MEDIA = ("image/", "audio/", "video/", "font/")
 _REPORT = re.compile(r"report-[0-9a-f]{16}\.txt")  # it repeats its question, so it would be the best match
-_LINE_END = r"(?>\r*\n|\r|\u2028)"
-_PARAGRAPH_END = re.compile(rf"{_LINE_END}[^\S\r\n]*{_LINE_END}|[\f\u2029]")
-_MARKDOWN_END = re.compile(rf"{_PARAGRAPH_END.pattern}|[\r\n](?=#{{1,6}}[ \t])")  # a heading needs no blank line
-_LINE = re.compile(r"\S[^\r\n]*")
-_QUOTED_LINE = re.compile(r"[^\s>][^\r\n]*")
 _BULLET = re.compile(r"\A[-*+] +")
-_HEADING = re.compile(r"#{1,6}[ \t]+([^\r\n]*)\s*")
 # A full stop ends no sentence after an initial or a title, or before a lower-case letter or a digit.
 _SENTENCE_END = re.compile(
     r"""(?:(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St))(?<!\bMrs)\.|[!?।؟۔։።])["'”’»)\]]*\s+(?![\sa-z0-9])"""
@@ -101,69 +97,31 @@ def split(path: Path, text: str) -> Iterator[Passage]:
 
     A heading describes the passages below it, or with none, is one itself.
     """
-    heading, unused = "", (0, 0)
-    for start, end, is_code in _blocks(text, _is_markdown(path)):
-        while not is_code and (title := _HEADING.match(text, start, end)):
-            yield from _prose(path, text, *unused, heading="")
-            heading, unused, start = markup.plain(title[1]), title.span(1), title.end()
-        if start < end:
-            unused = 0, 0
-            yield from (_code if is_code else _paragraph)(path, text, start, end, heading)
-    yield from _prose(path, text, *unused, heading="")
+    document = Document(text, is_markdown=path.suffix.lower() in MARKDOWN)
+    blocks, heading = document.blocks(), ""
+    for block, following in zip_longest(blocks, blocks[1:]):
+        if block.kind != "heading":
+            yield from _passages(path, document, block, heading)
+        elif following and following.kind != "heading":
+            heading = block.cells[0]
+        else:
+            yield from _passages(path, document, block, heading="")
 
 
-def _is_markdown(path: Path) -> bool:
-    return path.suffix.lower() in MARKDOWN
+def _passages(path: Path, document: Document, block: Block, heading: str) -> Iterator[Passage]:
+    pieces = _pieces(document.text, block.start, block.end)
+    for start, end in pieces:
+        passage = partial(Passage, path, start, end, document.text[start:end], heading)
+        if block.kind == "code":
+            yield passage((document.text[start:end],))
+        elif block.kind == "row" and len(pieces) == 1:
+            yield passage((plain_row(block.columns, block.cells),), block.cells, block.columns)
+        else:
+            yield passage(tuple(quote for said in document.paragraphs(start, end) for quote in _quotes(said)))
 
 
-def _blocks(text: str, is_markdown: bool) -> Iterator[tuple[int, int, bool]]:
-    """The span of each paragraph, and whether it is code, as front matter is."""
-    start, opening = 0, ""
-
-    def up_to(end: int) -> Iterator[tuple[int, int, bool]]:
-        separator = _MARKDOWN_END if is_markdown and not opening else _PARAGRAPH_END
-        return ((*span, bool(opening)) for span in _spans(separator, text, start, end))
-
-    if is_markdown and (front := markup.FRONT_MATTER.match(text)):
-        yield *front.span(1), True
-        start = front.end()
-    for fence in markup.FENCE.finditer(text + "\n", start) if is_markdown else ():
-        if not opening or (fence[1].startswith(opening) and fence[0].strip() == fence[1]):
-            yield from up_to(fence.start())
-            start, opening = fence.end(), "" if opening else fence[1]
-    yield from up_to(len(text))
-
-
-def _paragraph(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
-    """Prose, and then perhaps a table, which starts on the line before its rule."""
-    lines = list(_LINE.finditer(text, start, end))
-    rule = next((at for at, line in enumerate(lines) if at and markup.TABLE_RULE.fullmatch(line[0])), None)
-    if rule is None:
-        yield from _prose(path, text, start, end, heading)
-        return
-    yield from _prose(path, text, start, lines[rule - 1].start(), heading)
-    table = lines[rule - 1 :]
-    if lines[rule][0].startswith(">"):  # in a block quote
-        table = [_QUOTED_LINE.search(text, *line.span()) or line for line in table]
-    header, _, *rows = table
-    for row in rows or [header]:
-        for first, last in _pieces(text, *row.span()):
-            names = header[0] if row is not header and first == row.start() else ""
-            cells, columns = markup.cells(text[first:last]), markup.cells(names)
-            quote = markup.plain_row(columns, cells)
-            yield Passage(path, first, last, text[first:last], heading, (quote,), cells, columns)
-
-
-def _code(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
-    for first, last in _pieces(text, start, end):
-        yield Passage(path, first, last, text[first:last], heading, (text[first:last],))
-
-
-def _prose(path: Path, text: str, start: int, end: int, heading: str) -> Iterator[Passage]:
-    for first, last in _pieces(text, start, end):
-        said = markup.plain(text[first:last]) if _is_markdown(path) else text[first:last]
-        quotes = tuple(_BULLET.sub("", said[slice(*span)]) for span in sentences(said, 0, len(said)))
-        yield Passage(path, first, last, text[first:last], heading, quotes)
+def _quotes(paragraph: str) -> list[str]:
+    return [_BULLET.sub("", paragraph[start:end]) for start, end in sentences(paragraph, 0, len(paragraph))]
 
 
 def _pieces(text: str, start: int, end: int) -> list[tuple[int, int]]:
@@ -178,7 +136,7 @@ def _pieces(text: str, start: int, end: int) -> list[tuple[int, int]]:
 
 def sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     """The span of each sentence. One that is longer than a passage is cut between words."""
-    for first, last in _spans(_SENTENCE_END, text, start, end):
+    for first, last in _spans(text, start, end):
         while last - first > LONGEST_PASSAGE:
             limit = first + LONGEST_PASSAGE
             cut = max(text.rfind(space, first + 1, limit) for space in " \r\n")
@@ -188,8 +146,8 @@ def sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
         yield first, last
 
 
-def _spans(separator: re.Pattern[str], text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
-    for cut in [*(match.end() for match in separator.finditer(text, start, end)), end]:
+def _spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    for cut in [*(match.end() for match in _SENTENCE_END.finditer(text, start, end)), end]:
         if text[start:cut].strip():
             yield _trimmed(text, start, cut)
         start = cut

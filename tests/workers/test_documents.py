@@ -112,7 +112,7 @@ def test_passages_are_short_exact_and_lose_nothing(pieces):
             "Fares:\n| Plan | Price |\n|:--|--:|\n| **Day** | 4 euros. No dogs. |\n| `a\\|b` | |",
             ["Fares:", "Plan: Day; Price: 4 euros. No dogs.", "Plan: a|b"],
         ),
-        ("Plan | Price\n--- | ---\nDay | 4 | extra", ["Plan: Day; Price: 4; extra"]),
+        ("Plan | Price\n--- | ---\nDay | 4 | not shown", ["Plan: Day; Price: 4"]),
         ("| | |\n|---|---|\n| Day | 4 |", ["Day; 4"]),
         ("| Plan | Price |\n|---|---|", ["Plan; Price"]),
         ("See [the *map*](a_(b).md) and ![a gull](g.png).", ["See the map and a gull."]),
@@ -122,6 +122,10 @@ def test_passages_are_short_exact_and_lose_nothing(pieces):
             ["2 * 3 * 4 is a | b, snake_case_name or *args, **kw"],
         ),
         ("Run:\n```sh\n# first\n\nls *.a *.b\n```\n*Done*", ["Run:", "# first", "ls *.a *.b", "Done"]),
+        ("See [the map][1] &amp; <b@c.de>.\n\n[1]: map.png", ["See the map & b@c.de."]),
+        ("1. Pack.\n   - A *warm\n     coat*\n2. Go.", ["Pack.", "A warm\ncoat", "Go."]),
+        ("!!! note\n\n    Dogs **ride**.", ["!!! note", "Dogs ride."]),
+        ("---\ntitle: Fares\n---\nDogs ride.", ["title: Fares", "Dogs ride."]),
         ("````\n```\n````\n~~~\n*open*", ["```", "*open*"]),
     ],
 )
@@ -135,3 +139,13 @@ def test_markdown_is_quoted_in_plain_words_and_cited_as_it_is(markdown, quotes, 
 def test_plain_text_is_not_taken_for_markdown():
     (passage,) = split(Path("a.txt"), "Type `ls` *now* [sic](really).")
     assert passage.quotes == (passage.text,)
+
+
+def test_a_list_stays_with_its_introduction_under_an_underlined_heading():
+    (passage,) = split(Path("a.md"), "Travel\n======\nBring:\n- a passport\n- a ticket\n")
+    assert (passage.heading, passage.quotes) == ("Travel", ("Bring:", "a passport", "a ticket"))
+
+
+@pytest.mark.parametrize("gap", ["\f", "\u2029", "\r\r\n\r\r\n", "\n\u00a0\n"])
+def test_what_ends_a_paragraph_of_plain_text(gap):
+    assert [p.text for p in split(Path("a.txt"), f"Seats\n# of rows: 4{gap}Doors")] == ["Seats\n# of rows: 4", "Doors"]
