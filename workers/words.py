@@ -1,40 +1,44 @@
-"""Turns text into search terms: words, or in a script that has no spaces, pairs of characters."""
+"""Turns text into search terms: words' stems, or in a script that has no spaces, pairs of characters."""
 
 from __future__ import annotations
 
-import atexit
 import functools
-import sqlite3
-import threading
+import math
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-import regex  # unlike re, it knows scripts, and counts marks such as Hindi's vowel signs as part of a word
-import stopwordsiso
+import snowballstemmer
 
-from .stop_words import FUNCTION_WORDS
+from .languages import STEMMERS, STOP_WORDS
 
 UNKNOWN_LANGUAGE = "und"
 
-# Line_Break=SA is Thai, Lao, Khmer and Burmese. Korean has spaces, but joins particles to its words.
-_UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Line_Break=SA}]"
-_RUN = regex.compile(rf"(?V1)((?=\p{{L}})[\w&&{_UNSPACED}]+)|([\w--_--[\p{{L}}&&{_UNSPACED}]]+)")
-_CHARACTER = regex.compile(r"\X")  # with its vowel and tone marks
-_MERE_SOUND = regex.compile(r"(?=[\p{Hiragana}\p{Katakana}ー\p{Line_Break=SA}])\X")  # a Han character can be a word
-_ACCENT = regex.compile(r"[\u0300-\u036f]")
-_AFFIX = regex.compile(r"^ال(?=...)|(?<=...)[aeiouynsаеиоуыэюяь]+$")  # Arabic's article, and the commonest endings
-_STEM_LENGTH = 6
-_stemming = threading.Lock()
+# \w leaves out marks, such as Hindi's vowel signs. Those of the widely used scripts are below U+3100.
+_MARKS = "".join(mark for mark in map(chr, range(0x3100)) if unicodedata.category(mark).startswith("M"))
+_SOUNDS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff"  # Thai and Lao, Burmese, Khmer, kana
+# Those, Han and Hangul. Korean has spaces, but joins particles to its words.
+_UNSPACED = rf"(?=[^\W\d])[{_SOUNDS}\u3005\u3400-\u9fff\U00020000-\U0003ffff\uac00-\ud7af]"
+_RUN = re.compile(rf"((?:{_UNSPACED}[{_MARKS}]*)+)|((?:(?!{_UNSPACED})[^\W_][{_MARKS}\u200c\u200d]*)+)")
+_CHARACTER = re.compile(rf".[{_MARKS}]*")
+_MERE_SOUND = re.compile(rf"[{_SOUNDS}][{_MARKS}]*")  # a Han character can be a word
+_ACCENT = re.compile("(?<![иі])[\u0300-\u036f]")  # people leave accents out, but й and ї are letters
 
 
 def language_of(text: str) -> str:
-    """The ISO 639-1 code of the language whose stop words the text uses most. English wins a tie."""
-    sample = {word for word in _words(text[:20_000]) if not word.isascii() or (word.isalpha() and len(word) > 1)}
-    language = max(_stop_words(), key=lambda code: len(sample & _stop_words()[code]))
-    if sample & _stop_words()[language] or 2 * sum(word.isascii() for word in sample) >= len(sample):
-        return language
-    return UNKNOWN_LANGUAGE
+    """The code of the language whose stop words, and then whose letters, the text uses most. English wins a tie."""
+    words = Counter(word for word in _words(text[:20_000]) if not word.isascii() or (word.isalpha() and len(word) > 1))
+    letters = {letter for word in words for letter in word if not letter.isascii()}
+
+    def fit(code: str) -> tuple[float, int]:
+        return math.fsum(words[word] ** 0.5 for word in _stop_words(code)), len(letters & set(STOP_WORDS.get(code, "")))
+
+    # English words turn up in any text, so only one that is mostly ASCII can be English.
+    if 2 * sum(count for word, count in words.items() if word.isascii()) >= words.total():
+        return max(STOP_WORDS, key=fit)
+    return max([UNKNOWN_LANGUAGE, *(code for code in STOP_WORDS if code != "en")], key=fit)
 
 
 def terms(text: str, language: str) -> list[str]:
@@ -59,37 +63,14 @@ def _folded(text: str) -> str:
 
 @functools.lru_cache(maxsize=2**16)
 def _term(word: str, language: str) -> str | None:
-    """English has SQLite's stemmer. In other languages, the start of a word stands for all its forms."""
-    if word in _stop_words().get(language, ()) or _MERE_SOUND.fullmatch(word):
+    if word in _stop_words(language) or _MERE_SOUND.fullmatch(word):
         return None
     word = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
-    if not word.isalpha():
+    if STEMMERS.get(language) not in snowballstemmer.algorithms():  # it defers to PyStemmer, which has fewer
         return word
-    return _porter_stem(word) if language == "en" and word.isascii() else _AFFIX.sub("", word)[:_STEM_LENGTH]
-
-
-def _porter_stem(word: str) -> str:
-    """SQLite shows a stem only as the term under which it has indexed the word."""
-    with _stemming:
-        database = _stemmer()
-        database.execute("INSERT INTO words VALUES (?)", [word])
-        [(stem,)] = database.execute("SELECT term FROM stems")
-        database.rollback()
-    return str(stem)
+    return str(snowballstemmer.stemmer(STEMMERS[language]).stemWord(word))  # threads cannot share a stemmer
 
 
 @functools.cache
-def _stemmer() -> sqlite3.Connection:
-    database = sqlite3.connect(":memory:", check_same_thread=False)
-    atexit.register(database.close)
-    database.execute("CREATE VIRTUAL TABLE words USING fts5(word, content='', tokenize='porter ascii')")
-    database.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, row)")
-    return database
-
-
-@functools.cache
-def _stop_words() -> dict[str, frozenset[str]]:
-    lists = dict(FUNCTION_WORDS)
-    for code in sorted(stopwordsiso.langs() - lists.keys()):
-        lists[code] = " ".join(entry for entry in stopwordsiso.stopwords(code) if " " not in entry)
-    return {code: frozenset(_folded(words).split()) for code, words in lists.items()}
+def _stop_words(language: str) -> frozenset[str]:
+    return frozenset(_folded(STOP_WORDS.get(language, "")).split())

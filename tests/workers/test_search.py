@@ -1,6 +1,8 @@
 import pytest
+import snowballstemmer
 from structlog.testing import capture_logs
 
+from memfence_redis.workers.languages import STEMMERS, STOP_WORDS
 from memfence_redis.workers.search import NO_ANSWER, extract_answer, merge, plan_queries, search
 
 FILES = {
@@ -48,6 +50,29 @@ def test_a_citation_points_at_its_text(folder):
 )
 def test_the_answer_is_a_cited_sentence(folder, question, answer):
     assert ask(folder, question) == answer
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "question"),
+    [
+        ("ar", "تفتح المكتبة في الساعة التاسعة.", "متى تفتح مكتبة؟"),
+        ("es", "La información está en la estación.", "donde hay informacion"),
+        ("fi", "Kirjasto on suljettu tänään.", "Missä kirjastot ovat?"),
+        ("hi", "किताबें मेज़ पर रखी हैं।", "किताब कहाँ है?"),
+        ("pl", "Biblioteka jest zamknięta w poniedziałki.", "Kiedy biblioteki są zamknięte?"),
+        ("ru", "Новый музей находится на площади (the Red Square).", "Где новые музеи?"),
+        ("sv", "Biljetterna till färjan kostar fyra kronor.", "Vad kostar en biljett?"),
+    ],
+)
+def test_a_word_matches_its_other_forms(tmp_path, language, text, question):
+    (tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    assert ask(tmp_path, question) == f"{text} [1]"
+    assert search(tmp_path, question)[0]["language"] == language
+
+
+def test_every_stemmer_is_one_that_snowball_has_for_a_language_that_can_be_told():
+    assert set(STEMMERS.values()) <= set(snowballstemmer.algorithms())
+    assert STEMMERS.keys() <= STOP_WORDS.keys()
 
 
 def test_both_parts_of_a_question_are_planned_and_answered(folder):

@@ -1,1 +1,0 @@
-from workers.stop_words import *
