@@ -5,12 +5,12 @@ from itertools import chain
 
 from pydantic import ValidationError
 
+from .._text import json_values
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Entry, Verification
 from . import internals
 from .lookups import NotFound, require_task, revision, standings
-from .values import parse_all
 
 OTHER_SECRET = "sealed with another secret"
 _HEADS_TIP = "Give what `memfence show TASK --json` or `memfence log TASK --json` printed."
@@ -21,7 +21,7 @@ HeadsByTask = dict[str, list[Entry]]
 def saved_heads(text: str, name: str, task_ids: Iterable[str]) -> HeadsByTask:
     """The heads in the JSON that `show` or `log` printed. There must be one for each of `task_ids`."""
     saved: HeadsByTask = {}
-    for value in parse_all(text, name, _HEADS_TIP):
+    for _, value in json_values(text, name, _HEADS_TIP):
         listed = value.get("heads", value) if isinstance(value, dict) else value
         for fields in listed if isinstance(listed, list) else [listed]:
             try:

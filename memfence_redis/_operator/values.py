@@ -4,17 +4,15 @@ import difflib
 import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
+from .._text import json_values
 from ..errors import InvalidInput
 from ..models import Entry
 from . import internals
 
-_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # files joined with cat keep their byte order marks
 _LONGEST_ALIGNED = 1000  # aligning two lists takes quadratic time or worse
 _ABSENT = object()
 _SHORT = 80
@@ -78,39 +76,12 @@ def gist(payload: Any, most: int = 80) -> str:
     return clipped(summary if isinstance(summary, str) and summary else compact(payload), most)
 
 
-def parse_all(text: str, name: str, tip: str) -> list[Any]:
-    """Each JSON value in the text, whether they are one to a line or spread over several."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    decoder = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)), object_pairs_hook=_without_repeats)
-    values, at = [], 0
-    while (gap := _BETWEEN_VALUES.match(text, at)) and (at := gap.end()) < len(text):
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            where = f"{name}, line {error.lineno}, column {error.colno}"
-            found = repr(text[error.pos : error.pos + 20]) if error.pos < len(text) else "the end"
-            raise InvalidInput(f"{where} is not JSON: {error.msg.removesuffix(' at')} at {found}.", tip) from None
-        except (ValueError, RecursionError) as error:
-            flaw = error if isinstance(error, ValueError) else "is nested too deeply"
-            line = text.count("\n", 0, at) + 1
-            raise InvalidInput(f"{name}: the value that starts on line {line} {flaw}.", tip) from None
-        values.append(value)
-    return values
-
-
 def parse(text: str, name: str) -> Any:
     tip = """Give one JSON value, such as {"id": 7}, or "text" with its double quotes."""
-    values = parse_all(text, name, tip)
+    values = [value for _, value in json_values(text, name, tip)]
     if len(values) != 1:
         raise InvalidInput(f"{name} holds {len(values)} JSON values.", tip)
     return values[0]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        raise ValueError(f"has the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
-    return value
 
 
 class Change(TypedDict):

@@ -10,7 +10,7 @@ from .._operator import integrity
 from .._operator.findings import CHECK_SECRET, command, counted
 from .._operator.integrity import OTHER_SECRET, verdict_of
 from .._operator.lookups import require_namespace
-from .._operator.values import parse_all
+from .._text import json_values
 from ..errors import InvalidInput, MemFenceError
 from ..models import Verification
 from . import common, output
@@ -36,7 +36,7 @@ def write(
     if file == "-" and sys.stdin.isatty():
         output.note("Reading envelopes from the terminal. Ctrl-D ends them.")
     text, name = common.read_input(file)
-    values = parse_all(text, name, _WRITE_TIP)
+    values = [value for _, value in json_values(text, name, _WRITE_TIP)]
     envelopes = [one for value in values for one in (value if isinstance(value, list) else [value])]
     if not envelopes:
         raise InvalidInput(f"{name} holds no envelope.", _WRITE_TIP)
