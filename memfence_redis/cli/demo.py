@@ -37,7 +37,7 @@ def demo(
     as_json: common.AsJson = False,
 ) -> None:
     """Answer a question from documents, with a worker process for each role of the example pipeline."""
-    from .._harness.demo import inputs, runner
+    from ..workers.demo import inputs, runner
     from .demo_view import View
 
     common.configure_logging(logging.ERROR)  # the workers' notes are shown instead

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from .._harness.demo.processes import Event
 from .._operator.findings import counted
+from ..workers.demo.processes import Event
 from .common import plain
 
 _WIDEST = 110

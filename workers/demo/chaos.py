@@ -9,11 +9,11 @@ from importlib import import_module
 
 import structlog
 
-from ..._effects.calls import EffectCall
-from ..._steps.claim import Claim
-from ..._steps.hooks import Hook
-from ..._steps.staging import Staged
-from ...runtime.app import with_hook
+from memfence_redis._effects.calls import EffectCall
+from memfence_redis._steps.claim import Claim
+from memfence_redis._steps.hooks import Hook
+from memfence_redis._steps.staging import Staged
+from memfence_redis.runtime.app import with_hook
 
 
 class _Chaos(Hook):

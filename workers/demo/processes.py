@@ -10,9 +10,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..._servers.workspace import Closing, Workspace
-from ...client import MemFence, Run
-from ...errors import RunFailed
+from memfence_redis._servers.workspace import Closing, Workspace
+from memfence_redis.client import MemFence, Run
+from memfence_redis.errors import RunFailed
 
 Event = dict[str, Any]
 
@@ -20,7 +20,7 @@ ROLES = ("planner", "retriever", "bridge", "solver", "tool_report")
 VICTIMS = ("retriever", "solver", "tool_report")
 
 _PIPELINE = ("memfence_redis.workers.pipeline:app", "--lease", "10", "--drain", "0.5")
-_DOOMED = ("memfence_redis._harness.demo.chaos:app", "--lease", "1", "--concurrency", "1")
+_DOOMED = ("memfence_redis.workers.demo.chaos:app", "--lease", "1", "--concurrency", "1")
 _POLL = 0.02
 _GRACE = 2.0
 

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._operator.internals import server_address
-from ..._servers.embedded import Embedded
-from ...client import MemFence, Run
-from ...errors import MemFenceError, RunFailed
+from memfence_redis._operator.internals import server_address
+from memfence_redis._servers.embedded import Embedded
+from memfence_redis.client import MemFence, Run
+from memfence_redis.errors import MemFenceError, RunFailed
+
 from .processes import Event, WorkerProcesses
 
 

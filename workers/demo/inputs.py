@@ -6,8 +6,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..._operator.internals import manual_folder
-from ...errors import ConfigError, InvalidInput
+from memfence_redis._operator.internals import manual_folder
+from memfence_redis.errors import ConfigError, InvalidInput
 
 
 def use_model(llm_url: str | None, model: str | None) -> None:
