@@ -1,1 +1,1 @@
-"""The engines of `memfence load`, `check` and `demo`."""
+"""The engines of `memfence load` and `check`."""

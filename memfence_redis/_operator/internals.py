@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +11,6 @@ from .._effects import decisions
 from .._effects.listing import describe, describe_all, effect_in
 from .._engine import Engine
 from .._memory import listing, replies, verification
-from .._shipped import shipped
 from .._steps import awaited, locating, rivals, runs, signals
 from .._steps import listing as step_listing
 from .._store import canonical, inspection, reads, records, seals
@@ -203,7 +201,3 @@ def lost_head_error(task_id: str, mem_ns: str) -> Damaged:
 
 def first_flaw(error: ValidationError) -> str:
     return canonical.first_flaw(error)
-
-
-def manual_folder() -> Path:
-    return shipped("docs")

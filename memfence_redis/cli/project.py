@@ -54,8 +54,9 @@ def init(
         if target.exists():
             raise MemFenceError(f"{target} already exists.", "Nothing was copied. Choose another folder.")
         source = import_module("memfence_redis.workers").__path__[0]
+        left_out = shutil.ignore_patterns("__pycache__", "demo")  # the demo uses private modules
         # Contents only: an installed package's files may be read-only.
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
+        shutil.copytree(source, target, ignore=left_out, copy_function=shutil.copyfile)
     except OSError as error:
         raise MemFenceError(f"Cannot write {target}: {error.strerror or error}.", "Choose another folder.") from None
     files = sorted(str(path) for path in target.rglob("*") if path.is_file())

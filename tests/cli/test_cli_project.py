@@ -43,6 +43,7 @@ def test_policy_is_read_from_the_code(memfence, tmp_path):
 def test_init_gives_an_app_of_your_own_and_overwrites_nothing(memfence, tmp_path):
     made = json.loads(memfence("init", ".", "--json").stdout)
     assert str(Path("workers/pipeline.py")) in made["files"]
+    assert [name for name in made["files"] if b"memfence_redis._" in (tmp_path / name).read_bytes()] == []
     mine = tmp_path / "workers" / "pipeline.py"
     mine.write_text(mine.read_text(encoding="utf-8") + "\napp.role('mine')(print)\n", encoding="utf-8")
     assert memfence("init", ".").returncode == 1

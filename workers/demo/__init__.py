@@ -1,1 +1,4 @@
-"""`memfence demo`: the example pipeline on worker processes, with or without faults. Start at runner.py."""
+"""`memfence demo`: the example pipeline on worker processes, with or without faults. Start at runner.py.
+
+Unlike the examples, it uses memfence's private modules, so `memfence init` does not copy it.
+"""

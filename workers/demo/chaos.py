@@ -5,7 +5,6 @@ The process signals itself, because nobody outside it could hit that moment ever
 
 import os
 import signal
-from importlib import import_module
 
 import structlog
 
@@ -14,6 +13,8 @@ from memfence_redis._steps.claim import Claim
 from memfence_redis._steps.hooks import Hook
 from memfence_redis._steps.staging import Staged
 from memfence_redis.runtime.app import with_hook
+
+from .. import pipeline
 
 
 class _Chaos(Hook):
@@ -34,4 +35,4 @@ def _strike(claim: Claim, fault: signal.Signals, moment: str) -> None:
         os.kill(os.getpid(), fault)
 
 
-app = with_hook(import_module("memfence_redis.workers.pipeline").app, _Chaos())
+app = with_hook(pipeline.app, _Chaos())

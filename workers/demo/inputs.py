@@ -2,12 +2,13 @@
 
 import os
 import tempfile
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from memfence_redis._operator.internals import manual_folder
+from memfence_redis._shipped import shipped
 from memfence_redis.errors import ConfigError, InvalidInput
+
+from .. import documents
 
 
 def use_model(llm_url: str | None, model: str | None) -> None:
@@ -24,8 +25,7 @@ def use_model(llm_url: str | None, model: str | None) -> None:
 
 def documents_folder(given: Path | None) -> Path:
     """By default, memfence's own manual."""
-    folder = given or manual_folder()
-    documents = import_module("memfence_redis.workers.documents")
+    folder = given or shipped("docs")
     if not any(map(documents.read_passages, documents.list_files(folder.expanduser()))):
         suffixes = ", ".join(sorted(filter(None, documents.SUFFIXES)))
         raise InvalidInput(f"{folder} holds no text to search.", f"Name a folder with files that end in {suffixes}.")
