@@ -15,8 +15,6 @@ CORE_TESTS := tests/core tests/release tests/deployment/test_own_clients.py test
 FRAMEWORK_TESTS := tests/agents tests/langgraph_saver tests/deployment/test_own_clients.py
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
-# The first release does not run on the lowest redis-py.
-FIRST_RELEASE := each_others_steps or old_workers or attempt_by_the_first_release
 # These build, type-check, load or browse the whole product, and take half of the time.
 LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
 	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
@@ -59,7 +57,7 @@ define test_plain_install
 	$(BIN)/uv venv --quiet --clear --python $(shell command -v $(PYTHON)) .venv/$@
 	$(BIN)/uv pip install --quiet --python .venv/$@ --no-deps --requirement requirements/$1.txt --editable .
 	$(BIN)/uv pip install --quiet --python .venv/$@ --constraint requirements/dev.txt $(TEST_TOOLS)
-	.venv/$@/bin/pytest -n 4 $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW) or $(FIRST_RELEASE))" $(ARGS)
+	.venv/$@/bin/pytest -n 4 $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
 endef
 
 lint: .venv/dev.installed

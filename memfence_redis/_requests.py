@@ -204,6 +204,14 @@ def for_each(read: Callable[[S], Op[T]], subjects: Sequence[S]) -> Op[list[T]]:
     return results
 
 
+def all_pages(page: Op[Page[T]] | None) -> Op[list[T]]:
+    found: list[T] = []
+    while page:
+        items, page = yield from page
+        found += items
+    return found
+
+
 def backoff(first: float, longest: float) -> Iterator[float]:
     while True:
         yield random.uniform(first / 2, first)

@@ -11,19 +11,20 @@ from dataclasses import dataclass
 import pytest
 import redis
 
-from memfence_redis import App, AsyncLock, AsyncRun, MemFence, Worker
+from memfence_redis import AsyncLock, AsyncRun, MemFence
 from memfence_redis._servers import binaries
 from memfence_redis._servers.cluster import Cluster
 from memfence_redis._servers.embedded import Embedded
 from memfence_redis._servers.server import Server
 from memfence_redis._servers.workspace import wait_until
 from memfence_redis._store import keys
+from memfence_redis._store.migration import changes
 from memfence_redis._store.script import Script
 from memfence_redis._store.scripts import effects, memory, schedules, steps, tasks, waits
 
 SCRIPTS = {
     script.name: script
-    for module in (memory, effects, schedules, steps, tasks, waits)
+    for module in (memory, effects, schedules, steps, tasks, waits, changes)
     for script in vars(module).values()
     if isinstance(script, Script)
 }
@@ -118,15 +119,6 @@ def leaked_keys(backend, prefix):
                 ]
             fence.delete(task_id)
     return leaks + [key for key in stored_keys(backend, prefix) if not _may_remain(raw, key, prefix)]
-
-
-def clear_offers(backend, fence, role):
-    """A worker of the first release takes steps and leaves their offers, which the next of this release clears."""
-    app = App()
-    app.role(role)(print)
-    with Worker(app, fence):
-        streams = [key for key in stored_keys(backend, fence.prefix) if key.endswith(":ready")]
-        eventually(lambda: not any(map(backend.raw.xlen, streams)))
 
 
 def _may_remain(raw, key, prefix):

@@ -8,7 +8,7 @@ import sys
 import pytest
 from manual import ROOT, TUTORIAL, blocks, follow_the_tutorial
 
-PAGES = [ROOT / "README.md", ROOT / "lua" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "lua" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES

@@ -25,31 +25,26 @@ local function list_cause(run, step)
   end
 end
 
--- The oldest step that still has this cause, and whether the list has just run out.
+-- The oldest step that still has this cause.
 local function first_with(run_id, run, cause)
-  local list, dropped = run.causes[cause], false
+  local list = run.causes[cause]
   while list and list.first <= list.last do
     local field = cause_field(run_id, cause, list.first)
     local listed = get(K.data, field)
     local step = listed and get(K.work, step_field(listed.step))
     if step and cause_of(step) == cause then
-      return step, false
+      return step
     end
     put(K.data, field, false)
-    list.first, dropped = list.first + 1, true
+    list.first = list.first + 1
   end
-  return nil, dropped
 end
 
--- What the first release recorded has no list, and stands until a listed step replaces it.
 local function settle_causes(run_id, run)
-  local person, person_gone = first_with(run_id, run, 'person')
-  local reconciler, reconciler_gone = first_with(run_id, run, 'reconciler')
+  local person, reconciler = first_with(run_id, run, 'person'), first_with(run_id, run, 'reconciler')
   local dead = first_with(run_id, run, 'dead')
   local blocker = person or reconciler
-  if blocker or person_gone or reconciler_gone then
-    run.waiting, run.reconciling = blocker and blocker.error, not person and reconciler and true or nil
-  end
+  run.waiting, run.reconciling = blocker and blocker.error, not person and reconciler and true or nil
   if dead and not run.stopped then
     run.error = dead.error
   end

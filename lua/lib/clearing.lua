@@ -22,9 +22,6 @@ local function unlist(field, record, erasing, reply)
       reply.need = record.role
       return false
     end
-    for address in pairs(record.asked or { [record.effect or '@'] = true }) do -- as the first release noted them
-      if not is_in_task(address) then withdraw(record, address) end
-    end
     tally(record, -1)
     acknowledge(record)
     set_timer(step_timer(record.id, record.role), nil)

@@ -18,7 +18,7 @@ local function checksum(text)
 end
 
 -- Changes with each attempt and each decision, and with anything else that a person would judge it by. It is worked
--- out rather than stored, so it costs a claim nothing, and holds for what the first release writes.
+-- out rather than stored, so it costs a claim nothing.
 local function version_of(effect)
   local parts = {}
   for waiter, call in pairs(effect.conflicts or {}) do

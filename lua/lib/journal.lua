@@ -16,7 +16,6 @@ local function write_journal(step)
     put(K.data, journal_field(step.id, number), entry)
     step.journal = math.max(step.journal or 0, tonumber(number))
   end
-  step.caught = A.caught or step.caught
 end
 
 -- Forgets memos, caught exceptions and pinned reads. With `keep_calls` the entries stay, so that no effect is repeated.
@@ -33,8 +32,5 @@ local function clear_journal(step, keep_calls)
     end
     put(K.data, field, keep_calls and entry or false)
   end
-  for name in pairs(step.memos or {}) do -- as the first release listed them
-    put(K.data, memo_field(step.id, name), false)
-  end
-  step.memos, step.pins, step.caught = nil, nil, nil
+  step.pins = nil
 end

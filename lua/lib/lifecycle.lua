@@ -14,8 +14,8 @@ end
 local function create_step(step, input, delay)
   local run = change_run(step.run)
   step.id, step.failures, step.crashes, step.created = step.id or next_id(), 0, 0, now()
-  run.steps, run.listed = run.steps + 1, (run.listed or 0) + 1
-  step.listed = run.listed
+  run.steps = run.steps + 1
+  step.listed = run.steps
   put(K.data, listing_field(step.run, step.listed), ('%d'):format(step.id))
   put(K.data, input_field(step.id), input)
   if delay then
@@ -57,13 +57,11 @@ local function remove_step(step)
   release_lock(step.ns, step.claim)
   leave_lane(step)
   clear_journal(step)
-  if step.request or step.asked or step.effect then
+  if step.request then
     --#lazy
     withdraw_requests(step)
   end
-  if step.listed then
-    put(K.data, listing_field(step.run, step.listed), false)
-  end
+  put(K.data, listing_field(step.run, step.listed), false)
   if step.error then
     put(K.data, 'traceback:' .. step.id, false)
   end

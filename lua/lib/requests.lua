@@ -42,16 +42,13 @@ end
 
 -- With `keep_own`, those in its own task stay: nobody else can use them, and a redrive will.
 local function withdraw_requests(step, keep_own)
-  local addresses, address = step.asked or {}, step.request -- `asked` is the first release's list
-  if step.effect then
-    addresses[step.effect] = true
-  end
+  local addresses, address = {}, step.request
   while address do
     local request = get(K.work, request_field(step.id, address))
     put(K.work, request_field(step.id, address), false)
     addresses[address], address = true, request and request.next
   end
-  step.asked, step.request = nil, nil
+  step.request = nil
   for each in pairs(addresses) do
     if keep_own and is_in_task(each) then add_request(step, each) else withdraw(step, each) end
   end

@@ -22,20 +22,16 @@ local function listing_field(run_id, number)
   return ('listed:%s:%d'):format(run_id, number)
 end
 
-local function lists_its_steps(run)
-  return run.listed == run.steps
-end
-
 -- The ids of a page of them, and the number at which the next page starts.
 local function listed_steps(run_id, run, first)
-  local fields, ids, last = {}, {}, math.min(first + 99, run and run.listed or 0)
+  local fields, ids, last = {}, {}, math.min(first + 99, run and run.steps or 0)
   for number = first, last do
     fields[#fields + 1] = listing_field(run_id, number)
   end
   for _, id in ipairs(#fields > 0 and redis.call('HMGET', K.data, unpack(fields)) or {}) do
     ids[#ids + 1] = id or nil
   end
-  return ids, run and last < (run.listed or 0) and last + 1 or nil
+  return ids, run and last < run.steps and last + 1 or nil
 end
 
 -- From here on none of the run's steps can act. The timer sees to it that they are also removed.

@@ -14,8 +14,6 @@ local function start_step(step, claimant)
   elseif ns then
     take_lock(name, claimant.claim, step.role, till)
   end
-  -- A worker of the first release keeps no journal, and leaves `listed_by` as it was.
-  step.unlisted, step.listed_by = step.unlisted or step.worker ~= step.listed_by or nil, claimant.worker
   step.claim, step.worker, step.attempts = claimant.claim, claimant.worker, claimant.attempts
   step.ns, step.wants, step.stirred, step.after = name, nil, nil, nil
   step.alone, step.start_hash = claimant.alone, step.start_hash or (ns and ns.hash) or ''

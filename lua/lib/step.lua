@@ -83,10 +83,6 @@ end
 
 local function unblock(step)
   set_followers(step, 'waiting')
-  if step.effect and not step.request then -- the first release kept no other note of one under a business key
-    step.asked = step.asked or {}
-    step.asked[step.effect] = true
-  end
   step.effect, step.rerun, step.reconciling = nil, nil, nil
   enqueue(step)
 end

@@ -4,7 +4,7 @@
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
 -- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles state delay? error? effect? rerun? reconciling? journal? caught? fresh?
+-- args: step claim roles state delay? error? effect? rerun? reconciling? journal? fresh?
 -- args: till? for_children? died_of? inherited?
 -- blobs: traceback?
 -- outcomes: suspended lost
@@ -28,6 +28,9 @@ return transition(function()
   if B.traceback then
     step.failures = step.failures + 1
     put(K.data, 'traceback:' .. step.id, B.traceback)
+  end
+  if A.effect then
+    add_request(step, A.effect)
   end
   if A.state == 'dead' then
     step.died_of = A.died_of

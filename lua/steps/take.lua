@@ -6,7 +6,7 @@
 -- keys: receipt due counts ready lines unreadable
 -- args: roles count lease owed? limits? group? priority? is_next?
 -- outcomes: taken
--- reply: messages asks offer unoffered unreadable
+-- reply: messages asks offer unreadable
 --#include transition
 --#include admission
 
@@ -74,7 +74,6 @@ return transition(function()
     take_in_turns()
   elseif A.count > 0 then
     take_from_stream(A.count)
-    reply.unoffered = messages[1] and standing_offer(role) == '' or nil
   end
   for _, message in ipairs(messages) do
     set_timer(message[2], now() + A.lease)

@@ -2,7 +2,7 @@
 -- child of the second role in `roles`, or else only for its `timeout`. With `drop`, its handler has given up on a
 -- signal. With `pin_head`, a replay sees the role's own namespace as it is now.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles number reads? untrusted? journal? caught? request? name? timeout? drop? pin_head?
+-- args: step claim roles number reads? untrusted? journal? request? name? timeout? drop? pin_head?
 -- args: inherited? events_kept?
 -- blobs: input? question?
 -- outcomes: wait moved lost over_budget

@@ -33,7 +33,6 @@ from .._store.scripts.effects import (
 )
 from .._store.scripts.steps import Conditions
 from .._store.store import Store
-from .._store.upgrade import require_format_2
 from .._tasks import waking
 from ..errors import (
     Denied,
@@ -167,8 +166,6 @@ class EffectCall:
             record["asker"] = waiter  # an approval that it keeps goes with its step
         arguments = seals.wrap(self.intent.data)
         ask_timeout = None if tool.ask_timeout is None else _checks.milliseconds(tool.ask_timeout, "ask_timeout")
-        if ask_timeout and policy == "ask":
-            yield from require_format_2(self.store, "ask_timeout=")
         while True:
             record["owner"] = new_id()
             reply = yield from self._claim(

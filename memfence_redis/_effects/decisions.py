@@ -113,7 +113,7 @@ def story_of(reply: InFull) -> str:
     """Who last decided what about the effect, and where it stands now."""
     record, last = reply["effect"], reply.get("decision")
     now = f"It is now {record['state']}"
-    if record.get("by") not in (None, last and last["by"]):  # a time-out, or a client of the first release
+    if record.get("by") not in (None, last and last["by"]):  # a time-out, or a decision from before they were noted
         now += f", by the word of {record['by']}"
     if runs := record.get("runs"):
         now += f", and was started {'once' if runs == 1 else f'{runs} times'}"

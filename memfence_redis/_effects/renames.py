@@ -15,7 +15,7 @@ def names_of(tool: Tool[..., Any]) -> tuple[str, ...]:
 
 
 def spellings(store: Store, key: str, what: str) -> tuple[str, ...]:
-    """The key, and how the first release spelled it if it is an enum's member."""
+    """The key, and for an enum's member also its str(), under which version 0.1 stored effects."""
     text, spelled = store.key(key, what), str(key)
     return (text,) if spelled == text else (text, spelled)
 

@@ -150,7 +150,7 @@ class Tool(Generic[P, R]):
         self.settle = _checks.seconds(settle, "settle", zero=True)
         self.ask_timeout = None if ask_timeout is None else _checks.seconds(ask_timeout, "ask_timeout")
         self.was = tuple(_checks.name(each, "A name in was=") for each in _checks.names(was, "was"))
-        # The first release named a wrapped tool after its function, and one named by an enum after the member.
+        # Version 0.1 stored a wrapped tool's effects under its function's name, and an enum's under its str().
         self._spelled = () if str(own_name) in (self.name, "<") else (str(own_name),)
         self._preset: dict[str, Any] = {}
         if inner:

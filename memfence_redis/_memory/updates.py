@@ -14,7 +14,6 @@ from .._store.receipts import new_id
 from .._store.scripts.memory import TURN
 from .._store.seals import Labels
 from .._store.store import Store
-from .._store.upgrade import require_format_2
 from ..errors import InvalidInput, LockBusy, RolledBack, StaleHead
 from ..models import Entry
 from . import heads, lists, replies, writes
@@ -82,8 +81,8 @@ def append(
     encoded, owners = canonical.encode(lists.require_items(items), store.limits), (labels.agent_id,)
 
     def draft(head: Entry) -> Op[writes.Sealed]:
+        yield from ()
         lists.require_list(head)
-        yield from require_format_2(store, "append()")
         return writes.seal(store, head, encoded, labels, head.trust, writes.NO_BRIDGE, owners, store.max_chain)
 
     return (yield from _land(store, task_id, mem_ns, draft, key, None, wait))

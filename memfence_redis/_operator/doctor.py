@@ -27,7 +27,7 @@ COMMANDS = (
     *("ZLEXCOUNT KEY - +", "ZPOPMIN KEY", "ZSCAN KEY 0", "XTRIM KEY MINID 1"),
     *("XADD KEY * f 1", "XDEL KEY 1", "XACK KEY g 1", "XLEN KEY", "XRANGE KEY - +", "XPENDING KEY g"),
     *("XGROUP CREATE KEY g 0", "XREAD STREAMS KEY 0", "XREADGROUP GROUP g c STREAMS KEY >"),
-    *("XREVRANGE KEY + -", "EVAL script 1 KEY", "EVALSHA sha 1 KEY", "TIME", "PING"),
+    *("XREVRANGE KEY + -", "SCAN 0", "EVAL script 1 KEY", "EVALSHA sha 1 KEY", "TIME", "PING"),
 )
 # Asks the ACL about each command without running any. Returns those it denies.
 _DENIED = """

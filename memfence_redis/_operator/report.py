@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import TypeVar
 
 from ..client import MemFence
@@ -16,7 +15,6 @@ from .internals import Standing, Wait
 from .lookups import lost_heads, no_task, standings
 
 T = TypeVar("T")
-_OPEN_EFFECTS_SEARCHED = 1000
 INCIDENTS = {
     "stale": "refused: the head had moved",
     "busy": "refused: another holder had the lock",
@@ -107,9 +105,6 @@ def effects_of(fence: MemFence, task_id: str, steps: list[StepStatus]) -> list[E
     """The effects of the task's steps, and those under a business key that it has called or waits on."""
     shared = internals.effects_at(fence, internals.business_effects(fence, task_id))
     found = {effect.id: effect for effect in (*fence.effects(task_id), *shared)}
-    for effect in islice(fence.effects(), _OPEN_EFFECTS_SEARCHED):  # for what the first release called
-        if effect.origin and effect.origin.task_id == task_id:
-            found[effect.id] = effect
     for effect_id in {step.effect for step in steps if step.effect} - found.keys():
         if awaited := internals.find_effect(fence, effect_id):
             found[awaited.id] = awaited

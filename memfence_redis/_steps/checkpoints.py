@@ -13,7 +13,6 @@ from .claim import Claim, Lost, Moved
 from .outlet import Outlet
 from .reads import Reads
 
-_CAUGHT_FOR_OLD_WORKERS = 16
 _MOST_SENT_ALONG = 8
 
 
@@ -22,27 +21,11 @@ class Checkpoints:
         self._claim, self._reads, self._taint, self._outlet = claim, reads, taint, outlet
         self._unsent: dict[str, str] = {}
         self._storing = threading.Lock()
-        self._caught: dict[int, tuple[str, str]] | None = None
         self.last_entry = claim.record.get("journal", 0)
 
     def note(self, number: int, entry: JournalEntry) -> None:
         """Adds or changes an entry. It is stored with the step's next memo or effect."""
         self._unsent[str(number)] = records.journal_text(entry)
-        self.note_for_old_workers(number, entry)
-
-    def note_for_old_workers(self, number: int, entry: JournalEntry) -> None:
-        """They read no journal, so in a rolling deploy they get the first few caught exceptions as they expect them."""
-        caught = self._caught or {}
-        if "failure" in entry and "key" in entry and len(caught) < _CAUGHT_FOR_OLD_WORKERS:
-            self._caught = caught | {number: (entry["key"], entry["failure"])}
-        elif "failure" not in entry:
-            caught.pop(number, None)
-
-    def caught(self) -> str | None:
-        """The step's field `caught`, if it has ever had one."""
-        if self._caught is None:
-            return None
-        return records.caught_text([failure for number, failure in sorted(self._caught.items())])
 
     def conditions(self, request: Address | None = None) -> Op[Conditions]:
         """`request` is an effect that the step asks for or waits on, to be withdrawn by whatever ends the step."""
@@ -67,7 +50,6 @@ class Checkpoints:
             "reads": self._reads.watched() or None,
             "untrusted": self._taint.untrusted,
             "journal": self._unsent.copy() or None,
-            "caught": self.caught() if self._unsent else None,
             "request": request and str(request),
         }
 

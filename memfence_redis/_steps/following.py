@@ -15,7 +15,7 @@ from ..models import Event, EventKind
 from .listing import HELD_UP
 
 T = TypeVar("T")
-# A reader is woken. It also looks by itself, since a worker of the first release wakes nobody.
+# A reader is woken. It also looks by itself, in case the hint is lost.
 _FIRST_LOOK, _LONGEST_SLEEP = 0.5, 5.0
 
 

@@ -51,7 +51,8 @@ class Journal:
         self._given_up: list[tuple[Item, int]] = []  # cancelled waits, and the last entry at the time
 
     def load(self) -> Op[None]:
-        items, self.memos = yield from load_journal(self.claim, self.checkpoints)
+        items = yield from load_journal(self.claim)
+        self.memos = {item.entry["memo"]: item.result for item in items if "memo" in item.entry and item.result}
         self.unmatched = Unmatched(items)
         yield from self.outlet.load()
         self._finished = [

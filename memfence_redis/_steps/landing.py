@@ -13,7 +13,6 @@ from .._store.addresses import Address
 from .._store.scripts.memory import Write
 from .._store.scripts.steps import LAND, SUSPEND, Claimant, LandArgs, SuspendArgs, Suspension
 from .._store.timers import Timer
-from .._store.upgrade import require_format_2
 from .._tasks import stopping, waking
 from ..errors import InvalidInput, MemFenceError, StaleHead
 from .checkpoints import require_claim
@@ -43,9 +42,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     """The outcome is "landed" or "over_budget". With `claimant`, also tries to begin the sole follow-up."""
     claim, staged, store = step.claim, step.staged, step.claim.store
     claim.raise_if_interrupted()
-    if staged.is_append:
-        yield from require_format_2(store, "step.append()")
-    elif staged.is_whole_write and step.reads.own_head_has_moved():
+    if staged.is_whole_write and step.reads.own_head_has_moved():
         raise PinnedParentMoved(
             f"{claim.record['ns']!r} moved after the step pinned it: a whole write would undo that."
         )
@@ -143,7 +140,7 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         # This attempt began a trace. Unless that is stored, each later one would begin another.
         args["inherited"] = records.inheritance({**step.inherited, "trace": trace})
     if journal := step.begun_journal:
-        args["journal"], args["caught"] = journal.forget_failures(raised) or None, journal.checkpoints.caught()
+        args["journal"] = journal.forget_failures(raised) or None
         awaited = journal.siblings.awaited.copy().values()
         args["till"] = min((each.till for each in awaited if each.till), default=None)
         args["for_children"] = bool(awaited) and all(each.is_child for each in awaited)

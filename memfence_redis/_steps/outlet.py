@@ -10,7 +10,6 @@ from .._requests import Op
 from .._store import canonical
 from .._store.messages import EventId, StoredEvent, event_text
 from .._store.scripts.waits import EMIT, EMITTED, EmitArgs
-from .._store.upgrade import require_format_2
 from ..errors import InvalidInput
 from .claim import Claim, Lost
 
@@ -100,7 +99,6 @@ class Outlet:
                     break
         if not events or self._is_full:
             return False
-        yield from require_format_2(claim.store, "step.emit()")
         args: EmitArgs = {
             "step": claim.step_id,
             "claim": claim.id,

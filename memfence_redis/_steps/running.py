@@ -95,7 +95,7 @@ class RunningStep:
         yield from self.reads.load_own_head()
         if "span" in claim.record:
             yield from self._load_branches(**claim.record["span"])
-        if not claim.record.keys().isdisjoint(("journal", "unlisted", "event")):
+        if not claim.record.keys().isdisjoint(("journal", "event")):
             yield from self.journal.load()
         if claim.rules.echo_guard and "outbox" not in claim.record:
             self.trail.add("message", claim.rules.name, stored_input)

@@ -12,7 +12,6 @@ from .._store.offers import PRIORITIES
 from .._store.receipts import RESEND_WINDOW
 from .._store.scripts.steps import DELIVER, REDRIVE, RESULT, SUBMIT, DeliverArgs, SubmitArgs
 from .._store.store import Store
-from .._store.upgrade import require_format_2
 from .._tasks import stopping, waking
 from .._tasks.retention import after_any_delete
 from ..errors import InvalidInput, MemFenceError, QueueFull, RunFailed, Unavailable
@@ -66,9 +65,6 @@ def submit(
     priority = _checks.one_of(priority, "priority", *PRIORITIES)
     if priority != "normal" or group is not None:
         args["priority"], args["group"] = priority, None if group is None else store.key(group, "group")
-        yield from require_format_2(store, "A priority or a group")
-    if if_busy == "cancel":
-        yield from require_format_2(store, 'if_busy="cancel"')
     if max_depth is not None:
         _checks.count(max_depth, "max_depth")
         depth, _ = yield from listing.depth(store, role)

@@ -11,7 +11,6 @@ from .._requests import Op, to_the_end
 from .._store import canonical, messages, records, seals
 from .._store.records import JournalEntry
 from .._store.scripts.waits import WAIT, WaitArgs, WaitFor
-from .._store.upgrade import require_format_2
 from .._tasks import stopping, waking
 from ..errors import CallFailed, InvalidInput, MemFenceError, Suspended
 from . import handlers, hooks
@@ -213,7 +212,6 @@ class _Wait:
 
     def _ask_redis(self, item: Item, details: WaitFor) -> Op[records.Wait | None]:
         journal, claim, store = self._journal, self._claim, self._claim.store
-        yield from require_format_2(store, "A step that waits")
         journal.go_on_from_failures()
         conditions = yield from journal.checkpoints.conditions()
         roles = [claim.rules.name, *filter(None, [self._child_role])]

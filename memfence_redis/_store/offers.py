@@ -52,10 +52,6 @@ class Offer(NamedTuple):
         return None
 
 
-# For steps that a client of the first release has queued, since it makes no offers.
-UNOFFERED = Offer("s", 1)
-
-
 def group_of(roles: Iterable[str]) -> str:
     """Workers that serve the same roles share a consumer group, so an offer wakes one of them."""
     return digest_of(*sorted(roles))[:12]
@@ -67,10 +63,9 @@ def wait(slot: int, streams: Sequence[bytes], group: str, seconds: float) -> Cal
     return Call(slot, (*reader, "STREAMS", *streams, *[">"] * len(streams)), patience=_PATIENCE)
 
 
-def look(slot: int, streams: Sequence[bytes], count: int | None = None) -> Call:
+def look(slot: int, streams: Sequence[bytes]) -> Call:
     """Reads the streams from their start, and wakes or deprives nobody."""
-    reader = ("XREAD",) if count is None else ("XREAD", "COUNT", count)
-    return Call(slot, (*reader, "STREAMS", *streams, *["0"] * len(streams)), patience=_PATIENCE)
+    return Call(slot, ("XREAD", "STREAMS", *streams, *["0"] * len(streams)), patience=_PATIENCE)
 
 
 def offers_in(reply: list[Any] | None) -> Iterator[tuple[bytes, str, Offer]]:

@@ -9,9 +9,6 @@ from .receipts import RESEND_WINDOW
 from .scripts.steps import ANNOUNCE
 from .store import Store
 
-# Listed among a worker's roles, where the first release takes no notice of it.
-KNOWS_FORMAT_2 = "@format-2"
-
 
 def known_roles(store: Store) -> Op[set[str]]:
     """Every role that has been served or sent a step."""
@@ -33,7 +30,7 @@ def live_workers(store: Store) -> Op[dict[str, list[str]]]:
 def announce(store: Store, worker: str, roles: list[str], seconds: float | None) -> Op[None]:
     """Lists a worker as alive for so long, or with None, no longer."""
     home = (yield from store.open()).partitions[0]
-    key, member = home.key("workers"), orjson.dumps([worker, [*roles, KNOWS_FORMAT_2]])
+    key, member = home.key("workers"), orjson.dumps([worker, roles])
     if seconds is None:
         yield Call(home.slot, ("ZREM", key, member), patience=0)
         return

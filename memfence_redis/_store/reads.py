@@ -11,6 +11,7 @@ from . import records
 from .addresses import Address
 from .keys import Partition, entry_field
 from .messages import EventId
+from .scanning import scan_pairs
 from .scripts.memory import ENTRIES, LOGGED
 from .scripts.steps import RUN_STEPS
 from .store import Store
@@ -45,8 +46,6 @@ def steps_of_run(store: Store, task_id: str, run_id: str) -> Op[list[records.Ste
     found, first = list[records.Step](), 1
     while first:
         page = yield from RUN_STEPS(store, task_id, {"run": run_id, "first": first})
-        if page["outcome"] == "unlisted":
-            return [step for step in (yield from steps(store, task_id)) if step["run"] == run_id]
         found += [records.parse(raw, "a step") for raw in page["steps"]]
         first = page.get("more", 0)
     return found
@@ -55,8 +54,7 @@ def steps_of_run(store: Store, task_id: str, run_id: str) -> Op[list[records.Ste
 def requests(store: Store, task_id: str) -> Op[set[Address]]:
     """The effects that the task's unfinished steps have asked approval for or waited on."""
     listed: dict[str, records.Request] = yield from _records(store, task_id, "work", "request")
-    blocking = [step["effect"] for step in (yield from steps(store, task_id)) if "effect" in step]
-    return set(map(Address.parse, [*blocking, *(request["address"] for request in listed.values())]))
+    return {Address.parse(request["address"]) for request in listed.values()}
 
 
 def joins(store: Store, task_id: str) -> Op[list[records.Join]]:
@@ -87,21 +85,12 @@ def journal_entries(
 
 
 def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
-    """Those that its steps and locks have called, whoever ran them. The first release kept no note of them."""
+    """Those that its steps and locks have called, whoever ran them."""
     return [Address(key, None) for key in (yield from _scan(store, task_id, "records", "business"))]
 
 
 def incidents(store: Store, task_id: str) -> Op[list[records.Incident]]:
     return list((yield from _records(store, task_id, "memory", "incident")).values())
-
-
-def effect_records(store: Store, task_id: str) -> Op[dict[str, records.Effect]]:
-    return _records(store, task_id, "records", "effect")
-
-
-def memos(store: Store, task_id: str, step_id: int, names: list[str]) -> Op[dict[str, bytes]]:
-    values = yield from _all_values(store, task_id, [f"memo:{step_id}:{name}" for name in names])
-    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
 def effects(store: Store, task_id: str) -> Op[list[Address]]:
@@ -181,12 +170,17 @@ def _records(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, An
 
 def _scan(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, bytes]]:
     """The fields `kind:<name>` of one of the task's hashes, by name."""
-    found, cursor = dict[str, bytes](), None
-    while cursor != b"0":
-        cursor, page = yield from _ask(store, task_id, "HSCAN", key, cursor or 0, "MATCH", f"{kind}:*", "COUNT", 500)
-        for field, raw in zip(page[::2], page[1::2], strict=True):
-            found[field[len(kind) + 1 :].decode(errors="replace")] = raw
-    return found
+    found = yield from fields(store, task_id, key, f"{kind}:*")
+    return {field[len(kind) + 1 :]: raw for field, raw in found.items()}
+
+
+def fields(store: Store, task_id: str, key: str, match: str = "*", count: int = 500) -> Op[dict[str, bytes]]:
+    partition = (yield from store.open()).partition_of(task_id)
+    return (yield from scan_pairs(partition.slot, ["HSCAN", partition.task_key(key, task_id)], match, count))
+
+
+def field(store: Store, task_id: str, key: str, name: str) -> Op[bytes | None]:
+    return _ask(store, task_id, "HGET", key, name)
 
 
 def _ask(store: Store, task_id: str, command: str, key: str, *args: Any) -> Op[Any]:

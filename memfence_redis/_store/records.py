@@ -4,7 +4,6 @@ Times are the server's, in milliseconds. A flag is either true or absent.
 """
 
 import json
-import math
 from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
 
 import orjson
@@ -76,7 +75,6 @@ class Run(TypedDict):
     error: NotRequired[str]
     waiting: NotRequired[str]  # why the oldest of its blocked steps is blocked; one that needs a person comes first
     reconciling: NotRequired[bool]  # they all wait for a reconciler
-    listed: NotRequired[int]  # how many of its steps it has listed: all, unless the first release made some
     causes: NotRequired[dict[str, dict[str, int]]]  # the ends of the lists in lua/lib/causes.lua
     successor: NotRequired[int]  # the first step of the run that has replaced it
     discard_from: NotRequired[int]  # from this one on, its listed steps may belong to a discarded child
@@ -126,7 +124,7 @@ class Step(_Work):
     failures: int  # attempts that raised
     crashes: int  # attempts whose lease lapsed
     suspensions: NotRequired[int]  # attempts that ended without landing, for any reason
-    listed: NotRequired[int]  # its number in its run
+    listed: int  # its number in its run
     outbox: NotRequired[Outbox]
     span: NotRequired[Branches]  # for a join's step: the branches that it is given
     previous: NotRequired[int]  # its neighbours in its lane
@@ -149,11 +147,7 @@ class Step(_Work):
     # What a replay needs:
     pins: NotRequired[dict[str, int]]  # the revision that it read of each namespace
     journal: NotRequired[int]  # the number of its journal's last entry
-    listed_by: NotRequired[str]  # its worker, if that keeps a journal
-    unlisted: NotRequired[bool]  # one that keeps none has had it: a worker of the first release
-    memos: NotRequired[dict[str, bool]]  # the memos that such a worker stored
     untrusted: NotRequired[bool]
-    caught: NotRequired[str]  # the tools' exceptions that its handler caught, for and from such a worker
     waits: NotRequired[bool]  # its journal has some
     stirred: NotRequired[bool]  # one of them has ended since this attempt began
     event: NotRequired[int]  # the number of the last event that it emitted
@@ -166,7 +160,6 @@ class Step(_Work):
     reconciling: NotRequired[bool]  # it needs no person
     causes: NotRequired[dict[str, int]]  # its place in its run's lists of blocked and dead steps
     request: NotRequired[str]  # the address of the last Request that it made
-    asked: NotRequired[dict[str, bool]]  # the addresses of those that it made under the first release
     for_children: NotRequired[bool]  # it is parked for nothing else
     died_of: NotRequired[dict[str, bool]]  # the numbers of the waits whose children's failures made it a dead letter
     tolerated: NotRequired[bool]  # it is a dead letter that does not fail its run
@@ -286,7 +279,7 @@ Verdict = Literal["approved", "denied", "applied", "not_applied"]
 
 
 class Decision(Denial):
-    """An effect's last. Those that the first release makes are not noted."""
+    """An effect's last."""
 
     number: int
     on: str  # the version of the effect that it fell on
@@ -410,25 +403,3 @@ def failure_text(error: KeptError) -> str:
 
 def failure_from(text: str) -> KeptError:
     return json.loads(text)  # type: ignore[no-any-return]
-
-
-def caught_text(failures: list[tuple[str, str]]) -> str:
-    """Effects' keys and failures as a step's `caught`, which has only an exception's simple attributes."""
-
-    def simple(error: KeptError) -> list[Any]:
-        parts = {name: part for name, part in error["parts"].items() if len(repr(part)) < 2000 and name[:2] != "__"}
-        parts = {name: part for name, part in parts.items() if type(part) in (bool, int) or _is_printable(part)}
-        return [error["module"], error["name"], error["message"][:2000], parts]
-
-    return json.dumps([(key, simple(failure_from(failure))) for key, failure in failures])
-
-
-def _is_printable(part: Any) -> bool:
-    return part.isprintable() if type(part) is str else type(part) is float and math.isfinite(part)
-
-
-def caught_from(text: str | None) -> list[tuple[str, str]]:
-    return [
-        (key, failure_text({"module": module, "name": name, "message": message, "parts": parts}))
-        for key, (module, name, message, parts) in json.loads(text or "[]")
-    ]

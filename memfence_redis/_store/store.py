@@ -14,14 +14,9 @@ from . import keys
 from .keys import Layout
 from .seals import Sealer, Secret
 
-FORMATS = (1, 2)  # 2 has all of 1 as it is, and more kinds of record. A store stays at 1 until it needs one of those.
+FORMAT = 3
 DEFAULT_PARTITIONS = 16
 _PREFIX = re.compile(r"[A-Za-z0-9_.:\-]{1,128}")
-_RAISE_FORMAT = """
-local manifest = cjson.decode(redis.call('GET', KEYS[1]))
-manifest.format = math.max(manifest.format, tonumber(ARGV[1]))
-redis.call('SET', KEYS[1], cjson.encode(manifest))
-"""
 _DEFAULT_LIMITS = Limits.model_construct()
 
 
@@ -47,7 +42,7 @@ class Store:
         self.retention = None if retention is None else _checks.milliseconds(retention, "retention")
         self.max_chain = None if max_chain is None else _checks.count(max_chain, "max_chain")
         self.layout: Layout | None = None
-        self.sealed, self.format = False, FORMATS[0]
+        self.sealed = False
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self.contended: dict[tuple[str, str], Any] = {}
         self._partitions = partitions
@@ -77,34 +72,40 @@ class Store:
 
     def adopt(self, create: bool) -> Op[Layout]:
         """Takes the partition count from the manifest, which the first writer creates."""
-        key = keys.manifest(self.prefix)
         count = len(self.layout.partitions) if self.layout else self._partitions or DEFAULT_PARTITIONS
-        raw = yield Call(keys.slot_of(key), ("GET", key))
-        if raw is None:
-            if not create:
-                return Layout(self.prefix, count)
-            manifest = orjson.dumps({"format": self.format, "partitions": count, "sealed": bool(self.sealer.key_id)})
-            raw = (yield Call(keys.slot_of(key), ("SET", key, manifest, "NX", "GET"))) or manifest
-        try:
-            found = orjson.loads(raw)
-            if found["format"] not in FORMATS:
-                raise ConfigError(
-                    f"The store under {self.prefix!r} has format {found['format']}; "
-                    f"this client knows up to {FORMATS[-1]}.",
-                    "Upgrade memfence, or use another prefix.",
-                )
-            count = _checks.count(found["partitions"], "partitions")
-        except (ValueError, LookupError, TypeError):
-            raise ConfigError(f"{key!r} is not a memfence manifest.", "Use another prefix.") from None
-        self.sealed, self.format = bool(found.get("sealed")), found["format"]
-        if not self.layout or len(self.layout.partitions) != count:
-            self.layout = Layout(self.prefix, count)
+        new = {"format": FORMAT, "partitions": count, "sealed": bool(self.sealer.key_id)}
+        if not (found := (yield from self.read_manifest(or_create=orjson.dumps(new) if create else None))):
+            return Layout(self.prefix, count)
+        _, manifest = found
+        if manifest["format"] != FORMAT or "migrating_from" in manifest:
+            what = "is only partly migrated" if manifest["format"] == FORMAT else "is from an earlier release"
+            raise ConfigError(
+                f"The store under {self.prefix!r} {what}.", "Stop all that uses it, and run `memfence migrate`."
+            )
+        self.sealed = bool(manifest.get("sealed"))
+        if not self.layout or len(self.layout.partitions) != manifest["partitions"]:
+            self.layout = Layout(self.prefix, manifest["partitions"])
         return self.layout
 
-    def raise_format(self, format: int) -> Op[None]:
+    def read_manifest(self, or_create: bytes | None = None) -> Op[tuple[bytes, dict[str, Any]] | None]:
+        """As it is stored, and parsed."""
         key = keys.manifest(self.prefix)
-        yield Call(keys.slot_of(key), ("EVAL", _RAISE_FORMAT, 1, key, format))
-        yield from self.adopt(create=True)
+        raw = yield Call(keys.slot_of(key), ("GET", key))
+        if raw is None and or_create:
+            raw = (yield Call(keys.slot_of(key), ("SET", key, or_create, "NX", "GET"))) or or_create
+        if raw is None:
+            return None
+        try:
+            manifest = orjson.loads(raw)
+            if _checks.count(manifest["format"], "format") > FORMAT:
+                raise ConfigError(
+                    f"The store under {self.prefix!r} has format {manifest['format']}; this client knows {FORMAT}.",
+                    "Upgrade memfence, or use another prefix.",
+                )
+            _checks.count(manifest["partitions"], "partitions")
+        except (ValueError, LookupError, TypeError):
+            raise ConfigError(f"{key!r} is not a memfence manifest.", "Use another prefix.") from None
+        return raw, manifest
 
     def remove(self, roles: Iterable[str], effect_keys: Iterable[str]) -> Op[None]:
         """Removes what a store keeps even with no tasks. Its receipts expire by themselves."""

@@ -42,11 +42,6 @@ def rest(partition: Partition, role: str, group: str) -> Timer:
     return Timer("rest", partition.tag, role, group)
 
 
-def kind_of(name: bytes) -> str:
-    """All that can be said of a timer from a later release, which may have any form."""
-    return name.partition(b":")[0].decode(errors="replace")
-
-
 def waiter(task_id: str, step_id: int, role: str) -> str:
     """How an effect's record names a step: as its timer, without the padding."""
     return f"step:{step_id}:{role}:{task_id}"

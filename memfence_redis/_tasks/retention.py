@@ -7,7 +7,6 @@ from .._requests import KeepSwept, Op
 from .._store.script import Args, Reply, Script
 from .._store.scripts.tasks import DELETE, EXPIRE, DeleteArgs, turn_page
 from .._store.store import Store
-from .._store.upgrade import require_format_2
 from ..errors import InvalidInput
 from . import erasure, waking
 
@@ -25,8 +24,6 @@ def delete(store: Store, task_id: str, erase_effects: bool = False) -> Op[bool]:
     task_id = store.task_id(task_id)
     if not isinstance(erase_effects, bool):
         raise InvalidInput(f"erase_effects is {_checks.brief.repr(erase_effects)}.", "Pass True or False.")
-    if erase_effects:
-        yield from require_format_2(store, "erase_effects=")
     return (yield from _delete(store, task_id, "now", erase_effects))
 
 

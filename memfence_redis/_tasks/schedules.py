@@ -18,7 +18,6 @@ from .._store.addresses import ids_of_run
 from .._store.keys import Layout, Partition
 from .._store.scripts.schedules import DECLARE_SCHEDULE, FIRE_SCHEDULE, DeclareArgs, FireArgs
 from .._store.store import Store
-from .._store.upgrade import require_format_2
 from ..errors import Damaged
 from .retention import after_any_delete
 from .timing import Timing
@@ -84,8 +83,6 @@ def fire(store: Store, schedule: Schedule, due: int, now: int) -> Op[int]:
         "retention": store.retention,
         **schedule.options,  # type: ignore[typeddict-item]
     }
-    if schedule.options:
-        yield from require_format_2(store, "A priority or a group")
     outcome = (yield from after_any_delete(FIRE_SCHEDULE, store, task_id, args))["outcome"]
     named = {"schedule": schedule.name, "agent_id": schedule.role}
     if outcome == "undeclared":

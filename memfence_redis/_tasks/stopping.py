@@ -17,4 +17,3 @@ def stop(store: Store, task_id: str, run_id: str, *, cancel: bool) -> Op[bool]:
         if reply["outcome"] != "more":
             return stopped
         turn_page(args, reply)
-        args["scan"] = "scan" in reply

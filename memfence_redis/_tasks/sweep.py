@@ -16,7 +16,6 @@ from . import retention, stopping, waking
 _PAGE = 100
 _SET_ASIDE_MS = 60_000
 
-# A timer of any other kind belongs to a later release, and is left exactly as it is for that release's workers.
 _ACTIONS: dict[str, Callable[[Store, Timer], Op[object]]] = {
     **waking.NAMED_BY_SCRIPTS,
     "events": lambda store, timer: EXPIRE_EVENTS(store, timer.task_id, {"run": timer.id}),
@@ -54,13 +53,12 @@ def sweep_once(store: Store) -> Op[float | None]:
 def _sweep_partition(store: Store, partition: Partition) -> Op[float | None]:
     now, skipped, failed = (yield from reads.server_time(partition)), 0, False
     while page := (yield from timers.due(partition, now, skipped, _PAGE)):
-        known = [name for name in page if timers.kind_of(name) in _ACTIONS]
         errors = [
-            error for error in (yield from in_lockstep(_act(store, partition, name, now) for name in known)) if error
+            error for error in (yield from in_lockstep(_act(store, partition, name, now) for name in page)) if error
         ]
         if errors and not failed:
             _log.emit(logging.WARNING, "sweep_failed", error=str(errors[0]))
-        if len(errors) < len(known):
+        if len(errors) < len(page):
             return 0
         skipped, failed = skipped + len(page), failed or bool(errors)  # what cannot be done holds up no other
     following = yield from timers.next_due(partition, after=now)

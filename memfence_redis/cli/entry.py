@@ -26,6 +26,7 @@ _MODULES = (
     "project",
     "check",
     "doctor",
+    "migrate",
     "load",
     "ui",
 )

@@ -150,8 +150,6 @@ class Intake:
         self._note(queue, reply.get("offer"))
         for message_id, step in reply.get("messages", ()):
             self._context.spawn(self._run(self._attempt_at(queue, Message(message_id, Timer.parse(step))), permits))
-        if "unoffered" in reply:
-            self._watch_of[partition].found_unoffered(queue)
         if "unreadable" in reply:
             _log.emit(logging.ERROR, "message_unreadable", agent_id=args["roles"][0], moved_to=partition.unreadable)
         return reply

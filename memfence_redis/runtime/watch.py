@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from itertools import cycle, islice
 
 from .. import _log
 from .._requests import backoff, for_each
@@ -20,9 +19,6 @@ from .turns import Queue
 
 _LOOK_EVERY = 2.0  # in case the worker that was woken has died
 _FRESH = 0.005  # for so long, a busy worker goes by the offers that it knows
-_QUEUES_A_LOOK = 256
-# A client of the first release makes no offers. While there seems to be one, the queues are looked at this often.
-_POLL, _POLL_FOR = 0.05, 300
 # Offers for other roles wake this worker too. Past a burst, it lets them gather.
 _FOREIGN_GAP, _FOREIGN_BURST = 0.005, 0.1
 
@@ -39,12 +35,9 @@ class Watch:
             for stream, partition in zip(self._streams, partitions, strict=True)
             for role in roles
         }
-        self._by_key = {each.partition.queue(role).encode(): each for (_, role), each in self._queues.items()}
-        self._rota = cycle(self._by_key)
         self._served = [role.rules.name for role in roles]
         self._group = offers.group_of(self._served)
-        self._fresh_until = self._checked = self._foreign_until = self._polls_until = -math.inf
-        self._polled: set[bytes] = set()
+        self._fresh_until = self._next_look = self._foreign_until = -math.inf
         self._has_room, self._looking = asyncio.Event(), False
         self.trouble: str | None = "starting"
         self.tried = asyncio.Event()
@@ -71,7 +64,7 @@ class Watch:
                     else:
                         await self._wait()
                         pauses = pauses if self.trouble else backoff(0.05, 1)
-                    if time.monotonic() >= self._next_check():
+                    if time.monotonic() >= self._next_look:
                         await self._look()
                     self._has_room.clear()
                     self._context.slots.changed.set()
@@ -100,17 +93,14 @@ class Watch:
         await engine.aio.run(
             for_each(lambda each: WATCH(engine.store, "", args, partition=each, patience=1), self._partitions)
         )
-        await self._look(every_queue=True)
+        await self._look()
         if self.trouble != "starting":
             _log.emit(logging.INFO, "intake_resumed")
         self.trouble = None
         self.tried.set()
 
-    def _next_check(self) -> float:
-        return self._checked + (_POLL if self._checked < self._polls_until else _LOOK_EVERY)
-
     async def _wait(self) -> None:
-        seconds = min(max(self._next_check() - time.monotonic(), 0.001), self._longest_wait)
+        seconds = min(max(self._next_look - time.monotonic(), 0.001), self._longest_wait)
         reply = await self._waiter.call(offers.wait(self._slot, self._streams, self._group, seconds))
         now, is_foreign = time.monotonic(), bool(reply)
         for stream, role, offer in offers.offers_in(reply):
@@ -132,33 +122,17 @@ class Watch:
             self._looking = False
             self._context.slots.changed.set()
 
-    async def _look(self, every_queue: bool = False) -> None:
+    async def _look(self) -> None:
         turns, call = self._turns, self._context.engine.aio.call
-        filled: list[bytes] = []
-        if every_queue or time.monotonic() >= self._next_check():
-            filled = await self._filled_queues(every_queue)
+        self._next_look = time.monotonic() + _LOOK_EVERY
         found = {
             queue: offer
             for stream, role, offer in offers.offers_in(await call(offers.look(self._slot, self._streams)))
             if (queue := self._queues.get((stream, role)))
         }
-        for key in filled:
-            found.setdefault(self._by_key[key], offers.UNOFFERED)
         for queue in turns.offered():
             if queue.partition in self._partitions and queue not in found and not queue.woken:
                 turns.note(queue, None)
         for queue, offer in found.items():
             turns.note(queue, offer)
         self._fresh_until = time.monotonic() + _FRESH * (1 + len(found) / 100)
-
-    async def _filled_queues(self, every_queue: bool) -> list[bytes]:
-        """Those of the next few whose stream has messages."""
-        some = islice(self._rota, len(self._by_key) if every_queue else min(len(self._by_key), _QUEUES_A_LOOK))
-        reply = await self._context.engine.aio.call(offers.look(self._slot, list({*some, *self._polled}), 1))
-        self._checked = time.monotonic()
-        return [key for key, _ in reply or ()]
-
-    def found_unoffered(self, queue: Queue) -> None:
-        """A take has shown that a client of the first release queues steps here."""
-        self._polls_until = time.monotonic() + _POLL_FOR
-        self._polled.update(each.queue(queue.role.rules.name).encode() for each in self._partitions)

@@ -1,8 +1,5 @@
 """A decision is a compare-and-set on the effect as its maker saw it."""
 
-import subprocess
-import sys
-
 import pytest
 
 from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, StaleDecision, Unavailable, tool
@@ -84,17 +81,3 @@ def test_once_a_decision_is_recorded_no_outage_says_otherwise(client):
         deciding.send(client._engine.blocking.call(call))
         deciding.throw(Unavailable("Redis has gone."))
     assert ended.value.value.state == "approved"
-
-
-def test_an_attempt_by_the_first_release_changes_the_version(client, first_release):
-    first = listed(client, EffectUnknown, send)
-    client.resolve(first.id, applied=False, by="Ada")
-    program = f"""
-from memfence_redis import EffectUnknown, MemFence
-def send(): raise TimeoutError
-try: MemFence.from_url({client.url!r}, prefix={client.prefix!r}).effect(send, key="k")
-except EffectUnknown: pass
-"""
-    subprocess.run([sys.executable, "-c", program], cwd=first_release, check=True, timeout=100)
-    with pytest.raises(StaleDecision, match=r"Ada marked it as not applied.*now unknown, and was started 2 times"):
-        client.resolve(first.id, applied=False, by="Bo", expect=first.version)

@@ -144,8 +144,7 @@ def test_an_erasure_that_stops_half_way_is_finished_by_whoever_comes_next(client
     assert not holds_secret(one_backend, client)
 
 
-def test_the_command_erases_and_raises_the_format(client, one_backend, memfence):
+def test_the_command_erases(client, one_backend, memfence):
     under_lock(client)
-    assert b'"format":1' in one_backend.raw.get(f"{client.prefix}:manifest")
     assert memfence("delete", "t", "--yes", "--erase-effects").returncode == 0
-    assert not holds_secret(one_backend, client) and b'"format":2' in one_backend.raw.get(f"{client.prefix}:manifest")
+    assert not holds_secret(one_backend, client)

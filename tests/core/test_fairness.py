@@ -357,12 +357,3 @@ def test_a_bad_priority_or_group_is_refused(client, options, message):
 def test_a_bad_limit_is_refused_when_declared(limit):
     with pytest.raises(InvalidInput, match=next(iter(limit))):
         App().role("a", **limit)
-
-
-def test_only_a_priority_or_a_group_raises_the_format(client):
-    def stored_format():
-        with MemFence.from_url(client.url, prefix=client.prefix) as fresh:
-            return fresh.queues() and fresh._store.format
-
-    assert client.submit("a", priority="normal", group=None) and stored_format() == 1
-    assert client.submit("a", group="g") and stored_format() == 2

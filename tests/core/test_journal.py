@@ -1,15 +1,11 @@
 """Matching a step's calls with those of its earlier attempts, under new code too."""
 
 import asyncio
-import contextlib
-import os
-import subprocess
-import sys
 import threading
 import uuid
 
 import pytest
-from harness import clear_offers, eventually
+from harness import eventually
 from pydantic import BaseModel, Field
 
 from memfence_redis import App, InvalidInput, Suspended, SyncStep, Worker, current_step, tool
@@ -277,58 +273,6 @@ def test_parallel_calls_do_not_each_carry_all_the_others(client, monkeypatch):
 
     assert run_to_end(app_of(handler), client.submit("a")).state == "done"
     assert sum(sent) < 300 * 12
-
-
-PROGRAM = """
-import pathlib, sys
-from memfence_redis import App, MemFence, tool
-from memfence_redis.testing import run_to_end
-
-def note(name, *what):
-    with pathlib.Path("calls").open("a") as file:
-        print(name, *what, file=file)
-
-def card():
-    note("card")
-    raise ConnectionRefusedError("declined")
-
-def charge(cents, effect_key):
-    note("charge", cents)
-    return effect_key
-
-def handler(step):
-    draft = step.memo("draft", lambda: note("model") or "draft")
-    try:
-        step.effect(tool(card, harmless=ConnectionRefusedError))
-    except ConnectionRefusedError as error:
-        why = str(error)
-    keys = [step.effect(charge, {"cents": cents}) for cents in (1, 1)] + [step.effect(charge, {"cents": 2}, id="x")]
-    for turn in range(3):
-        step.effect(tool(note, name="ship", policy="ask"), {"name": f"ship{turn}"})
-    return [draft, why, len(set(keys))]
-
-app = App()
-app.role("a")(handler)
-with MemFence.from_url(sys.argv[1], prefix=sys.argv[2]) as fence:
-    run_to_end(app, fence.submit("a", key="once"))
-"""
-
-
-@pytest.mark.parametrize("releases", ["0101", "1010", "0011"])
-def test_workers_of_the_first_release_and_of_this_one_take_over_each_others_steps(
-    client, one_backend, first_release, tmp_path, releases
-):
-    for release in releases:
-        env = os.environ | ({"PYTHONPATH": str(first_release)} if release == "0" else {})
-        subprocess.run([sys.executable, "-c", PROGRAM, client.url, client.prefix], cwd=tmp_path, env=env, check=True)
-        with contextlib.suppress(StopIteration):
-            client.approve(next(client.effects()).id)
-    run = client.submit("a", key="once")
-    assert run.result(0) == ["draft", "declined", 3]
-    made = (tmp_path / "calls").read_text().splitlines()
-    assert made == ["model", "card", "charge 1", "charge 1", "charge 2", "ship0", "ship1", "ship2"]
-    client.delete(run.task_id)
-    clear_offers(one_backend, client, "a")
 
 
 def test_numbered_names_stay_the_same_when_a_replay_skips_a_memo(client):

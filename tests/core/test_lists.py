@@ -1,6 +1,5 @@
 """Appends and items, from clients and from steps."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,6 @@ from pydantic import BaseModel
 
 from memfence_redis import App, Damaged, GuardTripped, InvalidInput, LockBusy, MemFence, NotOwner, RetryLater, Worker
 from memfence_redis._memory import history
-from memfence_redis._store import keys
 from memfence_redis.models import Limits
 
 
@@ -55,22 +53,6 @@ def test_a_step_of_either_kind_reads_items_and_appends_one_revision(fence):
     assert [run_once(fence, handler).status().state for handler in (plain, awaited)] == ["done", "done"]
     assert fence.items("t", "chat") == ["hi", 1, "plain", 1, "plain"]
     assert [entry.reason for entry in fence.history("t", "chat")] == [None, "why", None] and fence.verify("t").ok
-
-
-def test_the_format_rises_with_the_first_append_only(client, one_backend):
-    def stored_format():
-        return json.loads(one_backend.raw.get(keys.manifest(client.prefix)))["format"]
-
-    client.update("t", "chat", lambda old: [1], agent_id="a")
-    with pytest.raises(InvalidInput):
-        client.append("t", "chat", "text", agent_id="a")
-    assert run_once(client, lambda step: step.items("chat")).result() == [1] and stored_format() == 1
-    run_once(client, lambda step: step.append([2]))
-    assert stored_format() == 2
-    one_backend.raw.set(keys.manifest(client.prefix), '{"format":1,"partitions":16}')
-    with MemFence.from_url(client.url, prefix=client.prefix) as other:
-        add(other, 3)
-    assert stored_format() == 2
 
 
 def test_bad_input_is_refused_and_nothing_is_lost(client):

@@ -1,14 +1,13 @@
 """Schedules in Redis. A downtime is made by declaring one in the past, so that no test waits for it."""
 
 import contextlib
-import json
 import subprocess
 import sys
 import textwrap
 from datetime import datetime
 
 import pytest
-from harness import eventually, stored_keys
+from harness import eventually
 from pydantic import BaseModel
 
 from memfence_redis import App, InvalidInput, MemFence, NoRetry, Step, Unavailable, Worker, _log, tool
@@ -258,19 +257,12 @@ def test_a_thousand_schedules_start_a_run_each(any_binary):
         assert len({status.task_id for status in schedules(fence)} - {None}) == 1000
 
 
-def test_a_schedule_leaves_the_store_open_to_the_first_release(client, one_backend):
-    hand = ByHand(client)
-    hand.declare(0), hand.fire(decade(1))
-    assert json.loads(one_backend.raw.get(f"{client.prefix}:manifest"))["format"] == 1
-    assert not [key for key in stored_keys(one_backend, client.prefix) if key.endswith(":due")]
-
-
 def test_its_runs_have_its_priority_and_group(client):
     hand = ByHand(client, app_with(every=DECADE, priority="low", group="tenant"))
     hand.declare(0), hand.fire(decade(1))
     (status,) = schedules(client)
     run = hand.run(reads.run(hand.store, status.task_id, status.run_id))
-    assert (run["priority"], run["group"], hand.store.format) == ("low", "tenant", 2)
+    assert (run["priority"], run["group"]) == ("low", "tenant")
     with Worker(app_with(), client):
         assert client.run(status.task_id, status.run_id).wait(30).state == "done"
 

@@ -5,15 +5,13 @@ import json
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
-from cli import stuck_tasks
 from cli.stuck_tasks import refund
 
-from memfence_redis import ApprovalRequired, ConfigError, Worker
+from memfence_redis import ApprovalRequired, ConfigError
 from memfence_redis.ui import serve
 
 pytest.importorskip("starlette")
@@ -64,42 +62,6 @@ def test_bad_questions_get_an_error_in_words(url):
     for query, status in ("task?task=nope", 404), ("task", 400), ("overview?runs=-1", 400), ("overview?state=x", 400):
         found, _, text = fetch(f"{url}api/{query}")
         assert found == status and json.loads(text)["error"]
-
-
-FIRST_RELEASE_ASKED = """
-import sys, orjson
-from memfence_redis import MemFence
-from memfence_redis.ui import _api
-from urllib.parse import parse_qsl
-with MemFence.from_url(sys.argv[1], prefix=sys.argv[2]) as fence:
-    asked = [query.partition("?") for query in sys.argv[3:]]
-    replies = [getattr(_api, name)(fence, _api.Fields(dict(parse_qsl(fields)))) for name, _, fields in asked]
-    print(orjson.dumps([[one.__name__ for one in _api.ACTIONS], *replies], default=dict).decode())
-"""
-
-
-def paths(value, path=""):
-    """Each field at any depth, with its type."""
-    if isinstance(value, dict | list):
-        for name, inner in value.items() if isinstance(value, dict) else (("[]", item) for item in value):
-            yield from paths(inner, f"{path}/{name}")
-    if value is not None:
-        yield path, type(value)
-
-
-def test_the_first_releases_routes_keep_their_fields(url, client, first_release):
-    stuck_tasks.repaired.clear()
-    with Worker(stuck_tasks.app, client):
-        client.submit("planner", 2, task_id="t").result(60)
-        stuck_tasks.stuck(client, "parser")
-        stuck_tasks.stuck(client, "support")
-    queries = "overview", "task?task=t", "entry?task=t&mem_ns=retrieve&mem_rev=1"
-    command = sys.executable, "-c", FIRST_RELEASE_ASKED, client.url, client.prefix, *queries
-    actions, *replies = json.loads(subprocess.check_output(command, cwd=first_release, timeout=100))
-    for query, then in zip(queries, replies, strict=True):
-        assert {*paths(then)} - {*paths(json.loads(fetch(f"{url}api/{query}")[2]))} == set()
-    for action in actions:
-        assert fetch(f"{url}api/{action}", "{}", Origin=f"http://{urlsplit(url).netloc}")[0] == 400
 
 
 def test_a_taken_port_is_named(client):

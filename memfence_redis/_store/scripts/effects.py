@@ -39,7 +39,6 @@ class ClaimArgs(TypedDict):
     reads: NotRequired[list[HeadRef] | None]
     untrusted: NotRequired[bool]
     journal: NotRequired[dict[str, str] | None]
-    caught: NotRequired[str | None]
     request: NotRequired[str | None]
 
 

@@ -63,7 +63,7 @@ class RunStepsArgs(TypedDict):
 
 
 class RunStepsReply(TypedDict):
-    outcome: Literal["listed", "unlisted"]
+    outcome: Literal["listed"]
     more: NotRequired[int]
     steps: NotRequired[list[bytes]]
 
@@ -95,7 +95,6 @@ class TakeReply(TypedDict):
     messages: NotRequired[list[tuple[str, str]]]  # each one's id, and its step's timer
     asks: NotRequired[list[Ask]]
     offer: NotRequired[str]
-    unoffered: NotRequired[bool]  # they were queued by a client that makes no offers
     unreadable: NotRequired[bool]
 
 
@@ -190,7 +189,6 @@ class Conditions(_Watching, total=False):
     rest with the step, for a replay."""
 
     journal: dict[str, str] | None
-    caught: str | None
     request: str | None
 
 
@@ -276,7 +274,6 @@ class SuspendArgs(ClaimedStep):
     rerun: NotRequired[bool]
     reconciling: NotRequired[bool]
     journal: NotRequired[dict[str, str] | None]
-    caught: NotRequired[str | None]
     fresh: NotRequired[bool]
     till: NotRequired[int | None]
     for_children: NotRequired[bool]

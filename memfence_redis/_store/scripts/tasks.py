@@ -42,12 +42,10 @@ def turn_page(args: PageArgs, reply: PageReply) -> None:
 class StopArgs(PageArgs):
     run: str
     cancel: NotRequired[bool]
-    scan: NotRequired[bool]  # the cursor is that of a scan of the task
 
 
 class StopReply(PageReply, Waking):
     outcome: Literal["stopped", "more", "unchanged"]
-    scan: NotRequired[bool]  # the cursor is that of a scan of the task
     first: NotRequired[bool]  # this call stopped the run, or discarded something of a run that was done
 
 

@@ -1,0 +1,109 @@
+"""Going over a whole store, between marking its manifest and removing the mark."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import Any, NamedTuple
+
+import orjson
+
+from ..._requests import Call, Op, Sleep, for_each
+from ...errors import ConfigError
+from .. import keys, queues
+from ..addresses import Address
+from ..keys import Layout, Partition
+from ..scanning import scan
+from ..scripts.steps import TAKE
+from ..store import FORMAT, Store
+from .effects import migrate_business_effect
+from .tasks import Task
+
+_MOST_PASSES = 5
+_AT_ONCE = 100
+_LISTED_FOR = 10.5  # a worker that was killed is listed as alive for up to 10 s
+# The write that comes first takes no memory, so that a full server takes the next.
+_REPLACE = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PERSIST', KEYS[1]) redis.call('SET', KEYS[1], ARGV[2]) end
+"""
+
+
+class Migrated(NamedTuple):
+    """`was` is the format that the store had. The counts are of records; one that is unreadable is left as it is."""
+
+    was: int
+    changed: int = 0
+    unreadable: int = 0
+
+
+Progress = Callable[[int, int], None]
+"""Is told the number of the pass, and how many tasks and effects that has looked at."""
+
+
+def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progress) -> Op[Migrated]:
+    """`server_of` gives a slot's server, so that each is scanned once however many partitions it has."""
+    found = yield from store.read_manifest()
+    if found is None:
+        raise ConfigError(f"There is no store under the prefix {store.prefix!r}.", "Check the URL and the prefix.")
+    raw, manifest = found
+    was = manifest.get("migrating_from", manifest["format"])
+    if was == FORMAT:
+        return Migrated(was)
+    store.layout, changed = Layout(store.prefix, manifest["partitions"]), 0
+    done = {"format": FORMAT, "partitions": manifest["partitions"], "sealed": bool(manifest.get("sealed"))}
+    marked = orjson.dumps(done | {"migrating_from": was})
+
+    yield from _require_no_workers(store)
+    yield from _replace_manifest(store, raw, marked)
+    for number in range(1, _MOST_PASSES + 1):
+        yield from _require_no_workers(store)  # one may have been starting
+        counts = yield from _one_pass(store, server_of, lambda seen, number=number: progress(number, seen))  # type: ignore[misc]
+        changed += counts["changed"]
+        if not counts["changed"]:
+            yield from _replace_manifest(store, marked, orjson.dumps(done))
+            return Migrated(was, changed, counts["unreadable"])
+    raise ConfigError(
+        "A program of an earlier release is still writing to the store.", "Stop it, and run `memfence migrate` again."
+    )
+
+
+def _require_no_workers(store: Store) -> Op[None]:
+    give_up = time.monotonic() + _LISTED_FOR
+    while workers := (yield from queues.live_workers(store)):
+        if time.monotonic() > give_up:
+            raise ConfigError(
+                f"Workers are still using the store: {', '.join(islice(workers, 3))}{'...' * (len(workers) > 3)}.",
+                "Stop them and every other program that uses it, and run `memfence migrate` again.",
+            )
+        yield Sleep(0.2)
+
+
+def _replace_manifest(store: Store, old: bytes, new: bytes) -> Op[None]:
+    key = keys.manifest(store.prefix)
+    yield Call(keys.slot_of(key), ("EVAL", _REPLACE, 1, key, old, new))
+
+
+def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Callable[[int], None]) -> Op[Counter[str]]:
+    partitions, counts = (yield from store.open()).partitions, Counter[str]()
+    for role in sorted((yield from queues.known_roles(store))):
+        yield from for_each(lambda partition, role=role: _migrate_queue(store, partition, role), partitions)  # type: ignore[misc]
+    wanted = re.compile(rf"{re.escape(store.prefix)}:{{\d+}}:(records|effect):(.*)", re.DOTALL)
+    for slot in {server_of(each.slot): each.slot for each in partitions}.values():
+        page: Op[Any] | None = scan(slot, ["SCAN"], f"{store.prefix}:{{*", 4 * _AT_ONCE)
+        while page:
+            names, page = yield from page
+            found = [match for name in names if (match := wanted.fullmatch(name.decode(errors="replace")))]
+            for some in (yield from for_each(lambda match: _migrate_key(store, *match.groups()), found)):
+                counts.update(some, seen=1)
+            progress(counts["seen"])
+    return counts
+
+
+def _migrate_key(store: Store, kind: str, name: str) -> Op[Counter[str]]:
+    return Task(store, name).migrate() if kind == "records" else migrate_business_effect(store, Address(name, None))
+
+
+def _migrate_queue(store: Store, partition: Partition, role: str) -> Op[None]:
+    """0.1 made no offers. A take of no steps makes one."""
+    yield from TAKE(store, "", {"roles": [role], "count": 0, "lease": 0}, partition=partition)
