@@ -32,7 +32,6 @@ local function start(old)
   replace(old, 'running')
   new.till, new.runs = now() + A.lease, (old and old.runs or 0) + 1
   if old then
-    --#lazy
     new.by = old.state ~= 'failed' and old.by or nil
     save_effect(new)
   else
@@ -69,11 +68,9 @@ end
 
 return transition(function()
   if A.waiter then -- a step that has begun may finish
-    --#lazy
     even_when_full()
   end
   if A.step then
-    --#lazy
     local refusal = pin_reads()
     if refusal then
       return refusal
@@ -83,7 +80,6 @@ return transition(function()
   if not old and A.policy == 'allow' then
     return start()
   end
-  --#lazy
   local state, denial = old and old.state, old and old.denials and old.denials[new.args]
   if state == 'denied' and old.ask_till then -- each of its waiters comes back by itself
     old.ask_till, old.waiters = nil, nil
@@ -103,13 +99,11 @@ return transition(function()
   return (A.policy == 'ask' or ASKED[state]) and ask(old) or start(old)
 end, function(reply)
   if reply.outcome ~= 'claimed' then
-    --#lazy
     return answer_with_effect(reply)
   end
   local effect = find_effect()
   local holds = effect and effect.state == 'running' and effect.owner == new.owner
   if holds and A.step then
-    --#lazy
     holds = claimed_step()
   end
   return not holds and { '{"outcome":"lapsed"}' }

@@ -15,7 +15,6 @@ local function record(effect, outcome)
   effect.error, effect.till, effect.untrusted = A.error, nil, A.untrusted
   effect.erasure = effect.erasure or mine.erasure
   if A.waiter then
-    --#lazy
     add_waiter(effect)
   end
   if A.unstarted then
@@ -54,7 +53,6 @@ return transition(function()
   return { outcome = 'superseded' }
 end, function(reply)
   if reply.outcome ~= 'recorded' then
-    --#lazy
     return answer_with_effect(reply)
   end
 end)

@@ -51,14 +51,12 @@ end
 
 local function remove_step(step)
   if step.waits then
-    --#lazy
     remove_waits(step)
   end
   release_lock(step.ns, step.claim)
   leave_lane(step)
   clear_journal(step)
   if step.request then
-    --#lazy
     withdraw_requests(step)
   end
   put(K.data, listing_field(step.run, step.listed), false)

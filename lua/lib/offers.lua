@@ -21,7 +21,6 @@ end
 local function describe_steps(role, with_lines)
   local kinds, steps = '', redis.call('XLEN', QUEUE[role])
   if with_lines then
-    --#lazy
     for _, priority in ipairs(PRIORITIES) do
       kinds = kinds .. (first_turn(role, priority) and priority:sub(1, 1) or '')
     end
@@ -62,7 +61,6 @@ end
 
 closers[#closers + 1] = function()
   for role, lines in pairs(vacated) do
-    --#lazy
     for line in pairs(lines) do tidy_line(line) end
     to_offer[role] = to_offer[role] or false
   end

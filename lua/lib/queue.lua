@@ -43,7 +43,6 @@ local function acknowledge(step)
   if step.state == 'queued' and step.message then
     fields_of(vacated, step.role)
   elseif step.state == 'queued' and step.place then
-    --#lazy
     later('ZREM', K.lines, place_members(step.role, step.line, step.place, step_timer(step.id, step.role)))
     fields_of(vacated, step.role)[step.line] = true
   end

@@ -62,11 +62,9 @@ finishers[#finishers + 1] = function()
     local state, open = state_of(run), run.live + run.blocked + run.dead > 0
     local was_reconciling = run.reconciling
     if run.causes then
-      --#lazy
       settle_causes(id, run)
     end
     if run.events and state ~= run.state and state ~= 'running' then
-      --#lazy
       local is_end = state ~= 'blocked'
       add_event(id, run, (is_end and 'end' or state) .. ' 0\n' .. cjson.encode(is_end and state or run.waiting or ''))
       set_timer(events_timer(id), is_end and now() + run.events_kept)

@@ -116,7 +116,6 @@ table.insert(finishers, 1, function()
         move(step, 'paused', now())
         name_to_wake(name)
       elseif run.priority then
-        --#lazy
         join_line(step, name, run.priority, run.group or '')
         make_offer(step.role, run.priority)
       else

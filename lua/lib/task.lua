@@ -21,7 +21,6 @@ end
 local function ensure_task()
   local task = find_task()
   if not task then
-    --#lazy
     -- The receipt's name holds the client's random id, so no two incarnations share this.
     task = { incarnation = K.receipt:match('[^:]+$') .. '.' .. SEQUENCE, steps = 0, open = 0, incidents = 0 }
     save_task(task)
@@ -40,12 +39,10 @@ end
 local function touch(task, from_outside)
   task.retention = not task.kept and (A.retention or task.retention) or nil
   if from_outside and task.doomed then
-    --#lazy
     task.doomed = nil
     set_expiry(task, nil)
   end
   if task.retention and not task.doomed then
-    --#lazy
     set_expiry(task, now() + task.retention)
   end
 end

@@ -28,7 +28,6 @@ end
 -- `decide` runs once and returns the outcome. `answer` runs on every delivery, and may add to it what is
 -- too large to keep or has to be checked afresh.
 local function transition(decide, answer)
-  --#lazy
   local text = read_receipt()
   local reply = text and cjson.decode(text)
   if text == ABANDONED then

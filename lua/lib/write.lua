@@ -16,7 +16,6 @@ local function refusal_of(write, holder)
   elseif write.max_chain and not write.parents and ns.rev - (ns.bridged or 0) >= write.max_chain then
     return 'faded', write.ns
   elseif write.parents then
-    --#lazy
     local moved = first_moved(write.parents)
     return moved and 'stale', moved
   end

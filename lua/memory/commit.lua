@@ -25,7 +25,6 @@ return transition(function()
   if key_field and redis.call('HEXISTS', K.data, key_field) == 1 then
     return { outcome = 'duplicate' }
   elseif A.holder then
-    --#lazy
     if not holds_lock(write.ns, A.holder) then
       return refuse('lost')
     end
@@ -36,7 +35,6 @@ return transition(function()
   end
   local refusal, name = refusal_of(write, A.holder)
   if refusal then
-    --#lazy
     return refuse(refusal, name)
   end
 
@@ -49,7 +47,6 @@ return transition(function()
   return { outcome = 'committed', incarnation = task.incarnation }
 end, function(reply)
   if reply.ns then
-    --#lazy
     return answer_with_head(reply, reply.ns)
   end
 end)

@@ -29,7 +29,6 @@ local function follow_up(step)
     create_step(sent, B.inputs(send.input), send.delay)
   end
   for _, fan in ipairs(A.fans or {}) do
-    --#lazy
     fan_out(step, fan)
   end
   for index = 2, #A.roles do
@@ -86,7 +85,6 @@ return transitions(function()
   remove_step(step)
   local sent = follow_up(step)
   if step.span then
-    --#lazy
     remove_branches(step.span)
   end
   end_work(step.part)

@@ -36,7 +36,6 @@ return transition(function()
   end
   local reply, replaced = { outcome = 'submitted' }, {}
   for id, run in pairs(A.if_busy and open_runs() or {}) do
-    --#lazy
     if A.if_busy == 'reject' and is_busy(run) then
       return { outcome = 'busy' }
     elseif A.if_busy == 'cancel' and (is_busy(run) or run.successor) then
@@ -45,7 +44,6 @@ return transition(function()
   end
   local step = start_run()
   for _, id in ipairs(replaced) do
-    --#lazy
     stop_run(id, 'cancelled', 'a newer run took its place')
     change_run(id).successor, step.after, reply.cancelled = step.id, replaced, replaced
   end

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import textwrap
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +11,6 @@ from .keys import KEY_ORDER, TASK_KEYS
 
 _CLAUSE = re.compile(r"^-- (keys|args|blobs|outcomes|reply): (.*)$", re.MULTILINE)
 _INCLUDE = re.compile(r"^--#include (\w+)\n", re.MULTILINE)
-_COMMENT = re.compile(r"^ *-- .*\n", re.MULTILINE)
-_DEFINITION = re.compile(r"^local (?:function (\w+)\((?s:.*?)^end|([A-Z_]+) = .*[^{,\n])\n", re.MULTILINE)
-_LAZY = re.compile(r"(--#lazy\n)(?=( +))((?:\2.*\n|\n)*)")  # and the rest of its block
 _BATCHED = "--#include batch\n"
 _FIRST_BLOB = 3  # in ARGV, after the arguments and the call's number
 
@@ -38,14 +34,9 @@ def names() -> list[str]:
 
 @cache
 def load(name: str) -> Contract:
-    source = _only_where_needed(_COMMENT.sub("", _whole(name))).encode()
+    source = _whole(name).encode()
     sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
     return Contract(**_clauses_of(name), source=source, sha=sha)
-
-
-def for_linter(name: str) -> str:
-    """With its comments, and each definition where it was written."""
-    return _only_where_needed(_whole(name).replace("--#lazy", "--"))
 
 
 def _whole(name: str) -> str:
@@ -110,24 +101,3 @@ def _with_includes(text: str, seen: set[str]) -> str:
         return _with_includes(_text_of(f"lib/{match[1]}"), seen)
 
     return _INCLUDE.sub(include, text)
-
-
-def _only_where_needed(body: str) -> str:
-    """Redis builds every function and constant anew on each call, at about 2,000 instructions each.
-
-    So one that is never used is left out, and one that is used only after a `--#lazy` is built there. It means the
-    same there, since the linter lets no name shadow another.
-    """
-    for found in reversed(list(_DEFINITION.finditer(body))):
-        name = found[1] or found[2]
-        use = re.compile(rf"{name}\b(?<!\w{name})")  # one that starts with plain text is found many times quicker
-        body = body[: found.start()] + _with_definition(found[0], use, body[found.end() :])
-    return body
-
-
-def _with_definition(definition: str, use: re.Pattern[str], code: str, indent: str = "") -> str:
-    if not use.search(code):
-        return code
-    if use.search(_LAZY.sub("", code)):
-        return textwrap.indent(definition, indent) + code
-    return _LAZY.sub(lambda lazy: lazy[1] + _with_definition(definition, use, lazy[3], lazy[2]), code)

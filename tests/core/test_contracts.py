@@ -130,6 +130,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
 
     assert wrong == set()
     assert set(SCRIPTS) - heard <= {
+        "migration/rewrite",
         "memory/turn",
         "steps/renew_permit",
         "steps/result",
@@ -141,45 +142,8 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
     }
 
 
-def test_a_definition_is_built_only_where_it_is_needed():
-    written = """\
-local LIMIT = 3
-local SHARED = {
-}
-local function unused()
-end
-local function helper()
-  return LIMIT
-end
-local function both()
-end
-local function seldom()
-  return helper()
-end
-if both() then
-  --#lazy
-  both()
-
-  seldom()
-end
-"""
-    built = """\
-local SHARED = {
-}
-local function both()
-end
-if both() then
-  --#lazy
-  local LIMIT = 3
-  local function helper()
-    return LIMIT
-  end
-  local function seldom()
-    return helper()
-  end
-  both()
-
-  seldom()
-end
-"""
-    assert contracts._only_where_needed(written) == built
+def test_every_shared_function_is_called():
+    """The linter cannot say: a script need not call all that it includes."""
+    code = re.sub(r"--.*", "", "".join(file.read_text() for file in shipped("lua").glob("*/*.lua")))
+    defined = re.findall(r"^local function (\w+)", code, re.MULTILINE)
+    assert [name for name in defined if len(re.findall(rf"\b{name}\b", code)) == 1] == []

@@ -9,4 +9,4 @@ if __name__ == "__main__":
     for name in contracts.names():
         file = Path(sys.argv[1], f"{name}.lua")
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(contracts.for_linter(name), encoding="utf-8")
+        file.write_bytes(contracts.load(name).source)
