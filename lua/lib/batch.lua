@@ -43,7 +43,7 @@ local function transitions(decide, answer)
     A = members[number]
     bind_member(number, A.blobs)
     start_afresh()
-    local reply, ok, commands_before = earlier and earlier[number], true, #commands
+    local reply, ok, commands_before = earlier and cjson.decode(earlier[number]), true, #commands
     if #members == 1 and not earlier then
       reply = decide_and_write(decide)
     elseif not earlier then
@@ -66,7 +66,7 @@ local function transitions(decide, answer)
   if not earlier then
     timers = all_timers
     write_the_rest()
-    write_receipt('[' .. table.concat(replies, ',') .. ']')
+    write_receipt(cjson.encode(replies))
   end
   return answers
 end

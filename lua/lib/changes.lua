@@ -56,7 +56,6 @@ local function call_with(command, key, words, count)
   end
 end
 
--- Afterwards, `changed` has each record's text.
 local function write_records(reply)
   for index = 1, #finishers do
     finishers[index]()
@@ -69,8 +68,7 @@ local function write_records(reply)
     local sets, removes = 0, 0
     for field, value in pairs(fields) do
       if value then
-        fields[field] = type(value) == 'table' and cjson.encode(value) or value
-        set[sets + 1], set[sets + 2] = field, fields[field]
+        set[sets + 1], set[sets + 2] = field, type(value) == 'table' and cjson.encode(value) or value
         sets = sets + 2
       else
         removes = removes + 1

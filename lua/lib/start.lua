@@ -33,13 +33,3 @@ local function describe_step(reply, id, claimant)
     return step
   end
 end
-
--- Such a reply's text. The step and its head are not encoded again if they have just been written.
-local function text_with_step(reply)
-  local step, head = reply.step, reply.head
-  local step_text = fields_of(changed, K.work)[step_field(step.id)] or cjson.encode(step)
-  local head_text = head and (fields_of(changed, K.memory)['ns:' .. step.ns] or cjson.encode(head))
-  reply.step, reply.head = nil, nil
-  return cjson.encode(reply):sub(1, -2) .. (head and ',"head":' or '') .. (head_text or '') .. ',"step":'
-    .. step_text .. '}'
-end

@@ -82,6 +82,6 @@ end, function(reply)
   local step = reply.outcome == 'begun' and describe_step(reply, A.step, A.claimant)
   if step then
     local entry = step.ns and describe_head(reply, step.ns) or false
-    return { text_with_step(reply), 'entry', entry, 'input', redis.call('HGET', K.data, input_field(step.id)) }
+    return { cjson.encode(reply), 'entry', entry, 'input', redis.call('HGET', K.data, input_field(step.id)) }
   end
 end)

@@ -97,7 +97,7 @@ end, function(reply)
     return reply.ns and answer_with_head(reply, reply.ns)
   elseif step.ns and not (A.write and A.write.ns == step.ns) then
     local entry = describe_head(reply, step.ns)
-    return { text_with_step(reply), 'entry', entry }
+    return { cjson.encode(reply), 'entry', entry }
   end
-  return { text_with_step(reply) } -- any head it needs is the entry that the caller has just written
+  return { cjson.encode(reply) } -- any head it needs is the entry that the caller has just written
 end)

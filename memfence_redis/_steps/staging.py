@@ -24,7 +24,7 @@ class Staged:
     def __init__(self, claim: Claim, taint: Taint) -> None:
         self._claim, self._store, self._taint = claim, claim.store, taint
         self._write: tuple[Entry, tuple[bytes, Any], Labels, Bridge] | None = None
-        self._appends: list[tuple[bytes, list[Any], Labels]] = []
+        self._appends: list[tuple[list[Any], Labels]] = []
         self._appended = 1  # the size of the payload that they make
         self.size = self._steps = 0
         self.sends: list[Send] = []
@@ -89,7 +89,7 @@ class Staged:
                 f"The step's appends come to {size:,} bytes, over the limit of {limit:,}.",
                 "Append the rest in another step, or raise Limits(payload=).",
             )
-        self._appends.append((data, copy, labels))
+        self._appends.append((copy, labels))
         self._appended = size
 
     @property
@@ -98,7 +98,7 @@ class Staged:
 
     @property
     def items_appended(self) -> int:
-        return sum(len(items) for _, items, _ in self._appends)
+        return sum(len(items) for items, _ in self._appends)
 
     @property
     def is_whole_write(self) -> bool:
@@ -122,8 +122,7 @@ class Staged:
 
     def _appends_as_one(self) -> tuple[Entry, tuple[bytes, Any], Labels, Bridge]:
         """With the strictest of their labels, and the last reason."""
-        parts, copies, labels = zip(*self._appends, strict=True)
-        data = b"[%b]" % b",".join(part[1:-1] for part in parts if part != b"[]")
+        copies, labels = zip(*self._appends, strict=True)
         trusts = {each.trust or self._taint.trust for each in labels}
         merged = labels[0]._replace(
             trust="untrusted" if "untrusted" in trusts else "trusted",
@@ -131,8 +130,8 @@ class Staged:
             reason=next((each.reason for each in reversed(labels) if each.reason), None),
             append=True,
         )
-        items = [item for copy in copies for item in copy]
-        return self._own_head(append=True), (data, items), merged, writes.NO_BRIDGE
+        encoded = canonical.encode([item for copy in copies for item in copy], canonical.NO_LIMITS)
+        return self._own_head(append=True), encoded, merged, writes.NO_BRIDGE
 
     def send(self, role: Any, value: Any, delay: float | None) -> None:
         role, types = handlers.resolve(self._store, role)
