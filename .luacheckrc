@@ -6,4 +6,4 @@ not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", 
 max_line_length = 120
 
 -- A script includes whole files from lua/lib/, and need not call every function in them.
-ignore = { "211", "221/to_wake", "241/finishers", "241/timers", "241/closers", "231/B", "212/first_blob" }
+ignore = { "211", "241/finishers", "241/closers", "231/B", "212/first_blob" }

@@ -36,7 +36,7 @@ local function start(old)
     save_effect(new)
   else
     redis.call('HSETNX', K.records, EFFECT, cjson.encode(new))
-    fields_of(loaded, K.records)[EFFECT] = new
+    fields_of(T.loaded, K.records)[EFFECT] = new
     later('ZADD', K.open, now(), new.address)
   end
   return { outcome = 'claimed' }

@@ -1,15 +1,16 @@
--- Runs one transition for each of A.members, which are in one partition and share a receipt. In a member's turn, A, B
--- and the task's keys in K are its own. One that fails has written nothing and gets no answer. Sent again alone, it
+-- Runs one transition for each of A.members, which are in one partition and share a receipt. In a member's turn, A, B,
+-- T and the task's keys in K are its own. One that fails has written nothing and gets no answer. Sent again alone, it
 -- gets its error.
 --#include transition
---#include step
 
 -- In records and kilobytes. Past this, the other members are left for another call, so that none takes 10 ms.
 local MOST_WORK = 400
 
-local function start_afresh()
-  loaded, changed, timers, to_wake = {}, {}, {}, nil
-  tallies, enqueued, changed_runs, has_news = {}, {}, {}, {}
+-- So that the call writes its members' timers and counts together.
+local function add_deferred(whole)
+  for name, at in pairs(T.timers) do whole.timers[name] = at end
+  for field, change in pairs(T.tallies) do whole.tallies[field] = (whole.tallies[field] or 0) + change end
+  for index = 1, #T.commands do whole.commands[#whole.commands + 1] = T.commands[index] end
 end
 
 local function decide_and_write(decide)
@@ -20,7 +21,7 @@ end
 
 local function work_on(answer)
   local work = 0
-  for _, fields in pairs(changed) do
+  for _, fields in pairs(T.changed) do
     for _ in pairs(fields) do work = work + 1 end
   end
   for index = 1, #answer do
@@ -38,24 +39,22 @@ local function transitions(decide, answer)
   elseif not A.grows then -- such a member comes alone
     even_when_full()
   end
-  local earlier, replies, answers, all_timers, work = text and cjson.decode(text), {}, {}, {}, 0
+  local earlier, replies, answers, whole, work = text and cjson.decode(text), {}, {}, T, 0
   for number = 1, #(earlier or members) do
-    A = members[number]
+    A, T = members[number], new_transition()
     bind_member(number, A.blobs)
-    start_afresh()
-    local reply, ok, commands_before = earlier and cjson.decode(earlier[number]), true, #commands
+    local reply, ok = earlier and cjson.decode(earlier[number]), true
     if #members == 1 and not earlier then
       reply = decide_and_write(decide)
     elseif not earlier then
       ok, reply = pcall(decide_and_write, decide)
     end
     if ok and reply then
-      for name, at in pairs(timers) do all_timers[name] = at end
+      add_deferred(whole)
       replies[number] = cjson.encode(reply)
       local answered, more = pcall(answer, reply)
       answers[number] = answered and more or { replies[number] }
     else
-      for index = #commands, commands_before + 1, -1 do commands[index] = nil end
       replies[number], answers[number] = 'false', {}
     end
     work = work + work_on(answers[number])
@@ -64,8 +63,8 @@ local function transitions(decide, answer)
     end
   end
   if not earlier then
-    timers = all_timers
-    write_the_rest()
+    T = whole
+    write_deferred()
     write_receipt(cjson.encode(replies))
   end
   return answers

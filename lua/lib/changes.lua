@@ -2,8 +2,17 @@
 -- undo a script that fails halfway, so nothing is written while a check can still fail.
 --#include call
 
-local loaded, changed, timers, commands = {}, {}, {}, {}
-local to_wake
+-- All that one transition has read and means to do. Each member of a batch has its own, dropped if it fails.
+local function new_transition()
+  return {
+    loaded = {}, changed = {}, -- records, by key and field
+    timers = {}, commands = {}, tallies = {}, -- written after the records
+    enqueued = {}, runs = {}, -- the steps that it has queued, and the runs that it has changed
+    new_events = nil, wake = nil, -- the runs that have some, and the timers that its reply names
+  }
+end
+local T = new_transition()
+
 -- Other files add to these. Finishers run at the end of each transition, and closers once, at the end of the call.
 local finishers, closers = {}, {}
 
@@ -17,7 +26,7 @@ local function fields_of(store, key)
 end
 
 local function get(key, field)
-  local fields = fields_of(loaded, key)
+  local fields = fields_of(T.loaded, key)
   local record = fields[field]
   if record == nil then
     local raw = redis.call('HGET', key, field)
@@ -29,24 +38,24 @@ end
 
 -- A table is stored as JSON and a string as it is; false removes the field.
 local function put(key, field, value)
-  fields_of(loaded, key)[field] = value
-  fields_of(changed, key)[field] = value
+  fields_of(T.loaded, key)[field] = value
+  fields_of(T.changed, key)[field] = value
 end
 
 -- Takes the words of a command, or a function and its arguments.
 local function later(...)
-  commands[#commands + 1] = { ... }
+  T.commands[#T.commands + 1] = { ... }
 end
 
 -- Without a time, the timer is removed.
 local function set_timer(name, at)
-  timers[name] = at or false
+  T.timers[name] = at or false
 end
 
 -- The reply names this timer, for the caller to act on without waiting for a sweep.
 local function name_to_wake(name)
-  to_wake = to_wake or {}
-  to_wake[#to_wake + 1] = name
+  T.wake = T.wake or {}
+  table.insert(T.wake, name)
 end
 
 -- Lua can unpack only so many.
@@ -60,11 +69,11 @@ local function write_records(reply)
   for index = 1, #finishers do
     finishers[index]()
   end
-  if to_wake then
-    reply.wake = to_wake
+  if T.wake then
+    reply.wake = T.wake
   end
   local set, remove = { '', '', '', '' }, {} -- born with room, since growing is slow
-  for key, fields in pairs(changed) do
+  for key, fields in pairs(T.changed) do
     local sets, removes = 0, 0
     for field, value in pairs(fields) do
       if value then
@@ -80,10 +89,10 @@ local function write_records(reply)
   end
 end
 
-local function write_the_rest()
-  if next(timers) then
+local function write_deferred()
+  if next(T.timers) then
     local set, remove = {}, {}
-    for name, at in pairs(timers) do
+    for name, at in pairs(T.timers) do
       if at then
         set[#set + 1], set[#set + 2] = at, name
       else
@@ -93,8 +102,8 @@ local function write_the_rest()
     call_with('ZADD', K.due, set, #set)
     call_with('ZREM', K.due, remove, #remove)
   end
-  for index = 1, #commands do
-    local command = commands[index]
+  for index = 1, #T.commands do
+    local command = T.commands[index]
     if type(command[1]) == 'function' then command[1](unpack(command, 2)) else redis.call(unpack(command)) end
   end
   for index = 1, #closers do
@@ -104,5 +113,5 @@ end
 
 local function flush(reply)
   write_records(reply)
-  write_the_rest()
+  write_deferred()
 end

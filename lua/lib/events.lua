@@ -2,15 +2,14 @@
 -- is the number of that step's last event, so that a replay finds its own without reading the run's.
 --#include changes
 
-local has_news = {}
-
 local function event_field(run_id, number)
   return 'event:' .. run_id .. ':' .. number
 end
 
 -- `text` starts with the kind. Returns the event's number.
 local function add_event(run_id, run, text, step)
-  run.events, has_news[run_id] = (run.events or 0) + 1, true
+  run.events, T.new_events = (run.events or 0) + 1, T.new_events or {}
+  T.new_events[run_id] = true
   step = step or { id = 0 }
   put(K.data, event_field(run_id, run.events), step.id .. ' ' .. (step.event or 0) .. ' ' .. text)
   return run.events

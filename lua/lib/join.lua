@@ -81,7 +81,7 @@ local function fan_out(step, fan)
   for _, input in ipairs(fan.inputs) do
     local id = next_id()
     put(K.work, 'branch:' .. id, { join = join.id, run = step.run, open = 1 })
-    fields_of(loaded, K.work)['lane:' .. fan.role .. ':' .. id] = false -- new, so not worth a lookup
+    fields_of(T.loaded, K.work)['lane:' .. fan.role .. ':' .. id] = false -- new, so not worth a lookup
     create_step({ id = id, role = fan.role, run = step.run, branch = id, part = id, child = step.child,
       tolerant = step.tolerant or fan.partial, carry = A.inherited }, B.inputs(input))
   end

@@ -7,7 +7,7 @@ end
 
 -- An unreadable head is not an error here: it reads as out of step with its log, which rebuild mends.
 local function namespace(name)
-  local field, known = 'ns:' .. name, fields_of(loaded, K.memory)
+  local field, known = 'ns:' .. name, fields_of(T.loaded, K.memory)
   if not known[field] then
     local raw = redis.call('HGET', K.memory, field)
     local ok, ns

@@ -9,7 +9,6 @@ for index, role in ipairs(A.roles or {}) do
   QUEUE[role] = KEYS[#KEYS - #A.roles + index]
 end
 
-local tallies = {}
 local vacated = {} -- the roles that queued steps have left, and those steps' lines
 
 -- All workers share one consumer name: claims say who owns a step, and no dead consumers pile up.
@@ -25,7 +24,7 @@ end
 local function tally(step, change)
   if step.state and step.state ~= 'queued' and not step.message then
     local field = step.role .. ':' .. step.state
-    tallies[field] = (tallies[field] or 0) + change
+    T.tallies[field] = (T.tallies[field] or 0) + change
   end
 end
 
@@ -41,16 +40,16 @@ local function acknowledge(step)
     later(drop_message, QUEUE[step.role], step.message)
   end
   if step.state == 'queued' and step.message then
-    fields_of(vacated, step.role)
+    later(fields_of, vacated, step.role)
   elseif step.state == 'queued' and step.place then
     later('ZREM', K.lines, place_members(step.role, step.line, step.place, step_timer(step.id, step.role)))
-    fields_of(vacated, step.role)[step.line] = true
+    later(function(role, line) fields_of(vacated, role)[line] = true end, step.role, step.line)
   end
   step.message, step.line, step.place = nil, nil, nil
 end
 
-finishers[#finishers + 1] = function()
-  for field, change in pairs(tallies) do
+closers[#closers + 1] = function()
+  for field, change in pairs(T.tallies) do
     if change ~= 0 and redis.call('HINCRBY', K.counts, field, change) == 0 then
       redis.call('HDEL', K.counts, field)
     end

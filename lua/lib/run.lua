@@ -6,15 +6,14 @@
 
 -- The index of runs is ordered by state, then by when the run entered it.
 local RUN_RANK = { running = 0, blocked = 1e13, failed = 2e13, cancelled = 3e13, done = 4e13 }
-local changed_runs = {}
 
 local function find_run(id)
   return get(K.records, 'run:' .. id)
 end
 
 local function change_run(id)
-  changed_runs[id] = changed_runs[id] or find_run(id)
-  return changed_runs[id]
+  T.runs[id] = T.runs[id] or find_run(id)
+  return T.runs[id]
 end
 
 -- A run lists its unfinished steps in the order it got them, a field for each, so that nobody scans its task for them.
@@ -58,7 +57,7 @@ local function state_of(run)
 end
 
 finishers[#finishers + 1] = function()
-  for id, run in pairs(changed_runs) do
+  for id, run in pairs(T.runs) do
     local state, open = state_of(run), run.live + run.blocked + run.dead > 0
     local was_reconciling = run.reconciling
     if run.causes then
@@ -69,7 +68,7 @@ finishers[#finishers + 1] = function()
       add_event(id, run, (is_end and 'end' or state) .. ' 0\n' .. cjson.encode(is_end and state or run.waiting or ''))
       set_timer(events_timer(id), is_end and now() + run.events_kept)
     end
-    if run.watched and (has_news[id] or state ~= run.state or was_reconciling ~= run.reconciling) then
+    if run.watched and (T.new_events and T.new_events[id] or state ~= run.state or was_reconciling ~= run.reconciling) then
       tell_readers(id)
     end
     if state ~= run.state then

@@ -12,7 +12,6 @@ local COUNTS_AS = {
   delayed = 'live', waiting = 'live', queued = 'live', running = 'live', paused = 'live', parked = 'live',
   blocked = 'blocked', held = 'blocked', dead = 'dead',
 }
-local enqueued = {}
 
 local function find_step(id)
   return id and get(K.work, step_field(id))
@@ -52,7 +51,7 @@ end
 
 local function enqueue(step)
   move(step, 'queued')
-  enqueued[#enqueued + 1] = step
+  T.enqueued[#T.enqueued + 1] = step
 end
 
 local function lane_field(step)
@@ -109,7 +108,7 @@ end
 
 -- A script may touch only the queues it declared. A step for any other gets a timer that is due at once.
 table.insert(finishers, 1, function()
-  for _, step in ipairs(enqueued) do
+  for _, step in ipairs(T.enqueued) do
     if step.state == 'queued' and not (step.message or step.place) then
       local run, name = find_run(step.run), step_timer(step.id, step.role)
       if not QUEUE[step.role] then
@@ -117,10 +116,10 @@ table.insert(finishers, 1, function()
         name_to_wake(name)
       elseif run.priority then
         join_line(step, name, run.priority, run.group or '')
-        make_offer(step.role, run.priority)
+        later(make_offer, step.role, run.priority)
       else
         step.message = redis.call('XADD', QUEUE[step.role], '*', 'step', name)
-        make_offer(step.role)
+        later(make_offer, step.role)
       end
     end
   end

@@ -35,7 +35,7 @@ local function transition(decide, answer)
   elseif not text then
     reply = decide()
     write_records(reply)
-    write_the_rest()
+    write_deferred()
     text = cjson.encode(reply)
     write_receipt(text)
   end
