@@ -124,8 +124,7 @@ def leaked_keys(backend, prefix):
 def _may_remain(raw, key, prefix):
     kind = key.removeprefix(f"{prefix}:").split("}:")[-1].partition(":")[0]
     if kind in ("queue", "ready"):
-        groups = raw.xinfo_groups(key)
-        return not raw.xlen(key) and not any(group["pending"] for group in groups)
+        return not raw.xlen(key)
     if kind == "counts":
         return not any(b":" in field for field in raw.hkeys(key))
     if kind == "due":  # withdrawals that a stopped worker or a delete has left to the next sweep

@@ -4,10 +4,10 @@
 --#include changes
 
 local function cause_of(step)
-  if step.state == 'blocked' then
-    return step.reconciling and 'reconciler' or 'person'
+  if step.blocked then
+    return step.blocked.reconciling and 'reconciler' or 'person'
   end
-  return step.state == 'dead' and not step.tolerated and 'dead'
+  return step.dead and not step.dead.tolerated and 'dead'
 end
 
 local function cause_field(run_id, cause, number)
@@ -44,8 +44,8 @@ local function settle_causes(run_id, run)
   local person, reconciler = first_with(run_id, run, 'person'), first_with(run_id, run, 'reconciler')
   local dead = first_with(run_id, run, 'dead')
   local blocker = person or reconciler
-  run.waiting, run.reconciling = blocker and blocker.error, not person and reconciler and true or nil
+  run.waiting, run.reconciling = blocker and blocker.attempts.error, not person and reconciler and true or nil
   if dead and not run.stopped then
-    run.error = dead.error
+    run.error = dead.attempts.error
   end
 end

@@ -1,5 +1,5 @@
--- A child is a branch that a wait stands in front of, in place of a join. Each step in it names it in its field
--- `child`, and is called off once the branch's record has gone.
+-- A child is a branch that a wait stands in front of, in place of a join. Each step in it names it as
+-- `branch.child`, and is called off once the branch's record has gone.
 --#include inbox
 
 local function branch_result_field(id)
@@ -34,13 +34,13 @@ local function end_child(id, branch)
   wait.error, wait.untrusted = branch.error, branch.untrusted
   wait.value = branch.returned and branch_result_field(id) or nil
   close_wait(wait, branch.error and 'failed' or 'done')
-  stir(find_step(branch.parent))
+  wake_for_wait(find_step(branch.parent))
 end
 
 -- For a step that is going: its children are discarded, and the signals that it never took go back.
 local function remove_waits(step)
   local waits = {}
-  for number = step.journal or 0, 1, -1 do
+  for number = step.replay.journal or 0, 1, -1 do
     local wait = get(K.work, wait_field(step.id, number))
     waits[#waits + 1] = wait or nil
     if wait and wait.state == 'open' then

@@ -7,7 +7,7 @@
 
 local function held_step()
   local step = find_task() and get(K.work, step_field(A.step))
-  return step and step.claim == A.claim and live(step)
+  return step and step.running and step.running.claim == A.claim and live(step)
 end
 
 local function claimed_step()
@@ -26,10 +26,10 @@ local function pin_reads()
     return { outcome = 'moved', ns = moved }
   end
   for _, read in ipairs(A.reads or {}) do
-    step.pins = step.pins or {}
-    step.pins[read.ns] = read.rev
+    step.replay.pins = step.replay.pins or {}
+    step.replay.pins[read.ns] = read.rev
   end
-  step.untrusted = A.untrusted or step.untrusted
+  step.replay.untrusted = A.untrusted or step.replay.untrusted
   write_journal(step)
   if A.request then
     add_request(step, A.request)

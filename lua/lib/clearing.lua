@@ -14,16 +14,16 @@ end
 
 local function unlist(field, record, erasing, reply)
   local kind, id = field:match('^(%a+):(.*)$')
-  if (kind == 'request' or kind == 'step' and record.request) and record.id then
+  if (kind == 'request' or kind == 'step' and record.running) and record.id then
     catch_late_requests(record.id)
   end
-  if kind == 'step' and record.role then
-    if (record.message or record.place) and not QUEUE[record.role] then
+  if kind == 'step' and record.role and record.state then
+    if record.queued and not QUEUE[record.role] then
       reply.need = record.role
       return false
     end
     tally(record, -1)
-    acknowledge(record)
+    leave_queue(record)
     set_timer(step_timer(record.id, record.role), nil)
   elseif kind == 'request' and record.address and not is_in_task(record.address) then
     withdraw(record, record.address)

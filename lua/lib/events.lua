@@ -6,12 +6,11 @@ local function event_field(run_id, number)
   return 'event:' .. run_id .. ':' .. number
 end
 
--- `text` starts with the kind. Returns the event's number.
-local function add_event(run_id, run, text, step)
+-- `text` starts with the kind. An event of the run itself has no step. Returns the event's number.
+local function add_event(run_id, run, text, step_id, previous)
   run.events, T.new_events = (run.events or 0) + 1, T.new_events or {}
   T.new_events[run_id] = true
-  step = step or { id = 0 }
-  put(K.data, event_field(run_id, run.events), step.id .. ' ' .. (step.event or 0) .. ' ' .. text)
+  put(K.data, event_field(run_id, run.events), (step_id or 0) .. ' ' .. (previous or 0) .. ' ' .. text)
   return run.events
 end
 

@@ -46,13 +46,13 @@ local function close_wait(wait, state)
 end
 
 -- Has the step look at its waits again. One that is running does so when it would otherwise park.
-local function stir(step)
+local function wake_for_wait(step)
   if step.state == 'parked' then
     enqueue(step)
   elseif step.state == 'blocked' then
     unblock(step)
   elseif step.state == 'running' then
-    step.stirred = true
+    step.running.wait_ended = true
     save_step(step)
   end
 end
@@ -72,7 +72,7 @@ local function offer(named, signal)
     close_wait(wait, 'dropped')
   else
     hand_signal(wait, signal)
-    stir(step)
+    wake_for_wait(step)
     return true
   end
 end

@@ -1,6 +1,17 @@
--- Branches and joins. A branch counts its unfinished work: steps, and joins that have not fired. Each of those names
--- the branch in its field `part`. With none left the branch arrives at its join, which fires when all have arrived.
+-- Branches and joins. A branch counts its unfinished work: steps, and joins that have not fired. Each of those has
+-- `branch.awaited`. With none left it arrives at its join, which fires when all have arrived.
 --#include lifecycle
+
+-- The branch that is waiting for this step or join to end.
+local function awaiting(work)
+  return work.branch and work.branch.awaited and work.branch.id
+end
+
+-- For what follows from this step or join, which stays in its branch.
+local function same_branch(work)
+  local branch = work.branch
+  return branch and { id = branch.id, awaited = branch.awaited, child = branch.child, tolerant = branch.tolerant }
+end
 
 local function add_work(branch_id)
   local branch = branch_id and get(K.work, 'branch:' .. branch_id)
@@ -26,7 +37,7 @@ local function remove_joins_above(step)
   if step.span then
     remove_branches(step.span)
   end
-  local branch = step.branch and get(K.work, 'branch:' .. step.branch)
+  local branch = step.branch and get(K.work, 'branch:' .. step.branch.id)
   local join = branch and branch.join and get(K.work, 'join:' .. branch.join)
   if join then
     remove_branches(join)
@@ -42,11 +53,11 @@ local function fire(join, input)
   input = input or redis.call('HGET', K.data, input_field(join.id)) or ''
   remove_join(join)
   if join.role and (join.partial or not join.error) then
-    create_step({ role = join.role, run = join.run, branch = join.branch, part = join.part, child = join.child,
-      tolerant = join.tolerant, carry = join.carry, span = { first = join.first, count = join.count } }, input)
+    create_step({ role = join.role, run = join.run, branch = same_branch(join), carry = join.carry,
+      span = { first = join.first, count = join.count } }, input)
   else
     remove_branches(join)
-    end_work(join.part, not join.partial and join.error or nil)
+    end_work(awaiting(join), not join.partial and join.error or nil)
   end
 end
 
@@ -69,43 +80,23 @@ function end_work(branch_id, failure)
   end
 end
 
--- Opens a branch for each of `fan.inputs`, and their join.
-local function fan_out(step, fan)
-  local run, count = change_run(step.run), #fan.inputs
-  local join = { id = next_id(), role = fan.join, run = step.run, branch = step.branch, part = step.part,
-    child = step.child, tolerant = step.tolerant, carry = A.inherited, partial = fan.partial, count = count, ended = 0 }
-  join.first, run.branches = join.id + 1, run.branches + count
-  put(K.work, 'join:' .. join.id, join)
-  put(K.data, input_field(join.id), B.inputs(fan.join_input))
-  add_work(step.part)
-  for _, input in ipairs(fan.inputs) do
-    local id = next_id()
-    put(K.work, 'branch:' .. id, { join = join.id, run = step.run, open = 1 })
-    fields_of(T.loaded, K.work)['lane:' .. fan.role .. ':' .. id] = false -- new, so not worth a lookup
-    create_step({ id = id, role = fan.role, run = step.run, branch = id, part = id, child = step.child,
-      tolerant = step.tolerant or fan.partial, carry = A.inherited }, B.inputs(input))
-  end
-  if count == 0 then
-    fire(join, B.inputs(fan.join_input))
-  end
-end
-
 -- Under a join that takes partial results, a dead letter's branch no longer waits for it. Otherwise it still does:
 -- the run fails, and a redrive can still complete the join.
-local function bury(step, failure)
-  release_lock(step.ns, step.claim)
+local function bury(step, failure, died_of)
+  local branch = step.branch or {}
+  release_own_lock(step)
   leave_lane(step)
   withdraw_requests(step, true)
-  step.error, step.tolerated = failure, step.tolerant
-  move(step, 'dead')
-  if step.tolerant then
-    local child = step.child and step.part == step.child and get(K.work, 'branch:' .. step.child)
+  step.attempts.error = failure
+  move(step, 'dead', nil, { tolerated = branch.tolerant, of = died_of })
+  if branch.tolerant then
+    local child = branch.awaited and branch.id == branch.child and get(K.work, 'branch:' .. branch.child)
     if child then -- for a redrive of its parent
       child.dead = child.dead or {}
       table.insert(child.dead, step.id)
     end
-    end_work(step.part, failure)
-    step.part = nil
+    end_work(awaiting(step), failure)
+    branch.awaited = nil
   else
     list_cause(change_run(step.run), step)
   end

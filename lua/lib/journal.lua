@@ -14,13 +14,13 @@ end
 local function write_journal(step)
   for number, entry in pairs(A.journal or {}) do
     put(K.data, journal_field(step.id, number), entry)
-    step.journal = math.max(step.journal or 0, tonumber(number))
+    step.replay.journal = math.max(step.replay.journal or 0, tonumber(number))
   end
 end
 
 -- Forgets memos, caught exceptions and pinned reads. With `keep_calls` the entries stay, so that no effect is repeated.
 local function clear_journal(step, keep_calls)
-  for number = 1, step.journal or 0 do
+  for number = 1, step.replay.journal or 0 do
     local field = journal_field(step.id, number)
     local readable, entry = pcall(get, K.data, field)
     entry = readable and entry
@@ -32,5 +32,5 @@ local function clear_journal(step, keep_calls)
     end
     put(K.data, field, keep_calls and entry or false)
   end
-  step.pins = nil
+  step.replay.pins = nil
 end

@@ -13,7 +13,8 @@ end
 -- `step` brings its role, run and the like; its input is stored apart, so that records stay small.
 local function create_step(step, input, delay)
   local run = change_run(step.run)
-  step.id, step.failures, step.crashes, step.created = step.id or next_id(), 0, 0, now()
+  step.id, step.created = step.id or next_id(), now()
+  step.attempts, step.replay = { failures = 0, crashes = 0 }, {}
   run.steps = run.steps + 1
   step.listed = run.steps
   put(K.data, listing_field(step.run, step.listed), ('%d'):format(step.id))
@@ -32,13 +33,19 @@ local function release_lock(name, holder)
   end
   for _, id in ipairs(ns.waiters or {}) do
     local waiter = find_step(id)
-    if waiter and waiter.state == 'paused' and waiter.wants == name then
+    if waiter and waiter.paused and waiter.paused.lock == name then
       enqueue(waiter)
     end
   end
   ns.lock, ns.waiters = nil, nil
   -- A branch that wrote nothing leaves no namespace behind.
   save_namespace(name, (ns.rev > 0 or not name:find('#', 1, true)) and ns)
+end
+
+local function release_own_lock(step)
+  if step.running then
+    release_lock(step.running.ns, step.running.claim)
+  end
 end
 
 -- The first step of a run that replaced this one waits until this one has no steps left.
@@ -50,21 +57,21 @@ local function wake_successor(run)
 end
 
 local function remove_step(step)
-  if step.waits then
+  if step.replay.waits then
     remove_waits(step)
   end
-  release_lock(step.ns, step.claim)
+  release_own_lock(step)
   leave_lane(step)
   clear_journal(step)
-  if step.request then
+  if step.replay.request then
     withdraw_requests(step)
   end
   put(K.data, listing_field(step.run, step.listed), false)
-  if step.error then
+  if step.attempts.error then
     put(K.data, 'traceback:' .. step.id, false)
   end
   -- A branch's first input is kept for its join.
-  if not (step.branch == step.id and get(K.work, 'branch:' .. step.id)) then
+  if not (step.branch and step.branch.id == step.id and get(K.work, 'branch:' .. step.id)) then
     put(K.data, input_field(step.id), false)
   end
   move(step, nil)

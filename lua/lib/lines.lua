@@ -87,11 +87,13 @@ local function place_members(role, line, number, name)
   return 'p:' .. line .. ':' .. number .. ':' .. name, 'q:' .. role .. ':' .. number
 end
 
-local function join_line(step, name, priority, group)
-  step.line, step.place = line_of(step.role, priority, group), next_number()
-  local in_line, in_role = place_members(step.role, step.line, step.place, name)
-  if not first_in_line(step.role, priority, group) then
-    give_turn(step.role, priority, group)
+-- Returns where the step is queued.
+local function join_line(role, name, priority, group)
+  local line, place = line_of(role, priority, group), next_number()
+  local in_line, in_role = place_members(role, line, place, name)
+  if not first_in_line(role, priority, group) then
+    give_turn(role, priority, group)
   end
   redis.call('ZADD', K.lines, 0, in_line, 0, in_role)
+  return { line = line, place = place }
 end

@@ -16,9 +16,9 @@ end
 
 local function add_request(step, address)
   if not get(K.work, request_field(step.id, address)) then
-    local request = { id = step.id, role = step.role, address = address, next = step.request }
+    local request = { id = step.id, role = step.role, address = address, next = step.replay.request }
     put(K.work, request_field(step.id, address), request)
-    step.request = address
+    step.replay.request = address
   end
 end
 
@@ -31,7 +31,7 @@ end
 -- A step that is ended while it runs may have a request on its way, which arrives after the withdrawal. Its worker then
 -- takes that back, unless it dies. So each gets a second timer, left to a sweep; a leading zero keeps the two apart.
 local function withdraw_again_later(step)
-  local address = step.state == 'running' and step.request
+  local address = step.running and step.replay.request
   while address do
     if not is_in_task(address) then
       set_timer(withdrawal_timer(address, false, '0' .. step.id, step.role), now() + WITHDRAW_AFTER)
@@ -42,13 +42,13 @@ end
 
 -- With `keep_own`, those in its own task stay: nobody else can use them, and a redrive will.
 local function withdraw_requests(step, keep_own)
-  local addresses, address = {}, step.request
+  local addresses, address = {}, step.replay.request
   while address do
     local request = get(K.work, request_field(step.id, address))
     put(K.work, request_field(step.id, address), false)
     addresses[address], address = true, request and request.next
   end
-  step.request = nil
+  step.replay.request = nil
   for each in pairs(addresses) do
     if keep_own and is_in_task(each) then add_request(step, each) else withdraw(step, each) end
   end

@@ -1,8 +1,10 @@
 -- Putting a queued step in a worker's hands. The `claimant` is {claim, lease, attempts, worker, writes?, alone?}.
---#include lifecycle
+--#include step
 
 local function namespace_for(step, claimant)
-  return not step.outbox and claimant.writes and claimant.writes .. (step.branch and '/#' .. step.branch or '') or nil
+  if claimant.writes and not step.outbox then
+    return claimant.writes .. (step.branch and '/#' .. step.branch.id or '')
+  end
 end
 
 -- Claims the step under a lease, with the lock on the namespace it writes. Returns false if that is locked.
@@ -14,10 +16,10 @@ local function start_step(step, claimant)
   elseif ns then
     take_lock(name, claimant.claim, step.role, till)
   end
-  step.claim, step.worker, step.attempts = claimant.claim, claimant.worker, claimant.attempts
-  step.ns, step.wants, step.stirred, step.after = name, nil, nil, nil
-  step.alone, step.start_hash = claimant.alone, step.start_hash or (ns and ns.hash) or ''
-  move(step, 'running', till)
+  step.attempts.worker, step.after = claimant.worker, nil
+  step.replay.start_hash = step.replay.start_hash or (ns and ns.hash) or ''
+  move(step, 'running', till,
+    { claim = claimant.claim, ns = name, most_attempts = claimant.attempts, alone = claimant.alone })
   return true
 end
 
@@ -25,11 +27,9 @@ end
 local function describe_step(reply, id, claimant)
   local task = find_task()
   local step = task and find_step(id)
-  if step and step.claim == claimant.claim and live(step) then
+  if step and step.running and step.running.claim == claimant.claim and live(step) then
     reply.step, reply.incarnation, reply.drift = step, task.incarnation, task.drift and task.drift[step.role]
-    if step.outbox then -- the run that it starts inherits them
-      reply.priority, reply.group = find_run(step.run).priority, find_run(step.run).group
-    end
+    reply.priority, reply.group = find_run(step.run).priority, find_run(step.run).group
     return step
   end
 end

@@ -4,6 +4,8 @@
 --   delayed -> waiting (held, behind a blocked step) -> queued -> running -> landed, and removed
 --   running -> paused (a retry, a lock), parked (a wait) or blocked (a person) -> queued
 --   running -> dead, which leaves the lane
+--
+-- What holds only in one state is in a part of the record named after that state, such as `step.running`.
 --#include namespace
 --#include run
 --#include offers
@@ -23,20 +25,23 @@ end
 
 -- A step that waits only for children leaves it to them to say whether its run is running or blocked.
 local function counts_as(step)
-  local is_left_out = (step.state == 'dead' and step.tolerated) or (step.state == 'parked' and step.for_children)
+  local is_left_out = (step.dead and step.dead.tolerated) or (step.parked and step.parked.for_children)
   return not is_left_out and COUNTS_AS[step.state]
 end
 
--- Moves a step to a state, or out of existence, with a timer if `till` is given.
-local function move(step, state, till)
-  local before, had_timer = counts_as(step), step.till or step.message or step.place
-  tally(step, -1)
-  if state ~= 'running' then
-    acknowledge(step)
-    step.claim = nil
+-- Moves a step to a state with its `part`, or out of existence. It gets a timer if `till` is given.
+local function move(step, state, till, part)
+  local before, had_timer = counts_as(step), step.till or step.queued
+  if step.state then
+    leave_queue(step)
+    tally(step, -1)
+    step[step.state] = nil
   end
   step.state, step.till = state, till
-  tally(step, 1)
+  if state then
+    tally(step, 1)
+    step[state] = part
+  end
   if till or had_timer then
     set_timer(step_timer(step.id, step.role), till)
   end
@@ -55,7 +60,7 @@ local function enqueue(step)
 end
 
 local function lane_field(step)
-  return 'lane:' .. step.role .. ':' .. (step.outbox and '>' .. step.outbox.task or step.branch or '')
+  return 'lane:' .. step.role .. ':' .. (step.outbox and '>' .. step.outbox.task or step.branch and step.branch.id or '')
 end
 
 local function enter_lane(step)
@@ -82,7 +87,6 @@ end
 
 local function unblock(step)
   set_followers(step, 'waiting')
-  step.effect, step.rerun, step.reconciling = nil, nil, nil
   enqueue(step)
 end
 
@@ -109,16 +113,16 @@ end
 -- A script may touch only the queues it declared. A step for any other gets a timer that is due at once.
 table.insert(finishers, 1, function()
   for _, step in ipairs(T.enqueued) do
-    if step.state == 'queued' and not (step.message or step.place) then
+    if step.state == 'queued' and not step.queued then
       local run, name = find_run(step.run), step_timer(step.id, step.role)
       if not QUEUE[step.role] then
         move(step, 'paused', now())
         name_to_wake(name)
       elseif run.priority then
-        join_line(step, name, run.priority, run.group or '')
+        step.queued = join_line(step.role, name, run.priority, run.group or '')
         later(make_offer, step.role, run.priority)
       else
-        step.message = redis.call('XADD', QUEUE[step.role], '*', 'step', name)
+        step.queued = { message = redis.call('XADD', QUEUE[step.role], '*', 'step', name) }
         later(make_offer, step.role)
       end
     end

@@ -14,8 +14,7 @@ local SUSPECT_AFTER, SUSPECT_WAIT = 2, 500
 
 local function wait_for_lock(step, name)
   local ns = namespace(name)
-  step.wants = name
-  move(step, 'paused', ns.lock.till)
+  move(step, 'paused', ns.lock.till, { lock = name })
   ns.waiters = ns.waiters or {}
   for _, id in ipairs(ns.waiters) do
     if id == step.id then return end
@@ -37,7 +36,6 @@ end
 local function take_if_first(role)
   local first = not has_lines(role) and redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', '1')[1]
   if first and first[1] == A.message then
-    read_queue(QUEUE[role], '1')
     redis.call('ZADD', K.due, now() + A.claimant.lease, first[2][2])
     return redis.call('XDEL', QUEUE[role], A.message)
   end
@@ -45,17 +43,14 @@ end
 
 local function begin(role, claimant)
   local step = find_task() and find_step(A.step)
-  if not (step and step.state == 'queued' and (step.message or step.place) == A.message) then
-    if not (step and step.message == A.message) then
-      later('XACK', QUEUE[role], GROUP, A.message)
-    end
+  if not (step and step.queued and (step.queued.message or step.queued.place) == A.message) then
     if not (step and step.role == role and step.state == 'queued') then
       set_timer(step_timer(A.step, role), step and step.role == role and step.till)
     end
     return { outcome = 'gone' }
   elseif is_called_off(step) then
     return { outcome = 'gone' } -- the run's timer removes it
-  elseif step.crashes >= SUSPECT_AFTER and not claimant.alone then
+  elseif step.attempts.crashes >= SUSPECT_AFTER and not claimant.alone then
     set_timer(step_timer(step.id, step.role), now() + SUSPECT_WAIT)
     return { outcome = 'suspect' }
   end
@@ -81,7 +76,7 @@ return transitions(function()
 end, function(reply)
   local step = reply.outcome == 'begun' and describe_step(reply, A.step, A.claimant)
   if step then
-    local entry = step.ns and describe_head(reply, step.ns) or false
+    local entry = step.running.ns and describe_head(reply, step.running.ns) or false
     return { cjson.encode(reply), 'entry', entry, 'input', redis.call('HGET', K.data, input_field(step.id)) }
   end
 end)

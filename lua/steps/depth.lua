@@ -6,15 +6,13 @@
 --#include queue
 
 local role = A.roles[1]
-local steps = { queued = redis.call('XLEN', QUEUE[role]) + count_in_lines(role), unreadable = 0 }
-for _, state in ipairs({ 'running', 'waiting', 'held', 'delayed', 'paused', 'parked', 'blocked', 'dead' }) do
+local steps = { unreadable = 0 }
+for _, state in ipairs({ 'queued', 'running', 'waiting', 'held', 'delayed', 'paused', 'parked', 'blocked', 'dead' }) do
   steps[state] = tonumber(redis.call('HGET', K.counts, role .. ':' .. state) or 0)
 end
-local pending = redis.pcall('XPENDING', QUEUE[role], GROUP)
 local first = redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', 1)[1]
 local _, number = first_of('q:' .. role .. ':')
 local oldest = math.min(now(), first and 0 + first[1]:match('^%d+') or now(), number and number / 1000 or now())
-steps.running = steps.running + (pending and pending[1] or 0)
 for _, message in ipairs(redis.call('XRANGE', K.unreadable, '-', '+')) do
   steps.unreadable = steps.unreadable + (message[2][2] == role and 1 or 0)
 end

@@ -11,16 +11,16 @@ local step = claimed_step()
 if not step then
   return { '{"outcome":"lost"}' }
 end
-local stored = step.emitted and step.emitted.claim == A.claim and step.emitted.count or 0
+local stored = step.running.emitted or 0
 local run, last = change_run(step.run), A.first + A.count
 if (run.events or 0) - (run.events_expired or 0) + last - stored > A.most then
   return { '{"outcome":"full"}' }
 end
 redis.call('HDEL', K.work, '') -- a write that takes no memory, so that a full server takes the rest
 for number = stored, last - 1 do
-  step.event = add_event(step.run, run, B.events(number - A.first), step)
+  step.replay.event = add_event(step.run, run, B.events(number - A.first), step.id, step.replay.event)
 end
-step.emitted, run.events_kept = { claim = A.claim, count = math.max(stored, last) }, A.events_kept
+step.running.emitted, run.events_kept = math.max(stored, last), A.events_kept
 put(K.work, 'step:' .. step.id, step)
 flush()
 return { '{"outcome":"emitted"}' }

@@ -9,7 +9,7 @@
 --#include batch
 --#include claim
 --#include write
---#include join
+--#include follow_ups
 --#include start
 
 local function is_over_budget(step)
@@ -18,23 +18,6 @@ local function is_over_budget(step)
     steps, branches = steps + #fan.inputs + (fan.join and 1 or 0), branches + #fan.inputs
   end
   return not step.outbox and passes_budget(step.run, steps, branches)
-end
-
-local function follow_up(step)
-  local sent
-  for _, send in ipairs(A.sends or {}) do
-    add_work(step.part)
-    sent = { role = send.role, run = step.run, branch = step.branch, part = step.part, child = step.child,
-      tolerant = step.tolerant, carry = A.inherited, outbox = send.outbox }
-    create_step(sent, B.inputs(send.input), send.delay)
-  end
-  for _, fan in ipairs(A.fans or {}) do
-    fan_out(step, fan)
-  end
-  for index = 2, #A.roles do
-    put(K.counts, A.roles[index], '1')
-  end
-  return sent
 end
 
 return transitions(function()
@@ -58,7 +41,7 @@ return transitions(function()
     return { outcome = 'over_budget' }
   end
 
-  local branch = step.branch and get(K.work, 'branch:' .. step.branch)
+  local branch = step.branch and get(K.work, 'branch:' .. step.branch.id)
   if A.write then
     append(A.write, B.entry)
   end
@@ -69,9 +52,9 @@ return transitions(function()
     end
     if B.result then
       branch.returned = true
-      put(K.data, branch_result_field(step.branch), B.result)
+      put(K.data, branch_result_field(step.branch.id), B.result)
     end
-    put(K.work, 'branch:' .. step.branch, branch)
+    put(K.work, 'branch:' .. step.branch.id, branch)
   elseif B.result and not step.branch then
     put(K.data, 'result:' .. step.run, B.result)
   end
@@ -87,17 +70,17 @@ return transitions(function()
   if step.span then
     remove_branches(step.span)
   end
-  end_work(step.part)
+  end_work(awaiting(step))
   local begun = A.claimant and sent.state == 'queued' and not run.priority and not has_lines(sent.role)
     and start_step(sent, A.claimant)
   return { outcome = 'landed', begun = begun and sent.id or nil }
 end, function(reply)
   local step = reply.begun and describe_step(reply, reply.begun, A.claimant)
+  local name = step and step.running.ns
   if not step then
     return reply.ns and answer_with_head(reply, reply.ns)
-  elseif step.ns and not (A.write and A.write.ns == step.ns) then
-    local entry = describe_head(reply, step.ns)
-    return { cjson.encode(reply), 'entry', entry }
+  elseif name and not (A.write and A.write.ns == name) then
+    return answer_with_head(reply, name)
   end
   return { cjson.encode(reply) } -- any head it needs is the entry that the caller has just written
 end)

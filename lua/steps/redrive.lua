@@ -9,23 +9,24 @@
 
 -- A parent that died of its child's failure waits for the child again. Otherwise the child goes on by itself.
 local function rejoin_parent(step)
-  local child = get(K.work, 'branch:' .. step.child)
+  local id = step.branch.child
+  local child = get(K.work, 'branch:' .. id)
   local parent = child and find_step(child.parent)
-  if is_discarded(step.child) then
-    step.child = nil
-  elseif step.branch == step.child and parent.died_of and parent.died_of[tostring(child.wait)] then
+  if is_discarded(id) then
+    step.branch.child = nil
+  elseif step.branch.id == id and parent.dead and parent.dead.of and parent.dead.of[tostring(child.wait)] then
     local wait = get(K.work, wait_field(parent.id, child.wait))
-    step.part, child.open, child.error, wait.state, wait.error = step.child, child.open + 1, nil, 'open', nil
-    put(K.work, 'branch:' .. step.child, child)
+    step.branch.awaited, child.open, child.error, wait.state, wait.error = true, child.open + 1, nil, 'open', nil
+    put(K.work, 'branch:' .. id, child)
     save_wait(wait)
   end
 end
 
 local function revive(step)
-  if step.child then
+  if child_of(step) then
     rejoin_parent(step)
   end
-  for number in pairs(step.died_of or {}) do
+  for number in pairs(step.dead.of or {}) do
     local wait = get(K.work, wait_field(step.id, number))
     local child = wait and get(K.work, 'branch:' .. wait.child)
     for _, id in ipairs(child and child.dead or {}) do
@@ -34,7 +35,7 @@ local function revive(step)
       end
     end
   end
-  step.failures, step.crashes, step.died_of = 0, 0, nil
+  step.attempts.failures, step.attempts.crashes = 0, 0
   enter_lane(step)
 end
 

@@ -15,10 +15,11 @@ redis.call('HDEL', K.work, '') -- a write that takes no memory, so that a full s
 step.till = now() + A.lease
 put(K.work, 'step:' .. step.id, step)
 set_timer(step_timer(step.id, step.role), step.till)
-if step.ns and holds_lock(step.ns, A.claim) then
-  local ns = namespace(step.ns)
+local name = step.running.ns
+if name and holds_lock(name, A.claim) then
+  local ns = namespace(name)
   ns.lock.till = step.till
-  save_namespace(step.ns, ns)
+  save_namespace(name, ns)
 end
 flush()
 return { is_replaced and '{"outcome":"replaced"}' or '{"outcome":"renewed"}' }

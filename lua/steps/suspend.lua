@@ -19,35 +19,34 @@ return transition(function()
   if not step then
     return { outcome = 'lost' }
   end
-  step.error, step.suspensions = A.error or step.error, (step.suspensions or 0) + 1
+  local attempts = step.attempts
+  attempts.error, attempts.suspensions = A.error or attempts.error, (attempts.suspensions or 0) + 1
   step.carry = A.inherited or step.carry
   write_journal(step)
   if A.fresh then
     clear_journal(step, true)
   end
   if B.traceback then
-    step.failures = step.failures + 1
+    attempts.failures = attempts.failures + 1
     put(K.data, 'traceback:' .. step.id, B.traceback)
   end
   if A.effect then
     add_request(step, A.effect)
   end
   if A.state == 'dead' then
-    step.died_of = A.died_of
-    bury(step, A.error)
+    bury(step, A.error, A.died_of)
     return { outcome = 'suspended' }
   end
 
-  release_lock(step.ns, step.claim)
-  if step.stirred and A.state ~= 'paused' then
+  release_own_lock(step)
+  if step.running.wait_ended and A.state ~= 'paused' then
     enqueue(step)
   elseif A.state == 'parked' then
-    step.for_children = A.for_children
-    move(step, 'parked', A.till)
+    move(step, 'parked', A.till, { for_children = A.for_children })
   elseif A.state == 'blocked' then
     local till = A.delay and now() + A.delay
-    step.effect, step.rerun, step.reconciling = A.effect, A.rerun or (A.till and true), A.reconciling
-    move(step, 'blocked', A.till and math.min(A.till, A.rerun and till or A.till) or till)
+    move(step, 'blocked', A.till and math.min(A.till, A.rerun and till or A.till) or till,
+      { effect = A.effect, rerun = A.rerun or (A.till and true), reconciling = A.reconciling })
     list_cause(change_run(step.run), step)
     set_followers(step, 'held')
   elseif A.delay then

@@ -1,5 +1,5 @@
 -- Takes up to `count` steps of one role, as the admission rule orders them, and renews its offer. Each gets a timer,
--- which queues it again if it is never begun. Messages leave the stream here and its pending list when they land.
+-- which queues it again if it is never begun.
 -- `owed` is a priority that this worker has passed over in other partitions. If groups have `limits`, their turns come
 -- back as `asks`; with a permit for one, the worker takes a step of that `group` and `priority`.
 -- `is_next` says that the group's next permit is meant for this partition too.
@@ -15,14 +15,13 @@ local queue, messages, asks, reply = QUEUE[role], {}, {}, { outcome = 'taken' }
 local MOST_TURNS = 50 -- a worker that has not heard of the lines yet may ask for hundreds, which would take too long
 
 local function take_from_stream(count)
-  local found = read_queue(queue, count)
+  local found = redis.call('XRANGE', queue, '-', '+', 'COUNT', count)
   for _, message in ipairs(found) do
     local id, name = message[1], message[2][2]
     if message[2][1] == 'step' and is_step_timer(name, role) then
       messages[#messages + 1] = { id, name }
     else
       later('XADD', K.unreadable, 'MAXLEN', 1000, '*', 'role', role, unpack(message[2], 1, math.min(#message[2], 100)))
-      later('XACK', queue, GROUP, id)
       reply.unreadable = true
     end
   end

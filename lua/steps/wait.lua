@@ -13,11 +13,11 @@
 
 local function start_child(step, wait)
   local id = next_id()
-  local child = { id = id, role = A.roles[2], run = step.run, branch = id, part = id, child = id, tolerant = true,
-    carry = A.inherited }
+  local child = { id = id, role = A.roles[2], run = step.run, carry = A.inherited,
+    branch = { id = id, awaited = true, child = id, tolerant = true } }
   create_step(child, B.input)
   put(K.work, 'branch:' .. id,
-    { run = step.run, open = 1, parent = step.id, wait = wait.number, within = step.child, listed = child.listed })
+    { run = step.run, open = 1, parent = step.id, wait = wait.number, within = child_of(step), listed = child.listed })
   put(K.counts, child.role, '1')
   wait.child = id
 end
@@ -26,7 +26,7 @@ local function ask(step, wait)
   if not wait.question then
     local run = change_run(step.run)
     run.events_kept = A.events_kept
-    wait.question = step.run .. '-' .. add_event(step.run, run, 'question 0\n' .. B.question, { id = step.id })
+    wait.question = step.run .. '-' .. add_event(step.run, run, 'question 0\n' .. B.question, step.id)
   end
   put(K.work, 'question:' .. wait.question, { step = step.id, number = wait.number, name = wait.name })
 end
@@ -63,11 +63,12 @@ local function open(step)
   if B.input then
     start_child(step, wait)
   end
-  if A.pin_head and step.ns then
-    step.pins = step.pins or {}
-    step.pins[step.ns] = step.pins[step.ns] or namespace(step.ns).rev
+  local replay, name = step.replay, step.running.ns
+  if A.pin_head and name then
+    replay.pins = replay.pins or {}
+    replay.pins[name] = replay.pins[name] or namespace(name).rev
   end
-  step.waits = true
+  replay.waits = true
   return wait
 end
 

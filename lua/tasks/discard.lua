@@ -15,7 +15,7 @@ return transition(function()
     run.discard_from = more
     for _, id in ipairs(ids) do
       local step = find_step(id)
-      if step and step.state ~= 'dead' and is_discarded(step.child) then
+      if step and step.state ~= 'dead' and is_discarded(child_of(step)) then
         remove_joins_above(step)
         if QUEUE[step.role] and not step.outbox then
           withdraw_again_later(step)

@@ -10,12 +10,13 @@
 local BLOCKED_RECHECK = 30000
 
 local function take_over(step)
-  step.crashes = step.crashes + 1
-  note_incident('takeover', step.role, step.ns, step.id)
-  if step.alone and step.crashes >= step.attempts then
-    bury(step, 'its worker died or stalled ' .. step.crashes .. ' times while running it')
+  local attempts, running = step.attempts, step.running
+  attempts.crashes = attempts.crashes + 1
+  note_incident('takeover', step.role, running.ns, step.id)
+  if running.alone and attempts.crashes >= running.most_attempts then
+    bury(step, 'its worker died or stalled ' .. attempts.crashes .. ' times while running it')
   else
-    release_lock(step.ns, step.claim)
+    release_own_lock(step)
     enqueue(step)
   end
   return { outcome = 'taken_over' }
@@ -33,7 +34,7 @@ return transition(function()
   elseif not run or (run.stopped and not step.outbox) then
     set_timer(timer, run and is_finishing_tools(step, run) and step.till)
     return { outcome = 'gone' }
-  elseif A.settled and step.state == 'blocked' and step.effect then -- it may be blocked on several
+  elseif A.settled and step.blocked and step.blocked.effect then -- it may be blocked on several
     unblock(step)
     return { outcome = 'woken' }
   end
@@ -49,11 +50,11 @@ return transition(function()
     enter_lane(step)
   elseif step.state ~= 'blocked' then
     enqueue(step)
-  elseif step.rerun then
+  elseif step.blocked.rerun then
     unblock(step)
   else
-    move(step, 'blocked', now() + BLOCKED_RECHECK)
-    return { outcome = 'blocked', effect = step.effect }
+    move(step, 'blocked', now() + BLOCKED_RECHECK, step.blocked)
+    return { outcome = 'blocked', effect = step.blocked.effect }
   end
   return { outcome = 'woken' }
 end)

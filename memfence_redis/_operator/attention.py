@@ -110,8 +110,6 @@ def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None =
     """The runs behind one count of `queues`, or without `role`, behind a whole column."""
     if depth not in DEPTHS:
         raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
-    if depth in ("queued", "running") and not role:
-        raise InvalidInput(f"Steps that are {depth} are listed by role.", "Name a role too.")
     return paging.take(internals.holders(fence, depth, role, paging.rows_needed, _leads_of(fence, (depth, role))))
 
 

@@ -75,7 +75,7 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
     found, steps, now = yield from _in_force(store, task_id, found)
     of_child = defaultdict[int | None, list[records.Step]](list)
     for step in steps.values():
-        of_child[step.get("child")].append(step)
+        of_child[records.child_of(step)].append(step)
 
     def describe(wait: records.Wait, entry: records.JournalEntry, question: bytes | None) -> Wait:
         step, (kind, _, name) = steps[wait["step"]], entry["wait"].partition(":")

@@ -21,7 +21,7 @@ class Checkpoints:
         self._claim, self._reads, self._taint, self._outlet = claim, reads, taint, outlet
         self._unsent: dict[str, str] = {}
         self._storing = threading.Lock()
-        self.last_entry = claim.record.get("journal", 0)
+        self.last_entry = claim.record["replay"].get("journal", 0)
 
     def note(self, number: int, entry: JournalEntry) -> None:
         """Adds or changes an entry. It is stored with the step's next memo or effect."""

@@ -69,7 +69,9 @@ class Claim:
     def __init__(self, store: Store, rules: Rules, task_id: str, reply: WithStep, lease_ms: int) -> None:
         self.store, self.rules, self.task_id, self.lease_ms = store, rules, task_id, lease_ms
         self.record, self._incarnation = reply["step"], reply["incarnation"]
-        self.id, self.step_id = self.record["claim"], self.record["id"]
+        self.id, self.step_id = self.record["running"]["claim"], self.record["id"]
+        self.mem_ns, self.failures = self.record["running"].get("ns"), self.record["attempts"]["failures"]
+        self.priority, self.group = reply.get("priority"), reply.get("group")
         self.head: Entry | None = None  # of the namespace whose lock came with the claim
         self.taken_at = time.monotonic()
         self.reads_underway, self.last_read = 0, 0.0
@@ -89,12 +91,12 @@ class Claim:
 
     @property
     def start_hash(self) -> str:
-        return self.record["start_hash"] or EMPTY_HASH
+        return self.record["replay"]["start_hash"] or EMPTY_HASH
 
     def origin(self) -> records.Origin:
         return {
             "task_id": self.task_id,
-            "mem_ns": self.record.get("ns", ""),
+            "mem_ns": self.mem_ns or "",
             "agent_id": self.rules.name,
             "step_id": self.step_id,
             "mem_rev": self.head.mem_rev if self.head else 0,

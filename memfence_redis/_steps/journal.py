@@ -98,7 +98,7 @@ class Journal:
     def note_failure(self, item: Item, error: BaseException, cancelled_after: float | None = None) -> None:
         """If the handler goes on from it to an effect, a replay fails in the same way. A second try might work, on top
         of the fallback that the handler has already taken."""
-        failure: JournalEntry = {"attempt": self.claim.record["failures"]}
+        failure: JournalEntry = {"attempt": self.claim.failures}
         if cancelled_after is None:
             failure["failure"] = records.failure_text(caught.pack(error))
         else:
@@ -172,7 +172,7 @@ class Journal:
 
     def is_left_over(self, error: BaseException) -> bool:
         """Whether it is a replay of what a sibling raised in an attempt that has already been counted as failed."""
-        failures = self.claim.record["failures"]
+        failures = self.claim.failures
         return any(raised is error and item.entry.get("attempt", failures) < failures for item, raised in self._raised)
 
     def forget_failures(self, escaped: BaseException | None) -> dict[str, str]:

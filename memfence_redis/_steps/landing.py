@@ -43,9 +43,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     claim, staged, store = step.claim, step.staged, step.claim.store
     claim.raise_if_interrupted()
     if staged.is_whole_write and step.reads.own_head_has_moved():
-        raise PinnedParentMoved(
-            f"{claim.record['ns']!r} moved after the step pinned it: a whole write would undo that."
-        )
+        raise PinnedParentMoved(f"{claim.mem_ns!r} moved after the step pinned it: a whole write would undo that.")
     if step.begun_journal:
         step.journal.outlet.finish()
         yield from step.journal.outlet.flush()
@@ -105,7 +103,7 @@ def _encoded_result(step: RunningStep, result: Any) -> bytes:
     try:
         return step.staged.encode(result, "result")[0]
     except InvalidInput:
-        if step.claim.record.get("branch") == step.claim.record.get("child") or "branch" not in step.claim.record:
+        if records.branch_of(step.claim.record) == records.child_of(step.claim.record):
             raise
         return b"null"
 

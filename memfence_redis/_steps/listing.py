@@ -102,7 +102,7 @@ def steps(store: Store, task_id: str) -> Op[list[StepStatus]]:
             step_id=join["id"],
             role=join.get("role", ""),
             state="joining",
-            branch=join.get("branch"),
+            branch=records.branch_of(join),
             branches=join["count"],
             branches_ended=join["ended"],
         )
@@ -113,14 +113,15 @@ def steps(store: Store, task_id: str) -> Op[list[StepStatus]]:
 
 def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatus]:
     state, stored_input, effect, traceback = step["state"], None, None, None
+    attempts, branch = step["attempts"], records.branch_of(step)
     if state == "dead":
         stored_input = yield from reads.step_input(store, task_id, step["id"])
-    if state == "blocked" and "effect" in step:
-        effect = yield from describe(store, Address.parse(step["effect"]))
-    branch_input = stored_input if step.get("branch") == step["id"] else None
-    if "branch" in step and not branch_input and (step["failures"] or state in ("dead", "blocked")):
-        branch_input = yield from reads.step_input(store, task_id, step["branch"])
-    if step["failures"]:
+    if "effect" in step.get("blocked", ()):
+        effect = yield from describe(store, Address.parse(step["blocked"]["effect"]))
+    branch_input = stored_input if branch == step["id"] else None
+    if branch and not branch_input and (attempts["failures"] or state in ("dead", "blocked")):
+        branch_input = yield from reads.step_input(store, task_id, branch)
+    if attempts["failures"]:
         traceback = yield from reads.traceback(store, task_id, step["id"])
     return StepStatus(
         task_id=task_id,
@@ -128,12 +129,12 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         step_id=step["id"],
         role=step["role"],
         state=state,
-        branch=step.get("branch"),
-        failures=step["failures"],
-        crashes=step["crashes"],
-        worker=step.get("worker"),
+        branch=branch,
+        failures=attempts["failures"],
+        crashes=attempts["crashes"],
+        worker=attempts.get("worker"),
         until=seals.timestamp(step["till"]) if "till" in step and state != "blocked" else None,
-        error=step.get("error"),
+        error=attempts.get("error"),
         traceback=traceback.decode(errors="replace") if traceback else None,
         effect=effect.id if effect else None,
         input=seals.shown(stored_input),

@@ -11,7 +11,7 @@ _PAGE = 500
 
 def load_journal(claim: Claim) -> Op[list[Item]]:
     items, number = [], 0
-    while (left := claim.record.get("journal", 0) - number) > 0:
+    while (left := claim.record["replay"].get("journal", 0) - number) > 0:
         args: JournalArgs = {"step": claim.step_id, "first": number + 1, "count": min(left, _PAGE)}
         for entry, record, value in (yield from JOURNAL(claim.store, claim.task_id, args))["entries"]:
             number += 1

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from .._requests import Op, for_each
 from .._store import inspection, reads, records
 from .._store.keys import Layout, Partition
-from .._store.scripts.steps import DEPTH
 from .._store.store import Store
 from ..models import RunState, RunStatus
 from .listing import DEPTHS, Depth, run_status
@@ -42,7 +41,7 @@ class Leads:
 
 
 def holders(store: Store, depth: Depth, role: str | None, most: int, leads: Leads) -> Op[list[Holder]]:
-    """Up to `most` runs with steps of that kind: those found before, then others. Queued or running needs a role."""
+    """Up to `most` runs with steps of that kind: those found before, then others."""
     search = _Search(store, (yield from store.open()), depth, role and store.role(role, "role"), most)
     unchecked = yield from search.look_at(leads.runs)
     counts = yield from for_each(search.count, search.layout.partitions)
@@ -67,11 +66,8 @@ class _Search:
         self._located = Counter[Partition]()
 
     def count(self, partition: Partition) -> Op[int]:
-        if self._role:
-            reply = yield from DEPTH(self._store, "", {"roles": [self._role]}, partition=partition)
-            return sum(reply["steps"][state] for state in self._states)
-        tallies = yield from inspection.tallies(partition)
-        return sum(count for (_, state), count in tallies.items() if state in self._states)
+        tallies = (yield from inspection.tallies(partition)).items()
+        return sum(count for (role, state), count in tallies if state in self._states and self._role in (None, role))
 
     def missing(self, partition: Partition) -> int:
         return max(self.expected[partition] - self._located[partition], 0)
@@ -103,6 +99,9 @@ class _Search:
 
     def _note(self, ids: RunId, run: records.Run, steps: list[records.Step]) -> None:
         if wanted := [step for step in steps if step["state"] in self._states and self._role in (None, step["role"])]:
-            roles, errors = sorted({step["role"] for step in wanted}), {step.get("error") for step in wanted} - {None}
-            self.found[ids] = Holder(run_status(*ids, run), len(wanted), roles, wanted[0].get("error"), len(errors))
+            roles, errors = (
+                sorted({step["role"] for step in wanted}),
+                [step["attempts"].get("error") for step in wanted],
+            )
+            self.found[ids] = Holder(run_status(*ids, run), len(wanted), roles, errors[0], len({*errors} - {None}))
             self._located[self.layout.partition_of(ids[0])] += len(wanted)

@@ -34,7 +34,7 @@ class Outlet:
     def load(self) -> Op[None]:
         claim, run = self._claim, self._claim.record["run"]
         earlier, retracted = defaultdict[int, deque[tuple[str, bytes]]](deque), set[str]()
-        number = claim.record.get("event", 0)
+        number = claim.record["replay"].get("event", 0)
         while (
             number
             and (page := (yield from EMITTED(claim.store, claim.task_id, {"run": run, "last": number})))["events"]

@@ -17,7 +17,7 @@ class Reads:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._entries: dict[str, Entry] = {}
-        self._pins = claim.record.get("pins", {})
+        self._pins = claim.record["replay"].get("pins", {})
         self.own_head: Entry | None = None  # as the handler sees it
 
     def watched(self) -> list[HeadRef]:
@@ -32,7 +32,7 @@ class Reads:
 
     def require_allowed(self, mem_ns: str) -> None:
         rules = self._claim.rules
-        if rules.reads is None or mem_ns == self._claim.record.get("ns"):
+        if rules.reads is None or mem_ns == self._claim.mem_ns:
             return
         if not any(f"{mem_ns}/".startswith(f"{name}/") for name in rules.reads):
             raise NotOwner(f"{rules.name} may not read {mem_ns!r}.", "Add it to the role's reads=.")

@@ -37,7 +37,7 @@ def _rival(
     _, number, role, task_id = Timer.parse(waiter)
     step, account = (yield from reads.step(store, task_id, int(number))), ""
     if step and isinstance(conflict, str):
-        said, _, advice = step.get("error", "").rpartition(f" {ADVICE} ")
+        said, _, advice = step["attempts"].get("error", "").rpartition(f" {ADVICE} ")
         account = said if address.key in advice else ""  # a step gives only its first reason
     elif step:
         call = yield from inspection.last_call(store, task_id, step, address.key)

@@ -40,7 +40,7 @@ class RunningStep:
     def __init__(self, claim: Claim, begun: Begun, hooks: Sequence[Hook] = ()) -> None:
         self.claim, self.hooks, self.begun = claim, hooks, begun
         self.inherited = records.inherited_by(claim.record)
-        self.taint = Taint("untrusted" in self.inherited or "untrusted" in claim.record)
+        self.taint = Taint("untrusted" in self.inherited or "untrusted" in claim.record["replay"])
         self.trail = Trail(self.inherited.get("trail") or [])
         self.reads = Reads(claim)
         self._lock = threading.Lock()
@@ -86,16 +86,16 @@ class RunningStep:
             self.input = seals.unwrap(stored_input, f"input of step {claim.step_id}") if input is None else input
         except (ValueError, Damaged) as error:
             raise InvalidInput(error.args[0], "Cancel the run and submit it again.") from None
-        if "ns" in claim.record and head:
+        if claim.mem_ns and head:
             claim.head = head
-        elif "ns" in claim.record:
-            claim.head = replies.head_from(claim.store, claim.task_id, claim.record["ns"], reply)
+        elif claim.mem_ns:
+            claim.head = replies.head_from(claim.store, claim.task_id, claim.mem_ns, reply)
             if claim.head.mem_rev and not any(role in reply["head"].get("owners", ()) for role in claim.rules.owners):
                 raise replies.refusal("not_owner", claim.head, reply, claim.rules.name)
         yield from self.reads.load_own_head()
         if "span" in claim.record:
             yield from self._load_branches(**claim.record["span"])
-        if not claim.record.keys().isdisjoint(("journal", "event")):
+        if not claim.record["replay"].keys().isdisjoint(("journal", "event")):
             yield from self.journal.load()
         if claim.rules.echo_guard and "outbox" not in claim.record:
             self.trail.add("message", claim.rules.name, stored_input)

@@ -90,8 +90,8 @@ def deliver(step: RunningStep) -> Op[None]:
         "input": seals.wrap(canonical.encode(step.input, canonical.NO_LIMITS)[0]),
         "delay": outbox.get("delay"),
         "inherited": records.inheritance({"untrusted": step.taint.untrusted, "trace": step.inherited.get("trace")}),
-        "priority": step.begun.reply.get("priority"),
-        "group": step.begun.reply.get("group"),
+        "priority": step.claim.priority,
+        "group": step.claim.group,
         "retention": store.retention,
     }
     if (yield from after_any_delete(DELIVER, store, outbox["task"], args))["outcome"] == "late":

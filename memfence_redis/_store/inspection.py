@@ -17,7 +17,7 @@ _SCANNED_AT_ONCE = 2000
 
 
 def tallies(partition: Partition) -> Op[Counter[tuple[str, str]]]:
-    """How many steps each role has in each state that keeps them off its queue."""
+    """How many steps each role has in each state."""
     flat = yield Call(partition.slot, ("HGETALL", partition.key("counts")))
     found = Counter[tuple[str, str]]()
     for field, count in zip(flat[::2], flat[1::2], strict=True):
@@ -48,7 +48,7 @@ def count_open_effects(store: Store) -> Op[int]:
 
 def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[records.JournalEntry | None]:
     """The step's latest call under that effect key. What blocks a step is among its last entries."""
-    last = step.get("journal", 0)
+    last = step["replay"].get("journal", 0)
     fields = [f"journal:{step['id']}:{number}" for number in range(last, max(last - _JOURNAL_SEARCHED, 0), -1)]
     stored: Sequence[bytes | None] = (yield from reads._values(store, task_id, fields)) if fields else ()
     entries = (records.parse(raw, "a step's journal") for raw in stored if raw)

@@ -4,7 +4,7 @@ Times are the server's, in milliseconds. A flag is either true or absent.
 """
 
 import json
-from typing import Any, Literal, NotRequired, TypedDict, cast, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 import orjson
 
@@ -107,62 +107,100 @@ class Branches(TypedDict):
     count: int
 
 
+class InBranch(TypedDict):
+    """Where a step or a join is, if that is inside a branch or a child."""
+
+    id: int  # the branch whose lane and namespace it uses
+    awaited: NotRequired[bool]  # that branch is waiting for it to end, and has not given up on it
+    child: NotRequired[int]  # the innermost child that it is part of
+    tolerant: NotRequired[bool]  # a join above it takes partial results
+
+
 class _Work(TypedDict):
     id: int
     run: str
-    branch: NotRequired[int]  # the branch whose lane and namespace it uses
-    part: NotRequired[int]  # the branch that is waiting for it to end: the same, until it is given up on
-    child: NotRequired[int]  # the innermost child that it is part of
-    tolerant: NotRequired[bool]  # a join above it takes partial results
+    branch: NotRequired[InBranch]
     carry: NotRequired[str]  # an Inherited, as JSON text, since Lua never looks inside
+
+
+class Attempts(TypedDict):
+    """How a step's attempts have gone."""
+
+    failures: int  # those that raised
+    crashes: int  # those whose lease lapsed
+    suspensions: NotRequired[int]  # those that ended without landing, for any reason
+    worker: NotRequired[str]  # of the last
+    error: NotRequired[str]
+
+
+class Replay(TypedDict, total=False):
+    """What a step's attempts leave for the next."""
+
+    start_hash: str  # its namespace's hash at the first attempt
+    pins: dict[str, int]  # the revision that it read of each namespace
+    untrusted: bool
+    journal: int  # the number of its journal's last entry
+    waits: bool  # its journal has some
+    event: int  # the number of the last event that it emitted
+    request: str  # the address of the last Request that it made
+
+
+class Queued(TypedDict, total=False):
+    message: str  # its id on the role's stream
+    line: str  # or else its line, and its number there: see lua/lib/lines.lua
+    place: str
+
+
+class Running(TypedDict):
+    claim: str  # the random id of the attempt that may act for it
+    most_attempts: int  # that its role allows
+    ns: NotRequired[str]  # the namespace whose lock it holds
+    alone: NotRequired[bool]  # it runs apart from others suspected of crashing their worker
+    emitted: NotRequired[int]  # how many events this attempt has stored
+    wait_ended: NotRequired[bool]  # since this attempt began, so it must not park
+
+
+class Paused(TypedDict):
+    lock: str  # the namespace whose lock it waits for
+
+
+class Parked(TypedDict, total=False):
+    for_children: bool  # and for nothing else
+
+
+class Blocked(TypedDict, total=False):
+    effect: str  # the address of the effect that blocks it
+    rerun: bool  # at `till` it runs again, even if nothing was settled
+    reconciling: bool  # it needs no person
+
+
+class Dead(TypedDict, total=False):
+    of: dict[str, bool]  # the numbers of the waits whose children's failures ended it
+    tolerated: bool  # it does not fail its run
 
 
 class Step(_Work):
     role: str
-    state: StepState
     created: int
-    failures: int  # attempts that raised
-    crashes: int  # attempts whose lease lapsed
-    suspensions: NotRequired[int]  # attempts that ended without landing, for any reason
     listed: int  # its number in its run
     outbox: NotRequired[Outbox]
     span: NotRequired[Branches]  # for a join's step: the branches that it is given
+    after: NotRequired[list[str]]  # the runs that its own has replaced, which must be gone before it begins
     previous: NotRequired[int]  # its neighbours in its lane
     next: NotRequired[int]
-    message: NotRequired[str]  # its id on the queue
-    line: NotRequired[str]  # or else its line, and its number there: see lua/lib/lines.lua
-    place: NotRequired[str]
+    causes: NotRequired[dict[str, int]]  # its places in its run's lists of blocked and dead steps
+    attempts: Attempts
+    replay: Replay
+
+    state: StepState
     till: NotRequired[int]  # when its lease, delay or pause ends
-    after: NotRequired[list[str]]  # the runs that its own has replaced, which must be gone before it begins
-
-    # Set when it begins:
-    claim: NotRequired[str]  # the random id of the attempt that may act for it
-    worker: NotRequired[str]
-    attempts: NotRequired[int]  # the most that its role allows
-    alone: NotRequired[bool]  # it runs apart from others suspected of crashing their worker
-    ns: NotRequired[str]  # the namespace whose lock it holds
-    wants: NotRequired[str]  # the namespace whose lock it waits for
-    start_hash: NotRequired[str]  # that namespace's hash at its first attempt
-
-    # What a replay needs:
-    pins: NotRequired[dict[str, int]]  # the revision that it read of each namespace
-    journal: NotRequired[int]  # the number of its journal's last entry
-    untrusted: NotRequired[bool]
-    waits: NotRequired[bool]  # its journal has some
-    stirred: NotRequired[bool]  # one of them has ended since this attempt began
-    event: NotRequired[int]  # the number of the last event that it emitted
-    emitted: NotRequired[dict[str, str | int]]  # the claim that did so, and how many that has emitted
-
-    # Why it is not running:
-    error: NotRequired[str]
-    effect: NotRequired[str]  # the address of the effect that blocks it
-    rerun: NotRequired[bool]  # at `till` it runs again, even if nothing was settled
-    reconciling: NotRequired[bool]  # it needs no person
-    causes: NotRequired[dict[str, int]]  # its place in its run's lists of blocked and dead steps
-    request: NotRequired[str]  # the address of the last Request that it made
-    for_children: NotRequired[bool]  # it is parked for nothing else
-    died_of: NotRequired[dict[str, bool]]  # the numbers of the waits whose children's failures made it a dead letter
-    tolerated: NotRequired[bool]  # it is a dead letter that does not fail its run
+    # It has at most one of these: that of its state.
+    queued: NotRequired[Queued]
+    running: NotRequired[Running]
+    paused: NotRequired[Paused]
+    parked: NotRequired[Parked]
+    blocked: NotRequired[Blocked]
+    dead: NotRequired[Dead]
 
 
 class Request(TypedDict):
@@ -378,10 +416,12 @@ def inherited_by(step: Step) -> Inherited:
     return orjson.loads(step["carry"]) if "carry" in step else {}
 
 
-def line_of(step: Step) -> tuple[Priority, str | None]:
-    """Its run's priority and group, as the line that it was queued in names them."""
-    _, priority, _, group = step.get("line", ":normal::").split(":", 3)
-    return cast(Priority, priority), group or None
+def branch_of(work: Step | Join) -> int | None:
+    return work["branch"]["id"] if "branch" in work else None
+
+
+def child_of(step: Step) -> int | None:
+    return step["branch"].get("child") if "branch" in step else None
 
 
 def drift_text(measures: list[float]) -> str:

@@ -252,7 +252,7 @@ def _report(
     if not _log.wanted(level):
         return
     record = step.claim.record
-    fields = {**step.claim.origin(), "run_id": record["run"], "outcome": outcome, "attempt": record["failures"] + 1}
+    fields = {**step.claim.origin(), "run_id": record["run"], "outcome": outcome, "attempt": step.claim.failures + 1}
     if write:
         fields |= {"next_mem_rev": write["rev"] + 1, "next_mem_hash": write["next_hash"]}
         if step.staged.is_append:

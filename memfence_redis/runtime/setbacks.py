@@ -27,14 +27,13 @@ _REPAIR_RECHECK = 5.0
 
 def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[str, Setback | None]:
     """The outcome to report, and what to tell Redis, if the step is still ours."""
-    record = step.claim.record
+    failures, suspensions = step.claim.failures, step.claim.record["attempts"].get("suspensions", 0)
     if isinstance(cause, Lost):
         return "lost", None
     if isinstance(cause, HandedBack):
         return "handed_back", Setback("paused", patience=1)
     if isinstance(cause, Moved):
-        reruns = record.get("suspensions", 0)
-        return "rerun", Setback("paused", _jittered(0.01 * 2 ** min(reruns, 7)) if reruns > 2 else None)
+        return "rerun", Setback("paused", _jittered(0.01 * 2 ** min(suspensions, 7)) if suspensions > 2 else None)
     if isinstance(cause, Parked):
         return "parked", Setback("parked")
     if isinstance(cause, Blocked):
@@ -42,7 +41,7 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
     if isinstance(cause, RetryLater):
         return "postponed", Setback("paused", cause.seconds)
     if isinstance(cause, ServerFull):
-        delay = _jittered(min(2 ** min(record.get("suspensions", 0), 5), 30))
+        delay = _jittered(min(2 ** min(suspensions, 5), 30))
         return "postponed", Setback("paused", delay, "Redis is full, and has no room for what the step writes")
     if isinstance(cause, Unavailable):
         return "postponed", Setback("paused", _jittered(1))
@@ -57,10 +56,10 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
     if (
         isinstance(cause, _NEVER_RETRIED)
         or (fresh and step.journal.effect_existed is not None)
-        or record["failures"] + 1 >= role.rules.attempts
+        or failures + 1 >= role.rules.attempts
     ):
         return "dead", Setback("dead", None, error, where)
-    delay = min(role.backoff * 2 ** min(record["failures"], 20), max(60, role.backoff))
+    delay = min(role.backoff * 2 ** min(failures, 20), max(60, role.backoff))
     return "retry", Setback("paused", _jittered(delay), error, where, fresh=fresh)
 
 

@@ -64,7 +64,7 @@ class BaseStep(HasInput[In_co]):
         self.run_id: str = claim.record["run"]
         self.step_id: int = claim.step_id
         self.agent_id: str = claim.rules.name
-        self.attempt: int = claim.record["failures"] + 1
+        self.attempt: int = claim.failures + 1
 
     @property
     def head(self) -> Entry:

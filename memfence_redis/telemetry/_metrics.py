@@ -58,10 +58,10 @@ class Metrics(Hook):
         self._fence = None
 
     def around_attempt(self, claim: Claim) -> AbstractContextManager[object]:
-        record, role, (priority, group) = claim.record, claim.rules.name, records.line_of(claim.record)
-        sort = {"priority": priority, "grouped": _word(group is not None), "child": _word("child" in record)}
+        record, role, is_child = claim.record, claim.rules.name, bool(records.child_of(claim.record))
+        sort = {"priority": claim.priority or "normal", "grouped": _word(bool(claim.group)), "child": _word(is_child)}
         self._consumed.add(1, conventions.processing(role) | {f"memfence.{name}": sort[name] for name in sort})
-        if not (record["crashes"] or record.get("suspensions")):
+        if not (record["attempts"]["crashes"] or record["attempts"].get("suspensions")):
             self._latency.record(max(claim.began - record["created"], 0) / 1000, {"role": role, **sort})
         return super().around_attempt(claim)
 

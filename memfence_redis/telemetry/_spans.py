@@ -32,13 +32,13 @@ class Spans(Hook):
 
     @contextmanager
     def around_attempt(self, claim: Claim) -> Iterator[None]:
-        record, (priority, group) = claim.record, records.line_of(claim.record)
+        record, priority, group = claim.record, claim.priority or "normal", claim.group
         parent = records.inherited_by(record).get("trace")
-        own = {**claim.origin(), "priority": priority, "group": group, "child": record.get("child")}
+        own = {**claim.origin(), "priority": priority, "group": group, "child": records.child_of(record)}
         message = {
             "messaging.message.id": f"{record['run']}:{claim.step_id}",
             "messaging.message.conversation_id": claim.task_id,
-            "messaging.client.id": record["worker"],
+            "messaging.client.id": record["attempts"]["worker"],
         }
         with self._tracer.start_as_current_span(
             f"step {claim.rules.name}",

@@ -366,14 +366,14 @@ def test_undecodable_messages_are_set_aside_and_the_worker_lives(app, fence, wor
 
 
 @pytest.mark.parametrize("timer", ["step:0000000007:a:nobody", "step:0000000001:b:t", "step:x", "step:0000000001:a:t"])
-def test_a_lone_message_that_cannot_begin_leaves_the_queue(app, fence, work, backend, timer):
+def test_a_message_that_cannot_begin_leaves_the_queue(app, fence, work, backend, timer):
     app.role("a")(lambda step: step.input)
     queue = backend.key(fence, "queue", "t").removesuffix("t") + "a"
     with work():
         assert fence.submit("a", 1, task_id="t").result(30) == 1
         backend.raw.xadd(queue, {"step": timer})
-        eventually(lambda: backend.raw.xlen(queue) == backend.raw.xpending(queue, "workers")["pending"] == 0)
         assert fence.submit("a", 2, task_id="t").result(30) == 2
+    assert backend.raw.xlen(queue) == 0
 
 
 def test_a_lone_step_whose_begin_fails_comes_back_after_the_repair(app, fence, work, backend):
@@ -382,31 +382,27 @@ def test_a_lone_step_whose_begin_fails_comes_back_after_the_repair(app, fence, w
     run = fence.submit("a", 1, task_id="t")
     backend.raw.hset(memory, "ns:n", '{"rev":0,"seal":"","token":0,"lock":{}}')
     with work(lease=1):
-        eventually(lambda: backend.raw.xpending(queue, "workers")["pending"])
+        eventually(lambda: backend.raw.xlen(queue) == 0)
         backend.raw.hdel(memory, "ns:n")
         assert run.result(30) == 1
     assert backend.raw.xlen(queue) == 0
 
 
-@pytest.mark.parametrize("ending", ["lands", "fails", "sleeps"])
-def test_a_step_whose_take_a_failover_undid_leaves_no_message_behind(app, fence, work, backend, ending):
-    """Whoever took that message next might die, and it would count as a running step for ever."""
-    queue = backend.key(fence, "queue", "t").removesuffix("t") + "a"
+def test_a_message_that_a_failover_brings_back_starts_nothing_twice(app, fence, work, backend):
+    queue, starts = backend.key(fence, "queue", "t").removesuffix("t") + "a", []
 
     @app.role("a")
     def undo_the_take(step):
-        backend.raw.delete(queue)
-        backend.raw.xadd(queue, fields, id=message)
-        if ending == "fails":
-            raise NoRetry("no")
-        if ending == "sleeps":
-            step.sleep("long", 3600)
+        starts.append(step.input)
+        if step.input == 1:
+            backend.raw.delete(queue)
+            backend.raw.xadd(queue, fields, id=message)
 
-    run = fence.submit("a", task_id="t")
+    run = fence.submit("a", 1, task_id="t")
     [(message, fields)] = backend.raw.xrange(queue)
     with work():
-        eventually(lambda: run.status().state in ("done", "failed") or fence.queues()[0].parked)
-        assert backend.raw.xlen(queue) == 0
+        run.result(30), fence.submit("a", 2, task_id="t").result(30)
+    assert (starts, backend.raw.xlen(queue)) == ([1, 2], 0)
 
 
 def test_a_send_after_the_handler_has_returned_reaches_no_other_step(app, fence, work):

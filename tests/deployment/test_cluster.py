@@ -23,7 +23,7 @@ def cluster():
 
 def steps_landed(cluster):
     return [
-        cluster.primary(shard).admin.info("commandstats").get("cmdstat_xack", {}).get("calls", 0) for shard in range(3)
+        cluster.primary(shard).admin.info("commandstats").get("cmdstat_xtrim", {}).get("calls", 0) for shard in range(3)
     ]
 
 

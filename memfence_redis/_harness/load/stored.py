@@ -139,18 +139,13 @@ class Stored:
         for partition in self._layout.partitions:
             outbox = [raw for field, raw in self._hash(partition.key("counts")).items() if field.startswith("@outbox:")]
             count += sum(int(raw) if raw.isdigit() else 1 for raw in outbox)  # a tally, or a sign that some are queued
-            queue = partition.queue("@outbox")
-            count += self.call(queue, "EXISTS") and self.unfinished(queue)
             count += sum(timer.startswith(b"withdraw:") for timer in self.call(partition.key("due"), "ZRANGE", 0, -1))
         return count
 
     def unfinished(self, key: str) -> bool:
-        """Whether the key holds a step's message, acknowledgement, timer or tally."""
+        """Whether the key holds a step's message, timer or tally."""
         kind, _ = _kind_and_name(key)
-        if kind == "queue":
-            groups = self._run(ask(Call(key_slot(key.encode()), ("XINFO", "GROUPS", key))))
-            return bool(self.call(key, "XLEN") or any(group[group.index(b"pending") + 1] for group in groups))
-        if kind == "ready":
+        if kind in ("queue", "ready"):
             return bool(self.call(key, "XLEN"))
         return kind in ("due", "lines") or (kind == "counts" and any(":" in field for field in self._hash(key)))
 

@@ -105,5 +105,8 @@ def _migrate_key(store: Store, kind: str, name: str) -> Op[Counter[str]]:
 
 
 def _migrate_queue(store: Store, partition: Partition, role: str) -> Op[None]:
-    """0.1 made no offers. A take of no steps makes one."""
+    """Steps' timers do the work of its consumer group. And 0.1 made no offers: a take of no steps makes one."""
+    queue = partition.queue(role)
+    if (yield Call(partition.slot, ("EXISTS", queue))):
+        yield Call(partition.slot, ("XGROUP", "DESTROY", queue, "workers"))
     yield from TAKE(store, "", {"roles": [role], "count": 0, "lease": 0}, partition=partition)

@@ -1,16 +1,14 @@
 """Migrating one task's records."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
 from ..._requests import Op
 from .. import reads, records
 from ..addresses import StepId
 from ..store import Store
-from . import journals
+from . import journals, shapes
 from .changes import UNREADABLE, Change
-
-Record = dict[str, Any]
+from .shapes import Record
 
 
 class Task:
@@ -25,7 +23,7 @@ class Task:
         self._records = yield from reads.fields(store, task_id, "records")
         self._effects_of_step = defaultdict[int, dict[str, Record]](dict)
         # A run goes last: until its steps have their numbers, it says which are taken.
-        for kind, migrate in ("effect", self._effect), ("step", self._step), ("run", self._run):
+        for kind, migrate in ("effect", self._effect), ("join", self._join), ("step", self._step), ("run", self._run):
             fields = [field for field in (*self._work, *self._records) if field.startswith(f"{kind}:")]
             for field in sorted(fields, key=lambda field: (len(field), field)):
                 try:
@@ -54,9 +52,18 @@ class Task:
         change.put(("records", field), run)
         return change
 
+    def _join(self, field: str) -> Op[Change | None]:
+        yield from ()
+        join, change = records.parse(self._work[field], field), Change({("work", field): self._work[field]})
+        if not isinstance(join.get("branch"), int):
+            return None
+        change.put(("work", field), shapes.in_branch(join))
+        return change
+
     def _step(self, field: str) -> Op[Change | None]:
-        step, task = records.parse(self._work[field], field), records.parse(self._task or b"", "the task")
-        run_field = f"run:{step['run']}"
+        if "replay" in (step := records.parse(self._work[field], field)):
+            return None
+        task, run_field = records.parse(self._task or b"", "the task"), f"run:{step['run']}"
         run = records.parse(self._records[run_field], run_field)
         change = Change({("work", field): self._work[field], ("records", run_field): self._records[run_field]})
         self._list_requests(step, change)
@@ -64,11 +71,9 @@ class Task:
             _list_in_run(step, run, change)
             if "unlisted" in step or step.get("worker") != step.get("listed_by"):
                 yield from self._complete_journal(StepId(self._task_id, task["incarnation"], step["id"]), step, change)
-        for name in "memos", "caught", "asked", "unlisted", "listed_by":
-            step.pop(name, None)
-        if step == records.parse(self._work[field], field):
-            return None
-        change.put(("work", field), step)
+        if step["state"] == "queued" or "message" in step:  # these were counted by the stream and its consumer group
+            change.tallies.append(f"{step['role']}:{step['state']}")
+        change.put(("work", field), shapes.step(step))
         change.put(("records", run_field), run)
         return change
 
@@ -98,6 +103,8 @@ def _list_in_run(step: Record, run: Record, change: Change) -> None:
     if "listed" not in step:
         step["listed"] = run["listed"] = run.get("listed", 0) + 1
         change.put(("data", f"listed:{step['run']}:{step['listed']}"), step["id"])
+    if "reconciling" in run and "causes" not in step and "effect" in step and "rerun" in step:
+        step["reconciling"] = True  # which only its run said
     if step["state"] == "blocked" or (step["state"] == "dead" and "tolerated" not in step):
         cause = "dead" if step["state"] == "dead" else "reconciler" if "reconciling" in step else "person"
         ends = run.setdefault("causes", {}).setdefault(cause, {"first": 1, "last": 0})

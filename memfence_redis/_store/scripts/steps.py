@@ -142,7 +142,7 @@ class WithStep(WithHead, total=False):
 
     step: records.Step
     drift: str  # its role's last measures of drift in the task, as a JSON list
-    priority: Priority  # this and the next are its run's, and come only with an outbox step
+    priority: Priority  # this and the next are its run's
     group: str
 
 
