@@ -21,8 +21,8 @@ end
 local function replace(old, state)
   new.state, new.changed = state, now()
   if old then
-    new.waiters, new.duplicate, new.overruled, new.denials = old.waiters, old.duplicate, old.overruled, old.denials
-    new.round, new.crowded = old.round, old.crowded
+    rule_on_conflicts(old, 'void')
+    new.waiting, new.duplicate, new.overruled, new.denials = old.waiting, old.duplicate, old.overruled, old.denials
     if old.keep then later('PERSIST', K.records) end
   end
   put(K.data, ARGUMENTS, B.arguments)
@@ -32,7 +32,7 @@ local function start(old)
   replace(old, 'running')
   new.till, new.runs = now() + A.lease, (old and old.runs or 0) + 1
   if old then
-    new.by = old.state ~= 'failed' and old.by or nil
+    new.decided = old.state ~= 'failed' and old.decided and { by = old.decided.by } or nil
     save_effect(new)
   else
     redis.call('HSETNX', K.records, EFFECT, cjson.encode(new))
@@ -44,20 +44,20 @@ end
 
 local function ask(old)
   replace(old, 'pending')
-  new.owner, new.asker, new.runs = nil, A.waiter, old and old.runs
-  new.ask_till = A.ask_timeout and now() + A.ask_timeout
+  new.owner, new.runs = nil, old and old.runs
+  new.request = { asker = A.waiter, till = A.ask_timeout and now() + A.ask_timeout }
   return wait_on(new, 'pending')
 end
 
 -- What has happened stays happened, whatever the policy says now.
 local function already_started(old)
-  local admitted = old.state == 'done' and is_admitted(old, A.waiter)
+  local admitted = old.state == 'done' and find_waiter(old).admitted
   if old.args ~= new.args and not admitted then
     if not A.waiter then
       return { outcome = 'mismatch' }
     end
-    return wait_on(old, 'mismatch', true)
-  elseif A.waiter and drop_conflict(old, A.waiter) then
+    return wait_on(old, 'mismatch', {})
+  elseif find_waiter(old).conflict and remove_waiter(old) then
     save_effect(old)
   end
   if old.state ~= 'unknown' then
@@ -81,8 +81,9 @@ return transition(function()
     return start()
   end
   local state, denial = old and old.state, old and old.denials and old.denials[new.args]
-  if state == 'denied' and old.ask_till then -- each of its waiters comes back by itself
-    old.ask_till, old.waiters = nil, nil
+  if state == 'denied' and old.request.till then -- each of its waiters comes back by itself
+    old.request.till = nil
+    end_round(old)
     save_effect(old)
   end
   if STARTED[state] then
@@ -92,7 +93,7 @@ return transition(function()
   elseif state == 'pending' or state == 'approved' then
     if old.args == new.args then
       return state == 'approved' and start(old) or wait_on(old, 'pending')
-    elseif old.asker and old.asker ~= A.waiter then
+    elseif asker_of(old) and asker_of(old) ~= A.waiter then
       return wait_on(old, 'mismatch') -- or two steps would replace each other's request for ever
     end
   end

@@ -5,25 +5,13 @@
 -- args: args verdict by reason? expect? owner? replace?
 -- blobs: result?
 -- outcomes: decided already stale replaced wrong_state missing
--- reply: effect now result arguments version decision waiters crowded
+-- reply: effect now result arguments version decision released
 --#include transition
 --#include decision
 
 local function decide(effect, state)
-  effect.by, effect.reason, effect.till = A.by, A.reason, nil
+  effect.decided, effect.till = { by = A.by, reason = A.reason }, nil
   return set_state(effect, state, 'decided')
-end
-
--- Tells the steps that dispute it that their calls are new ones. Returns whether there were any.
-local function rule_distinct(effect)
-  local any = false
-  for waiter, call in pairs(effect.conflicts or {}) do
-    if call ~= true then -- or else it came under this effect's own id or key
-      effect.distinct, any = effect.distinct or {}, drop_conflict(effect, waiter)
-      effect.distinct[waiter .. ' ' .. call] = true
-    end
-  end
-  return any
 end
 
 local function result() -- after a checksum of 8 bytes
@@ -31,19 +19,21 @@ local function result() -- after a checksum of 8 bytes
 end
 
 local function resolve(effect)
-  if A.verdict == 'not_applied' and effect.state == 'done' and rule_distinct(effect) then
+  if A.verdict == 'not_applied' and effect.state == 'done' and effect.waiting and effect.waiting.disputes > 0 then
+    rule_on_conflicts(effect, 'new')
     return set_state(effect, 'done', 'decided')
   end
   if A.verdict == 'not_applied' then
     if effect.state ~= 'unknown' then
       return { outcome = effect.state == 'failed' and 'already' or 'wrong_state' }
     end
-    effect.overruled, effect.conflicts = effect.overruled or {}, nil
+    rule_on_conflicts(effect, 'void')
+    effect.overruled = effect.overruled or {}
     effect.overruled[effect.owner] = true
     return decide(effect, 'failed')
   end
   local refills = A.replace and effect.state == 'done' and effect.erasure == 'done'
-  local troubled = effect.duplicate or effect.conflicts or effect.error or refills
+  local troubled = effect.duplicate or has_conflicts(effect) or effect.error or refills
     or (A.replace and result():sub(9) == 'null')
   if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
     return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
@@ -51,16 +41,16 @@ local function resolve(effect)
   if A.replace or effect.state == 'unknown' then
     put(K.data, RESULT, B.result)
   end
-  admit_conflicts(effect)
+  rule_on_conflicts(effect, 'same')
   effect.erasure = refills and 'answered' or effect.erasure
   effect.duplicate, effect.error = nil, nil
   return decide(effect, 'done')
 end
 
 local function approve_or_deny(effect)
-  if effect.state == A.verdict or (A.verdict == 'approved' and effect.by and effect.owner) then
+  if effect.state == A.verdict or (A.verdict == 'approved' and effect.decided and effect.owner) then
     return { outcome = 'already' }
-  elseif effect.overdue and (effect.ask_till or not effect.key) then
+  elseif effect.request and effect.request.timed_out and (effect.request.till or not effect.key) then
     return { outcome = 'wrong_state' } -- under a business key it can be approved for the next caller, but not for those
   elseif effect.state == 'pending' or effect.state == 'approved' or effect.state == 'denied' then
     -- Kept by arguments, so that its asker still hears of it after another request has taken this one's place.

@@ -15,13 +15,14 @@ return transition(function()
   elseif effect.state == 'running' then
     return { outcome = 'running' }
   elseif effect.state == 'done' then
-    if effect.distinct and effect.distinct[A.waiter .. ' ' .. A.call] then
+    local waiter = find_waiter(effect)
+    if waiter.distinct and waiter.distinct[A.call] then
       return { outcome = 'new' }
-    elseif is_admitted(effect, A.waiter) then
+    elseif waiter.admitted then
       return { outcome = 'same' }
     end
   end
-  add_waiter(effect, effect.state == 'done' and A.call)
+  add_waiter(effect, effect.state == 'done' and { call = A.call })
   save_effect(effect)
   return { outcome = effect.state == 'done' and 'disputed' or 'unknown' }
 end, answer_with_effect)

@@ -7,4 +7,4 @@
 --#include decision
 
 local effect = A.waiter and find_effect()
-return answer_in_full({ outcome = 'effect', waiting = effect and is_waiting(effect, A.waiter) and true or nil })
+return answer_in_full({ outcome = 'effect', waiting = effect and is_waiting(effect) and true or nil })

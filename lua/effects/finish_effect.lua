@@ -5,7 +5,7 @@
 -- args: effect state error? standalone? untrusted? waiter? unstarted?
 -- blobs: result?
 -- outcomes: recorded superseded duplicate
--- reply: effect now result waiters crowded
+-- reply: effect now result released
 --#include transition
 --#include effect
 
@@ -21,7 +21,7 @@ local function record(effect, outcome)
     put(K.data, ARGUMENTS, false) -- the claim may have come after its task's erasure
   elseif A.state == 'done' then
     put(K.data, RESULT, B.result)
-    if not effect.by and not effect.duplicate then
+    if not effect.decided and not effect.duplicate then
       put(K.data, ARGUMENTS, false) -- kept only where a person had, or will have, a say
     end
   end

@@ -4,23 +4,21 @@
 -- keys: receipt data records open
 -- args: waiter late?
 -- outcomes: withdrawn unchanged
--- reply: waiters crowded
+-- reply: released
 --#include transition
 --#include effect
 
 return transition(function()
   even_when_full()
   local effect = find_effect()
-  if effect and effect.crowded then
-    put(K.records, waiter_field(A.waiter), false)
-  end
-  if effect and effect.asker == A.waiter and (effect.state == 'pending' or effect.state == 'approved') then
+  local had_conflict = effect and remove_waiter(effect)
+  if effect and asker_of(effect) == A.waiter and (effect.state == 'pending' or effect.state == 'approved') then
     effect.error = 'the step that asked for it has ended'
     if A.late then
       put(K.data, ARGUMENTS, false)
     end
     return set_state(effect, 'failed', 'withdrawn')
-  elseif effect and drop_conflict(effect, A.waiter) then
+  elseif had_conflict then
     save_effect(effect)
     return { outcome = 'withdrawn' }
   end

@@ -20,15 +20,18 @@ end
 -- Changes with each attempt and each decision, and with anything else that a person would judge it by. It is worked
 -- out rather than stored, so it costs a claim nothing.
 local function version_of(effect)
-  local parts = {}
-  for waiter, call in pairs(effect.conflicts or {}) do
-    parts[#parts + 1] = waiter .. ' ' .. tostring(call)
+  local parts = { has_conflicts(effect) and effect.waiting.changes or nil }
+  local function add(value)
+    parts[#parts + 1] = tostring(value)
   end
-  table.sort(parts)
-  for _, name in ipairs({ 'args', 'state', 'changed', 'runs', 'owner', 'asker', 'by', 'duplicate', 'erasure' }) do
-    parts[#parts + 1] = tostring(effect[name])
+  for _, name in ipairs({ 'args', 'state', 'changed', 'runs', 'owner' }) do
+    add(effect[name])
   end
-  parts[#parts + 1] = tostring((last_decision() or {}).number)
+  add(asker_of(effect))
+  add(effect.decided and effect.decided.by)
+  add(effect.duplicate)
+  add(effect.erasure)
+  add((last_decision() or {}).number)
   return checksum(table.concat(parts, '\n'))
 end
 

@@ -13,12 +13,17 @@ local function find_effect()
   local effect = get(K.records, EFFECT)
   if effect and effect.state == 'running' and effect.till <= now() then
     effect.state, effect.changed, effect.error = 'unknown', effect.till, 'its caller stopped renewing the lease'
-  elseif effect and effect.state == 'pending' and effect.ask_till and effect.ask_till <= now() then
-    effect.state, effect.changed, effect.overdue = 'denied', effect.ask_till, true
-    effect.by, effect.reason, effect.denials = 'ask_timeout', 'nobody decided in time', effect.denials or {}
-    effect.denials[effect.args] = { by = effect.by, reason = effect.reason }
+  elseif effect and effect.state == 'pending' and effect.request.till and effect.request.till <= now() then
+    effect.state, effect.changed, effect.request.timed_out = 'denied', effect.request.till, true
+    effect.decided, effect.denials = { by = 'ask_timeout', reason = 'nobody decided in time' }, effect.denials or {}
+    effect.denials[effect.args] = { by = effect.decided.by, reason = effect.decided.reason }
   end
   return effect
+end
+
+-- The step whose request it is, or was.
+local function asker_of(effect)
+  return effect.request and effect.request.asker
 end
 
 -- An erasure holds each time the effect closes, until a person has given it a new result.
@@ -34,7 +39,7 @@ end
 local function save_effect(effect)
   put(K.records, EFFECT, effect)
   local closed = CLOSED[effect.state] or (effect.state == 'unknown' and effect.idempotent)
-  if closed and not effect.duplicate and not effect.conflicts then
+  if closed and not effect.duplicate and not has_conflicts(effect) then
     carry_out_erasure(effect)
     later('ZREM', K.open, effect.address)
     if effect.keep then later('PEXPIRE', K.records, effect.keep) end
@@ -44,12 +49,12 @@ local function save_effect(effect)
   end
 end
 
--- Returns a reply that names the blocked steps, for the caller to wake.
+-- Returns a reply that names the round of waiters that is `released`, for the caller to wake.
 local function set_state(effect, state, outcome)
   local reply = { outcome = outcome or state }
   effect.state, effect.changed = state, now()
-  if effect.waiters and state ~= 'unknown' and state ~= 'pending' then
-    reply.waiters, reply.crowded, effect.waiters = effect.waiters, effect.crowded, nil
+  if state ~= 'unknown' and state ~= 'pending' then
+    reply.released = end_round(effect)
   end
   save_effect(effect)
   return reply

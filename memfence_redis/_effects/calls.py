@@ -163,7 +163,7 @@ class EffectCall:
         }
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:
-            record["asker"] = waiter  # an approval that it keeps goes with its step
+            record["request"] = {"asker": waiter}  # an approval that it keeps goes with its step
         arguments = seals.wrap(self.intent.data)
         ask_timeout = None if tool.ask_timeout is None else _checks.milliseconds(tool.ask_timeout, "ask_timeout")
         while True:
@@ -194,10 +194,10 @@ class EffectCall:
             elif outcome == "forbidden":
                 raise Denied(forbidden, reason=forbidden)
             elif outcome == "denied":
-                raise refusals.refusal(tool.name, outcome, {**record, **reply["denial"]})
+                raise refusals.refusal(tool.name, outcome, {**record, "decided": reply["denial"]})
             elif outcome in ("mismatch", "pending"):
-                if found and found["state"] == "pending" and "ask_till" in found:
-                    self.denied_in = max(found["ask_till"] - reply["now"], 1) / 1000
+                if found and found["state"] == "pending" and "till" in found["request"]:
+                    self.denied_in = max(found["request"]["till"] - reply["now"], 1) / 1000
                 raise refusals.refusal(tool.name, outcome, found or record)
 
     def replayed(self, record: records.Effect, stored: bytes | None) -> Any:
@@ -393,7 +393,7 @@ class EffectCall:
         reply = yield from FINISH_EFFECT(self.store, self.address, args, patience=patience)
         if reply["outcome"] == "duplicate":
             self._report(logging.ERROR, "effect_duplicate")
-        if "waiters" in reply:
+        if "released" in reply:
             yield from waking.free_waiters(self.store, self.address, reply)
         return reply
 

@@ -113,8 +113,8 @@ def story_of(reply: InFull) -> str:
     """Who last decided what about the effect, and where it stands now."""
     record, last = reply["effect"], reply.get("decision")
     now = f"It is now {record['state']}"
-    if record.get("by") not in (None, last and last["by"]):  # a time-out, or a decision from before they were noted
-        now += f", by the word of {record['by']}"
+    if "decided" in record and record["decided"]["by"] != (last and last["by"]):  # such as a time-out
+        now += f", by the word of {record['decided']['by']}"
     if runs := record.get("runs"):
         now += f", and was started {'once' if runs == 1 else f'{runs} times'}"
     if not last:

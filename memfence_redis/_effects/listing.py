@@ -8,6 +8,7 @@ from .._store import seals
 from .._store.addresses import Address
 from .._store.scripts.effects import EFFECT, InFull
 from .._store.store import Store
+from .._store.waiters import has_conflicts
 from ..models import Effect, StateKeys
 from .refusals import is_erased
 
@@ -19,7 +20,7 @@ def describe(store: Store, address: Address) -> Op[Effect | None]:
 def effect_in(reply: InFull, address: Address) -> Effect | None:
     if not (record := reply.get("effect")):
         return None
-    origin = record.get("origin")
+    origin, decided = record.get("origin"), record.get("decided")
     return Effect(
         id=address.public_id(record["args"]),
         tool=record["tool"],
@@ -31,10 +32,10 @@ def effect_in(reply: InFull, address: Address) -> Effect | None:
         runs=record.get("runs") or 0,
         changed=seals.timestamp(record["changed"]),
         error=record.get("error", "its arguments and its result were erased" if is_erased(record) else None),
-        decided_by=record.get("by"),
-        reason=record.get("reason"),
+        decided_by=decided["by"] if decided else None,
+        reason=decided.get("reason") if decided else None,
         duplicate="duplicate" in record,
-        mismatch="conflicts" in record,
+        mismatch=has_conflicts(record),
         version=reply["version"],
         erased=is_erased(record),
     )

@@ -64,6 +64,6 @@ def refusal(name: str, outcome: str, record: records.Effect) -> MemFenceError:
         return EffectMismatch(f"{name} was already {done} under this key with other arguments.", None, effect_id)
     if outcome == "pending":
         return ApprovalRequired(f"{name} needs approval.", f"Run: memfence approve {effect_id} (or deny)", effect_id)
-    by, reason = record.get("by"), record.get("reason")
-    message = f"{name} was denied by {by or 'an operator'}{f': {reason}' if reason else '.'}"
+    by, reason = record["decided"]["by"], record["decided"].get("reason")
+    message = f"{name} was denied by {by}{f': {reason}' if reason else '.'}"
     return Denied(message, None, effect_id, reason, by)

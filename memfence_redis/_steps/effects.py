@@ -13,6 +13,7 @@ from .._store import reads, records
 from .._store.addresses import Address
 from .._store.scripts.effects import DisputeReply
 from .._store.scripts.steps import Conditions
+from .._store.waiters import has_conflicts
 from ..errors import ApprovalRequired, Denied, EffectMismatch, EffectUnknown, InvalidInput
 from .claim import Blocked, Parked
 from .disputes import dispute
@@ -119,7 +120,7 @@ class StepCall:
         is_replay = "failure" in item.entry
         is_done = effect and item.result and effect["state"] == "done" and effect["args"] == self.intent.hash
         try:
-            if is_replay or (effect and is_done and self.waiter not in effect.get("conflicts", ())):
+            if is_replay or (effect and is_done and not has_conflicts(effect)):
                 yield from journal.replay(item, self.intent.tool.harmless)
                 assert effect
                 return call.replayed(effect, item.result)

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from .._requests import Op, for_each
-from .._store import inspection, reads, records
+from .._store import inspection, reads, records, waiters
 from .._store.addresses import Address
 from .._store.scripts.effects import EFFECT
 from .._store.store import Store
 from .._store.timers import Timer
 from .disputes import ADVICE
+
+_MOST = 16
 
 
 class Rival(NamedTuple):
@@ -24,19 +26,26 @@ class Rival(NamedTuple):
 def rivals(store: Store, address: Address) -> Op[list[Rival]]:
     if not (effect := (yield from EFFECT(store, address, {})).get("effect")):
         return []
-    waiters = dict(effect.get("conflicts", {}))
-    if effect["state"] == "pending":  # a request is not replaced while its asker waits
-        waiters |= {waiter: False for waiter in effect.get("waiters", ()) if waiter != effect.get("asker")}
-    found = yield from for_each(lambda one: _rival(store, address, effect, *one), sorted(waiters.items()))
-    return [rival for rival in found if rival]
+    found: list[records.Waiter] = []
+    page = waiters.waiters(store, address) if "waiting" in effect else None
+    while page and len(found) < _MOST:
+        some, page = yield from page
+        found += [each for each in some if waiters.open_conflict(effect, each) or _is_behind_a_request(effect, each)]
+    found = sorted(found, key=lambda each: each["step"])[:_MOST]
+    return [rival for rival in (yield from for_each(lambda each: _rival(store, address, effect, each), found)) if rival]
 
 
-def _rival(
-    store: Store, address: Address, effect: records.Effect, waiter: str, conflict: bool | str
-) -> Op[Rival | None]:
-    _, number, role, task_id = Timer.parse(waiter)
+def _is_behind_a_request(effect: records.Effect, waiter: records.Waiter) -> bool:
+    """A request is not replaced while its asker waits, so another step with other arguments waits too."""
+    is_waiting = effect["state"] == "pending" and waiter.get("round") == effect["waiting"]["round"]
+    return is_waiting and waiter["step"] != effect["request"].get("asker")
+
+
+def _rival(store: Store, address: Address, effect: records.Effect, waiter: records.Waiter) -> Op[Rival | None]:
+    (_, number, role, task_id), conflict = Timer.parse(waiter["step"]), waiters.open_conflict(effect, waiter)
     step, account = (yield from reads.step(store, task_id, int(number))), ""
-    if step and isinstance(conflict, str):
+    is_disputed = "call" in (conflict or ())
+    if step and is_disputed:
         said, _, advice = step["attempts"].get("error", "").rpartition(f" {ADVICE} ")
         account = said if address.key in advice else ""  # a step gives only its first reason
     elif step:
@@ -46,4 +55,4 @@ def _rival(
     if not (account or conflict):
         return None
     account = account or "The step makes another call, whose arguments were not kept."
-    return Rival(task_id, int(number), role, account, isinstance(conflict, str))
+    return Rival(task_id, int(number), role, account, is_disputed)

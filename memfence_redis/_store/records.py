@@ -308,7 +308,9 @@ class Origin(TypedDict):
     timestamp: str
 
 
-class Denial(TypedDict):
+class Decided(TypedDict):
+    """Who decided about an effect, and why."""
+
     by: str
     reason: NotRequired[str]
 
@@ -316,7 +318,7 @@ class Denial(TypedDict):
 Verdict = Literal["approved", "denied", "applied", "not_applied"]
 
 
-class Decision(Denial):
+class Decision(Decided):
     """An effect's last."""
 
     number: int
@@ -326,10 +328,41 @@ class Decision(Denial):
     at: int
 
 
-class Effect(TypedDict):
-    """Steps are named in it as `timers.waiter` names them."""
+class Approval(TypedDict, total=False):
+    """An effect's request for approval."""
 
-    # From its caller:
+    asker: str  # the step whose request it is
+    till: int  # when it is denied, unless it has been decided
+    timed_out: bool
+
+
+class Waiting(TypedDict):
+    """A summary of the steps that an effect has blocked: see lua/lib/waiters.lua."""
+
+    round: int
+    anyone: NotRequired[bool]  # has come in this round
+    mismatches: int  # the open conflicts: steps with other arguments,
+    disputes: int  # and calls that may be this effect
+    changes: int  # how often those have changed, for the effect's version
+    rulings: NotRequired[list[Literal["same", "new", "void"]]]
+
+
+class Conflict(TypedDict):
+    rulings_before: int
+    call: NotRequired[str]  # for a dispute: a digest of its tool's name and its arguments
+
+
+class Waiter(TypedDict):
+    step: str
+    round: NotRequired[int]  # in which it last waited
+    conflict: NotRequired[Conflict]
+    admitted: NotRequired[bool]  # it was told to take the effect's result
+    distinct: NotRequired[dict[str, bool]]  # its calls that were ruled to be new ones
+
+
+class _Called(TypedDict):
+    """What an effect's caller says of it."""
+
     tool: str
     address: str
     args: str  # the hash of its arguments
@@ -337,33 +370,29 @@ class Effect(TypedDict):
     idempotent: NotRequired[bool]
     keep: NotRequired[int | None]  # how long it is remembered once it is closed
     origin: NotRequired[Origin | None]
-    owner: NotRequired[str]  # the random id of the claim that runs it, or last did
 
-    # From the scripts:
-    state: NotRequired[EffectState]
-    changed: NotRequired[int]
-    till: NotRequired[int]  # when the owner's lease ends
-    runs: NotRequired[int | Literal[False]]  # how often its tool was started
-    error: NotRequired[str]
-    by: NotRequired[str]  # who decided about it, and why
-    reason: NotRequired[str]
-    denials: NotRequired[dict[str, Denial]]  # by the hash of the arguments that were denied
-    ask_till: NotRequired[int]  # when its request is denied, unless it has been decided
-    overdue: NotRequired[bool]  # it was
-    asker: NotRequired[str]  # the step whose request it is
-    waiters: NotRequired[dict[str, bool]]  # the steps that are blocked on it
-    conflicts: NotRequired[dict[str, bool | str]]  # the steps that came with other arguments, or with a disputed call
-    untrusted: NotRequired[bool]  # its tool called one that returns outside content
-    admitted: NotRequired[dict[str, bool]]  # those of them that were told to take its result
-    distinct: NotRequired[dict[str, bool]]  # the calls that were ruled to be new ones, as "<step> <call>"
-    crowded: NotRequired[bool]  # it has had more waiters than the record holds: see lua/lib/waiters.lua
-    round: NotRequired[int]
-    admitted_round: NotRequired[int]
-    overruled: NotRequired[dict[str, bool]]  # the owners whose runs were settled as not applied
-    duplicate: NotRequired[bool]  # one of those succeeded after all
-    copies: NotRequired[dict[str, str]]  # the key and the name of its copy under each later name of its tool
+
+class Effect(_Called, total=False):
+    """Steps are named in it as `timers.waiter` names them."""
+
+    state: EffectState
+    changed: int
+    runs: int | Literal[False]  # how often its tool was started
+    owner: str  # the random id of the claim that runs it, or last did
+    till: int  # when the owner's lease ends
+    error: str
+    untrusted: bool  # its tool called one that returns outside content
+
+    request: Approval
+    waiting: Waiting
+    decided: Decided
+    denials: dict[str, Decided]  # by the hash of the arguments that were denied
+    overruled: dict[str, bool]  # the owners whose runs were settled as not applied
+    duplicate: bool  # one of those succeeded after all
+
+    copies: dict[str, str]  # the key and the name of its copy under each later name of its tool
     # Its arguments and its result are to go when it closes; have gone; or have gone, and a person gave a new result.
-    erasure: NotRequired[Literal["due", "done", "answered"]]
+    erasure: Literal["due", "done", "answered"]
 
 
 class ScheduleDefinition(TypedDict):
@@ -391,7 +420,7 @@ class Schedule(TypedDict):
 def copy_of(effect: Effect, key: str, tool: str) -> Effect:
     """A done effect's record under another name of its tool. Its troubles stay with the original."""
     copy: Effect = {**effect, "address": key, "tool": tool}
-    for own in "waiters", "conflicts", "duplicate", "crowded", "overruled", "copies":
+    for own in "waiting", "duplicate", "overruled", "copies":
         copy.pop(own, None)  # type: ignore[misc]
     return copy
 

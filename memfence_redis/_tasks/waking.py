@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from .. import _log
 from .._requests import KeepSwept, Op
-from .._store import timers
+from .._store import timers, waiters
 from .._store.addresses import Address
-from .._store.scripts.effects import EFFECT, FREE_WAITERS, WITHDRAW_EFFECT, Freeing
+from .._store.scripts.effects import EFFECT, WITHDRAW_EFFECT, Freeing
 from .._store.scripts.memory import Waking
 from .._store.scripts.steps import RESUME, RETURN_PERMIT, ResumeArgs
 from .._store.scripts.tasks import DISCARD, WAKE, DiscardArgs
@@ -104,12 +104,10 @@ def do_the_rest(store: Store, reply: Waking) -> Op[None]:
 
 def free_waiters(store: Store, address: Address, reply: Freeing) -> Op[None]:
     """Frees the steps that were blocked on an effect."""
+    page = waiters.waiters(store, address) if "released" in reply else None
     with contextlib.suppress(MemFenceError):  # their timers will ask about the effect
-        waiters, cursor = reply.get("waiters", {}), "0" if "crowded" in reply else None
-        while True:
-            for waiter in waiters:
-                yield from wake(store, Timer.parse(waiter), address)
-            if cursor is None:
-                return
-            page = yield from FREE_WAITERS(store, address, {"cursor": cursor})
-            waiters, cursor = page.get("waiters", {}), None if str(page["cursor"]) == "0" else str(page["cursor"])
+        while page:
+            some, page = yield from page
+            for waiter in some:
+                if waiter.get("round") == reply["released"]:
+                    yield from wake(store, Timer.parse(waiter["step"]), address)

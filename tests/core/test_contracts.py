@@ -136,7 +136,6 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         "steps/result",
         "tasks/expire_events",
         "effects/dispute_effect",
-        "effects/free_waiters",
         "steps/deliver",
         "steps/resume",
     }

@@ -154,7 +154,12 @@ MUTATIONS = {
     "delete's late requests": ("tidy/request-behind-a-delete", "clearing", "catch_late_requests(record.id)", ""),
     "causes removed": ("tidy/cancelled-asker", "lib/causes", "put(K.data, field, false)", ""),
     "approval withdrawn": ("effect-once/borrowed-approval", "withdraw_effect", " or effect.state == 'approved'", ""),
-    "crowded waiters": ("atomic-step/crowded-approval", "lib/waiters", "effect.crowded = true", ""),
+    "crowded waiters": (
+        "atomic-step/crowded-approval",
+        "lib/waiters",
+        "effect.waiting.round, true",
+        "effect.waiting.round, nil",
+    ),
     "count of a state": ("tidy/finished-run", "lib/step", "tally(step, -1)", ""),
     "memos removed": ("tidy/finished-run", "lib/lifecycle", "  clear_journal(step)\n", ""),
     "inputs removed": ("tidy/finished-run", "lib/lifecycle", "put(K.data, input_field(step.id), false)", ""),

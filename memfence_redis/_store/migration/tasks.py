@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 
 from ..._requests import Op
 from .. import reads, records
-from ..addresses import StepId
+from ..addresses import Address, StepId
 from ..store import Store
-from . import journals, shapes
+from . import effects, journals, shapes
 from .changes import UNREADABLE, Change
 from .shapes import Record
 
@@ -41,8 +41,9 @@ class Task:
     def _effect(self, field: str) -> Op[Change | None]:
         yield from ()
         effect = records.parse(self._records[field], field)
-        self._effects_of_step[effect["origin"]["step_id"]][field.removeprefix("effect:")] = effect
-        return None
+        address = Address(field.removeprefix("effect:"), self._task_id)
+        self._effects_of_step[effect["origin"]["step_id"]][address.key] = effect
+        return effects.reshape(address, self._records[field], {})
 
     def _run(self, field: str) -> Op[Change | None]:
         yield from ()
@@ -84,16 +85,13 @@ class Task:
             listed.add(address)
             address = records.parse(self._work.get(f"request:{step['id']}:{address}", b"{}"), "a request").get("next")
         for address in sorted({*step.get("asked", ()), *filter(None, [step.get("effect")])} - listed):
-            following = {"next": step["request"]} if "request" in step else {}
-            request = {"id": step["id"], "role": step["role"], "address": address, **following}
-            change.put(("work", f"request:{step['id']}:{address}"), request)
-            step["request"] = address
+            effects.add_request(step, step, address, change)
 
     def _complete_journal(self, step_id: StepId, step: Record, change: Change) -> Op[None]:
         places = [(step["id"], number + 1) for number in range(step.get("journal", 0))]
         journal = [entry for entry in (yield from reads.journal_entries(self._store, self._task_id, places)) if entry]
-        effects = self._effects_of_step[step["id"]]
-        for entry in journals.missing_entries(self._store.prefix, step_id, step, effects, journal):
+        own = self._effects_of_step[step["id"]]
+        for entry in journals.missing_entries(self._store.prefix, step_id, step, own, journal):
             step["journal"] = step.get("journal", 0) + 1
             change.put(("data", f"journal:{step['id']}:{step['journal']}"), entry)
 

@@ -22,8 +22,7 @@ class InFull(WithEffect, total=False):
 
 
 class Freeing(TypedDict, total=False):
-    waiters: dict[str, bool]  # the steps that were blocked on the effect, for the caller to wake
-    crowded: bool  # FREE_WAITERS may name more
+    released: int  # the round of steps that were blocked on the effect, for the caller to wake
 
 
 class ClaimArgs(TypedDict):
@@ -46,7 +45,7 @@ class ClaimReply(WithEffect):
     outcome: Literal[
         "claimed", "lapsed", "running", "done", "unknown", "mismatch", "pending", "denied", "forbidden", "moved", "lost"
     ]
-    denial: NotRequired[records.Denial]
+    denial: NotRequired[records.Decided]
     ns: NotRequired[str]
 
 
@@ -119,19 +118,6 @@ class WithdrawReply(Freeing):
 
 
 WITHDRAW_EFFECT = Script("effects/withdraw_effect", WithdrawArgs, WithdrawReply)
-
-
-class FreeWaitersArgs(TypedDict):
-    cursor: str
-
-
-class FreeWaitersReply(TypedDict):
-    outcome: Literal["page"]
-    cursor: str | int
-    waiters: NotRequired[dict[str, bool]]
-
-
-FREE_WAITERS = Script("effects/free_waiters", FreeWaitersArgs, FreeWaitersReply, confirm=False)
 
 
 class NoteCopyArgs(TypedDict):
