@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,8 @@ def answer(client: socket.socket, server: FakeServer, password: bytes | None) ->
     """One client's commands, in order. fakeredis runs each under its lock, and waits here in one that blocks."""
     connection: Any = FakeRedisConnection(server=server, protocol=2, socket_timeout=None)
     resp3 = False
-    with client, contextlib.suppress(OSError, hiredis.ProtocolError):
+    # Replies go out from another thread, since a client may write all of a long pipeline before it reads any.
+    with client, ThreadPoolExecutor(1) as sender, contextlib.suppress(OSError, hiredis.ProtocolError):
         for command in commands(client):
             try:
                 if password is not None:
@@ -86,7 +88,7 @@ def answer(client: socket.socket, server: FakeServer, password: bytes | None) ->
                 reply = redis.ResponseError(f"fakeredis failed: {error!r}")
             else:
                 resp3 = isinstance(reply, dict) if command[0].upper() == b"HELLO" else resp3
-            client.sendall(encode(reply, resp3))
+            sender.submit(client.sendall, encode(reply, resp3))
     connection.disconnect()
 
 

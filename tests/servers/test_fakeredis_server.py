@@ -47,6 +47,13 @@ def test_a_pipeline_is_answered_in_order_around_errors(raw):
     assert last == b"2000"
 
 
+def test_a_pipeline_larger_than_the_sockets_buffers_is_answered(raw):
+    pipeline, value = raw.pipeline(transaction=False), os.urandom(10_000)
+    for _ in range(500):
+        pipeline.echo(value)
+    assert pipeline.execute() == [value] * 500
+
+
 def test_a_blocked_read_wakes_and_holds_back_the_commands_behind_it(raw):
     reader = block(raw, "XREAD", "BLOCK", 0, "STREAMS", "steps", "0")
     assert not reader.can_read(timeout=0)
