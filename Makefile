@@ -57,7 +57,7 @@ define test_plain_install
 	$(BIN)/uv venv --quiet --clear --python $(shell command -v $(PYTHON)) .venv/$@
 	$(BIN)/uv pip install --quiet --python .venv/$@ --no-deps --requirement requirements/$1.txt --editable .
 	$(BIN)/uv pip install --quiet --python .venv/$@ --constraint requirements/dev.txt $(TEST_TOOLS)
-	.venv/$@/bin/pytest -n 4 $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
+	.venv/$@/bin/pytest -p no:anyio -n 4 $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
 endef
 
 lint: .venv/dev.installed

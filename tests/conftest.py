@@ -150,18 +150,6 @@ def memfence(client, tmp_path):
             pass
 
 
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """A folder with the first release's package, for a PYTHONPATH."""
-    folder, root = tmp_path_factory.mktemp("first-release"), Path(__file__).parents[1]
-    parts = "memfence_redis", "lua", "tests/release/surface.txt"
-    archive = subprocess.run(["git", "archive", "1726196", *parts], cwd=root, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the project's git history")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return folder
-
-
 @pytest.fixture
 def lua(tmp_path, monkeypatch):
     """A copy of the scripts, which this process loads in place of the real ones."""

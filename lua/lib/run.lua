@@ -68,7 +68,8 @@ finishers[#finishers + 1] = function()
       add_event(id, run, (is_end and 'end' or state) .. ' 0\n' .. cjson.encode(is_end and state or run.waiting or ''))
       set_timer(events_timer(id), is_end and now() + run.events_kept)
     end
-    if run.watched and (T.new_events and T.new_events[id] or state ~= run.state or was_reconciling ~= run.reconciling) then
+    local has_new_events = T.new_events and T.new_events[id]
+    if run.watched and (has_new_events or state ~= run.state or was_reconciling ~= run.reconciling) then
       tell_readers(id)
     end
     if state ~= run.state then

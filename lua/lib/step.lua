@@ -60,7 +60,8 @@ local function enqueue(step)
 end
 
 local function lane_field(step)
-  return 'lane:' .. step.role .. ':' .. (step.outbox and '>' .. step.outbox.task or step.branch and step.branch.id or '')
+  local within = (step.outbox and '>' .. step.outbox.task) or (step.branch and step.branch.id) or ''
+  return 'lane:' .. step.role .. ':' .. within
 end
 
 local function enter_lane(step)

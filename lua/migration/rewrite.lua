@@ -7,8 +7,10 @@
 -- outcomes: written changed
 --#include call
 
+local HASHES = { memory = K.memory, data = K.data, work = K.work, records = K.records }
+
 for index, place in ipairs(A.expected) do
-  if redis.call('HGET', K[place[1]], place[2]) ~= B.values(index - 1) then
+  if redis.call('HGET', HASHES[place[1]], place[2]) ~= B.values(index - 1) then
     return { '{"outcome":"changed"}' }
   end
 end
@@ -16,9 +18,9 @@ redis.call('HDEL', K.counts, '') -- a write that takes no memory, so that a full
 for index, place in ipairs(A.fields) do
   local value = B.values(#A.expected + index - 1)
   if value == '' then
-    redis.call('HDEL', K[place[1]], place[2])
+    redis.call('HDEL', HASHES[place[1]], place[2])
   else
-    redis.call('HSET', K[place[1]], place[2], value)
+    redis.call('HSET', HASHES[place[1]], place[2], value)
   end
 end
 for _, field in ipairs(A.tallies) do

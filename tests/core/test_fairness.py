@@ -120,12 +120,11 @@ def test_a_chain_of_quick_steps_lets_a_high_one_in(client):
     assert started.index("high") < 18
 
 
-def test_all_that_follows_a_run_keeps_its_priority_and_group(backend, prefix, connect):
+def test_all_that_follows_a_run_keeps_its_priority_and_group(connect):
     fence, app, seen, failed = connect(partitions=1), App(), [], set()
 
     def line_of(step):
-        record = backend.raw.hget(f"{prefix}:{{{tag}}}:work:{step.task_id}", f"step:{step.step_id}")
-        seen.append((step.agent_id, b'"line":"%s:high:1:g"' % step.agent_id.encode() in record))
+        seen.append((step.agent_id, (step._claim.priority, step._claim.group) == ("high", "g")))
 
     def once(error):
         if type(error) not in failed:
@@ -142,7 +141,6 @@ def test_all_that_follows_a_run_keeps_its_priority_and_group(backend, prefix, co
     for role in "child", "branch", "join", "sent", "other":
         app.role(role)(line_of)
     run = fence.submit("a", task_id="t", priority="high", group="g")
-    tag = next(key for key in stored_keys(backend, prefix) if "{" in key).split("{")[1].split("}")[0]
     with Worker(app, unwrapped(fence)):
         assert run.wait(30).state == "failed" and run.retry() == 1 and run.wait(30).state == "done"
         (other,) = fence.runs("u")

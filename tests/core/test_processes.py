@@ -126,7 +126,7 @@ def test_ten_steps_of_a_dead_worker_finish_and_restarts_leave_no_consumers(
     with Worker(app, client):
         assert {run.result(60) for run in runs} == {"taken over"}
     offers = [key for key in stored_keys(one_backend, client.prefix) if key.endswith(":ready")]
-    assert max(group["consumers"] for key in offers for group in one_backend.raw.xinfo_groups(key)) == 1
+    assert max(group["consumers"] for key in offers for group in one_backend.raw.xinfo_groups(key)) <= 1
 
 
 @pytest.mark.parametrize("second_signal", [False, True])

@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from memfence_redis import MemFence
+from memfence_redis._operator.migration import migrate_store
 
 HERE = Path(__file__).parent
 NAMES = "0.1", "0.2", "mixed_1", "mixed_2"
@@ -22,9 +23,10 @@ RANK = 10**13  # some scores are a multiple of this plus a time
 
 @contextlib.contextmanager
 def opened(backend, dump, prefix):
-    """A client of the restored store. Every test opens its dump through this."""
+    """A client of the restored store, migrated. Every test opens its dump through this."""
     url, secret = backend.url, dump["secret"]
     with restored(backend.raw, dump, prefix), MemFence.from_url(url, prefix=prefix, secret=secret) as fence:
+        migrate_store(fence, lambda *progress: None)
         yield fence
 
 
@@ -74,8 +76,6 @@ def restore(raw, dump, prefix=PREFIX, ago=AGO):
             _restore_stream(pipeline, key, **stored["stream"])
         if "ttl" in stored:
             pipeline.pexpire(key, stored["ttl"])
-        if len(pipeline) >= 50:  # the embedded fakeredis stops reading while its replies are unread
-            pipeline.execute()
     pipeline.execute()
 
 

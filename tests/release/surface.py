@@ -50,6 +50,7 @@ def commands():
         f"memfence {name} {'/'.join(parameter.opts + parameter.secondary_opts)}"
         for name, command in typer.main.get_command(build()).commands.items()
         for parameter in command.params
+        if parameter.name != "lifeline"  # hidden, and only for `memfence dev`
     }
 
 

@@ -143,11 +143,17 @@ def test_the_loader_restores_pending_messages_and_ttls(backend, dump):
     assert proofs and any(pending.values())
 
 
+def depths(queue):
+    """A step that was taken and not begun counted as running then, and is queued now."""
+    role, queued, waiting, running, *others = json.loads(queue)
+    return role, queued + running, waiting, others
+
+
 def test_everything_reads_as_it_did(anywhere, dump):
     found = read_store(anywhere)
     assert found["tasks"] == dump["read"]["tasks"]
     assert found["open effects"] == dump["read"]["open effects"]
-    assert found["queues"] == dump["read"]["queues"]
+    assert list(map(depths, found["queues"])) == list(map(depths, dump["read"]["queues"]))
     assert [task_id for task_id in found["tasks"] if not anywhere.verify(task_id).ok] == []
 
 
@@ -183,8 +189,7 @@ def test_cancelling_finds_every_step_and_withdraws_its_requests(store):
 
     assert [step for task_id in unfinished for step in store.steps(task_id)] == []
     requests = [each for each in store.effects() if each.state in ("pending", "approved") and each.origin]
-    # Once 0.1 had woken a step, only the effect knew whose request it was. So that approval outlives its step.
-    assert {each.origin.task_id for each in requests} & unfinished <= {"approved"}
+    assert {each.origin.task_id for each in requests} & unfinished == set()
 
 
 def test_memory_keeps_its_keys_and_owners(store):

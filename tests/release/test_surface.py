@@ -1,11 +1,14 @@
-"""What is public is supported for good: a line may be added to surface.txt, or extended, but never taken away."""
+"""What is public is pinned in surface.txt. A released line may be extended, and goes only with a changelog entry."""
 
 import ast
+import subprocess
 from pathlib import Path
 
 import pytest
 import surface
+from manual import ROOT
 
+RELEASES = "1726196", "7a763a4"
 PINNED = set(Path(__file__).with_name("surface.txt").read_text("utf-8").splitlines())
 
 
@@ -37,8 +40,14 @@ def test_only_a_signature_that_takes_every_old_call_extends_one():
         assert not extends(broken, "a, b=1, *, d=3)")
 
 
-def test_all_that_the_first_release_pinned_is_still_there(first_release):
+@pytest.mark.parametrize("release", RELEASES)
+def test_what_a_release_pinned_is_still_there_or_in_the_changelog(release):
+    shown = subprocess.run(["git", "show", f"{release}:tests/release/surface.txt"], cwd=ROOT, capture_output=True)
+    if shown.returncode:
+        pytest.skip("needs the project's git history")
     signatures = dict(line.split("(", 1) for line in PINNED if "(" in line)
-    for line in set((first_release / "tests/release/surface.txt").read_text("utf-8").splitlines()) - PINNED:
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    for line in set(shown.stdout.decode().splitlines()) - PINNED:
         name, _, signature = line.partition("(")
-        assert name in signatures and extends(signatures[name], signature), line
+        is_extended = name in signatures and extends(signatures[name], signature)
+        assert is_extended or f"`{name.removeprefix('memfence_redis.')}`" in changelog, line
