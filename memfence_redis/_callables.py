@@ -13,7 +13,6 @@ from typing import Any
 from .errors import InvalidInput
 
 _MOST_LAYERS = 50
-_ON_THE_LOOP = {"gather", "shield", "create_task", "ensure_future", "wrap_future", "run_in_executor"}
 _GENERATOR_TIP = "Its body would never run. Do the work in the function itself, and return a value."
 _LAZY_ANNOTATIONS: dict[str, Any] = {}
 if sys.version_info >= (3, 14):  # where an annotation may name what only a type checker imports
@@ -93,13 +92,6 @@ def _is(kind: Callable[[Any], bool], function: Any) -> bool:
 
 def is_async(function: Any) -> bool:
     return _is(inspect.iscoroutinefunction, function)
-
-
-def uses_the_loop(function: Any) -> bool:
-    """Whether its own code names what works only on the event loop's thread, as in `lambda: gather(a(), b())`."""
-    *_, core = layers_of(function)
-    code = getattr(core, "__code__", None)
-    return not _ON_THE_LOOP.isdisjoint((core.__name__, *code.co_names) if code else ())
 
 
 def refuse_generator(function: Any, what: str) -> None:

@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._callables import uses_the_loop
-from .._outcomes import as_ordinary, text_of
+from .._callables import is_async
+from .._outcomes import Outcome, as_ordinary, summary_of, text_of
 from .._requests import Abandoned, Invoke, Op, Sleep
 from .._store import canonical, seals
 from .._threads import strand
 from ..errors import InvalidInput
 from .journal import Journal
 from .replay import Item
-from .siblings import Underway
 
 _NEEDS_THE_LOOPS_THREAD = re.compile("no (running|current) event loop|can only be used in that same thread")
 
@@ -36,7 +35,7 @@ def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) ->
                 journal.outlet.keep(each.number for each in (later, *journal.unmatched.within(later)))
         if name not in journal.memos:
             item = journal.rewrite(call, item, {}) if item else journal.add(call, {"memo": name})
-            yield from _compute(journal, call, item, compute, model)
+            yield from _compute(journal, item, compute, model)
     return _as_model(seals.unwrap(journal.memos[name], f"memo {name!r}"), name, model)
 
 
@@ -51,11 +50,11 @@ def _await_cancellation(journal: Journal, item: Item) -> Op[None]:
     journal.checkpoints.note(item.number, item.entry)
 
 
-def _compute(journal: Journal, call: Underway, item: Item, compute: Callable[[], Any], model: Any) -> Op[None]:
+def _compute(journal: Journal, item: Item, compute: Callable[[], Any], model: Any) -> Op[None]:
     name, checkpoints, started = item.entry["memo"], journal.checkpoints, time.monotonic()
     try:
         yield from checkpoints.pin()  # a step that must start again should not pay for this first
-        value, error = yield from _invoke(journal, call, compute)
+        value, error = yield from _invoke(compute)
     except asyncio.CancelledError as cancelled:
         journal.note_failure(item, cancelled, cancelled_after=time.monotonic() - started)
         raise
@@ -73,16 +72,25 @@ def _compute(journal: Journal, call: Underway, item: Item, compute: Callable[[],
     journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(data)))["value"] or b""
 
 
-def _invoke(journal: Journal, call: Underway, compute: Callable[[], Any]) -> Op[Any]:
+def _invoke(compute: Callable[[], Any]) -> Op[Outcome]:
     try:
-        outcome = yield Invoke(compute, inline=uses_the_loop(compute))
+        outcome: Outcome = yield Invoke(compute)
     except Abandoned as left:  # its thread runs on, and nothing will be made of it
         raise left.cause from None
-    on_a_loop = isinstance(strand(), asyncio.Task)
-    if on_a_loop and outcome.error is not None and _NEEDS_THE_LOOPS_THREAD.search(text_of(outcome.error)):
-        journal.unawaited = {each for each in journal.unawaited if each.parent is not call}
-        return (yield Invoke(compute, inline=True))
+    if isinstance(strand(), asyncio.Task) and outcome.error is not None and not is_async(compute):
+        return Outcome(error=_with_remedy(outcome.error))
     return outcome
+
+
+def _with_remedy(error: BaseException) -> BaseException:
+    if not _NEEDS_THE_LOOPS_THREAD.search(text_of(error)):
+        return error
+    refusal = InvalidInput(
+        f"A memo's plain function runs on another thread, and this one needs the event loop's: {summary_of(error)}",
+        "Make it `async def`.",
+    )
+    refusal.__cause__ = error
+    return refusal
 
 
 def _encoded(journal: Journal, value: Any, name: str, model: Any) -> bytes:
