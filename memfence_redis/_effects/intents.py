@@ -1,6 +1,7 @@
 """What a caller asks of a tool, fixed at the moment of asking."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -38,7 +39,7 @@ class Intent:
         }
         self.data, _ = canonical.encode(values | typed, limits, "arguments")
         self.hash = sha256(self.data).hexdigest()
-        self.arguments: Callable[[], dict[str, Any]] = canonical.snapshot(values)
+        self.arguments: Callable[[], dict[str, Any]] = partial(canonical.own_copy, canonical.own_copy(values))
         self.is_empty = not values
 
     @property

@@ -1,11 +1,8 @@
 """A JSON value's stored bytes: compact UTF-8, keys sorted by code point, one spelling for each float."""
 
 import json
-import marshal
-from collections.abc import Callable
 from copy import deepcopy
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import orjson
@@ -134,15 +131,6 @@ def reads_as(data: bytes, validated: Any, hint: Any) -> bool:
 def first_flaw(error: ValidationError) -> str:
     flaw = error.errors()[0]
     return f"{'.'.join(map(str, flaw['loc'])) or 'the value'}: {flaw['msg']}"
-
-
-def snapshot(value: Any) -> Callable[[], Any]:
-    """Gives an own_copy() of the value as it is now, each time it is called. marshal is much quicker at that."""
-    try:
-        orjson.dumps(value, option=_OPTIONS)  # refuses buffers, such as numpy's floats, which would come back as bytes
-        return partial(marshal.loads, marshal.dumps(value, 2))  # later versions would keep shared parts shared
-    except (TypeError, ValueError):
-        return partial(own_copy, own_copy(value))
 
 
 def own_copy(value: Any) -> Any:
