@@ -14,7 +14,7 @@ from tenacity import Retrying
 from .._outcomes import Outcome, awaited, outcome_of, run_to_completion
 from .._process import PerProcess
 from .._requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep, Together
-from .._threads import Errand, in_thread
+from .._threads import in_thread
 from ..errors import MemFenceError, OutcomeUnknown
 from . import failures
 from .dialer import Node
@@ -253,13 +253,11 @@ def _invoke(request: Invoke) -> Outcome:
         if not inspect.isawaitable(outcome.value):
             return outcome
         return in_thread(partial(_finished, outcome), or_here=True).result()
-    errand = Errand(lambda: _finished(outcome_of(request.function)))
+    future = in_thread(lambda: _finished(outcome_of(request.function)), or_here=True)
     try:
-        if not errand.ends_within(request.timeout):
-            raise Overdue
+        return future.result(min(request.timeout, threading.TIMEOUT_MAX))
     except BaseException as error:
-        raise Abandoned(error, errand.leave()) from None
-    return errand.result()
+        raise Abandoned(Overdue() if isinstance(error, TimeoutError) else error, future) from None
 
 
 def _finished(outcome: Outcome) -> Outcome:
