@@ -29,12 +29,11 @@ class Offer(NamedTuple):
 
     kinds: str
     steps: int
-    only: str = ""  # the id and the text of its message, if it had just one
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        kinds, steps, *only = text.split(" ", 2)
-        return cls(kinds, int(steps), *only)
+        kinds, steps = text.split(" ")
+        return cls(kinds, int(steps))
 
     @property
     def has_lines(self) -> bool:
@@ -43,13 +42,6 @@ class Offer(NamedTuple):
     @property
     def priorities(self) -> set[Priority]:
         return {_KINDS[kind] for kind in self.kinds if kind in _KINDS}
-
-    def lone_message(self, role: str) -> Message | None:
-        """The message, if there is just one and it names a step of this role."""
-        message_id, _, name = self.only.partition(" ")
-        if name.count(":") >= 3 and (step := Timer.parse(name)).is_step_of(role):
-            return Message(message_id, step)
-        return None
 
 
 def group_of(roles: Iterable[str]) -> str:

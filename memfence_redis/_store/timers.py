@@ -32,10 +32,6 @@ class Timer(NamedTuple):
         """For the kind "rest": what the group's permits are kept under."""
         return f"{self.role}:{self.task_id}"
 
-    def is_step_of(self, role: str) -> bool:
-        is_number = self.id.isascii() and self.id.isdigit() and len(self.id) <= 14  # as many digits as Lua keeps
-        return self.kind == "step" and is_number and self.role == role and bool(self.task_id)
-
 
 def rest(partition: Partition, role: str, group: str) -> Timer:
     """The timer of a group that rests in that partition."""

@@ -64,16 +64,14 @@ class Intake:
         turn.queue.taking, turn.queue.woken = True, False
         if turn.steps and turn.queue.role.limit:
             self._turns.paused[turn.queue.role.rules.name] = math.inf  # it asks for one permit at a time
-        self._context.spawn(self._take_turn(turn, turn.queue.offer))
+        self._context.spawn(self._take_turn(turn))
 
-    async def _take_turn(self, turn: Turn, offer: Offer | None) -> None:
+    async def _take_turn(self, turn: Turn) -> None:
         """Whatever it starts, or asks a permit for, has one of the turn's slots and releases that itself."""
         queue, role, used = turn.queue, turn.queue.role, 0
         try:
             if turn.steps and role.limit:
                 used = await self._take_with_permit(turn)
-            elif turn.steps and offer and (lone := offer.lone_message(role.rules.name)):
-                used = await self._begin_directly(queue, lone)
             else:
                 used = await self._take(turn, ())
         except Exception as error:
@@ -100,15 +98,6 @@ class Intake:
     def _pause(self, role: Role, seconds: float) -> None:
         self._turns.paused[role.rules.name] = time.monotonic() + seconds
         asyncio.get_running_loop().call_later(seconds and seconds + 0.001, self._slots.changed.set)
-
-    async def _begin_directly(self, queue: Queue, message: Message) -> int:
-        attempt = self._attempt_at(queue, message)
-        reply = await attempt.begin(untaken=True, patience=_TAKE_PATIENCE)
-        self._note(queue, reply.get("offer"))
-        if "step" not in reply and reply["outcome"] != "suspect":
-            return 0
-        self._context.spawn(self._run(attempt, ()))
-        return 1
 
     async def _take(self, turn: Turn, permits: Sequence[Permit]) -> int:
         queue, args = turn.queue, self._take_args(turn.queue, turn.steps)

@@ -29,7 +29,6 @@ class Queue:
 
     partition: Partition
     role: Role
-    offer: Offer | None = None
     woken: bool = False  # this worker alone was told of the offer, so it must take it up or pass it on
     taking: bool = False
     last_turn: int = 0
@@ -51,7 +50,7 @@ class Turns:
         self.lines_seen = -math.inf
 
     def note(self, queue: Queue, offer: Offer | None) -> None:
-        name, queue.offer = queue.role.rules.name, offer
+        name = queue.role.rules.name
         if offer:
             self._offered.setdefault(name, {})[queue] = offer
             if offer.has_lines:
