@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, TypeAlias, TypeVar
 
 from .errors import MemFenceError, Unavailable
@@ -212,7 +213,10 @@ def all_pages(page: Op[Page[T]] | None) -> Op[list[T]]:
     return found
 
 
+def pause_after(failures: int, first: float, longest: float) -> float:
+    """Seconds to back off: up to `first` after the first failure, then twice as long each time. Half is by chance."""
+    return random.uniform(0.5, 1) * min(first * 2.0 ** min(failures - 1, 30), longest)
+
+
 def backoff(first: float, longest: float) -> Iterator[float]:
-    while True:
-        yield random.uniform(first / 2, first)
-        first = min(first * 2, longest)
+    return (pause_after(failures, first, longest) for failures in count(1))

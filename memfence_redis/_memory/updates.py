@@ -1,6 +1,5 @@
 """Updates and appends: read the head, draft a write and commit it, again and again until it lands."""
 
-import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from .. import _checks
-from .._requests import Invoke, Op, Sleep, backoff
+from .._requests import Invoke, Op, Sleep, backoff, pause_after
 from .._store import canonical
 from .._store.receipts import new_id
 from .._store.scripts.memory import TURN
@@ -32,15 +31,13 @@ class _Contention:
     Writers there get most done by taking turns: a loser stands back, for longer the more often it loses.
     """
 
-    pause: float = _SHORTEST_PAUSE / 2
+    losses: int = 0
     lost_at: float = 0
 
     def stand_back(self) -> float:
-        self.pause = (
-            min(2 * self.pause, _LONGEST_PAUSE) if time.monotonic() - self.lost_at < _HOT_FOR else _SHORTEST_PAUSE
-        )
+        self.losses = self.losses + 1 if time.monotonic() - self.lost_at < _HOT_FOR else 1
         self.lost_at = time.monotonic()
-        return random.uniform(self.pause / 2, self.pause)
+        return pause_after(self.losses, _SHORTEST_PAUSE, _LONGEST_PAUSE)
 
 
 def update(

@@ -1,7 +1,6 @@
 """What a failure means, and for how long a call is sent again. The same for both drivers."""
 
 import logging
-import random
 import re
 import time
 from typing import Any
@@ -10,7 +9,7 @@ from hiredis import ReplyError
 from tenacity import RetryCallState, retry_if_exception_type
 
 from .. import _log
-from .._requests import Call, ServerFull
+from .._requests import Call, ServerFull, pause_after
 from .._store.receipts import RESEND_WINDOW
 from .._store.script import damage_in
 from ..errors import ConfigError, Damaged, MemFenceError, OutcomeUnknown, Unavailable
@@ -178,7 +177,7 @@ class Resending:
         return time.monotonic() - self._began >= patience
 
     def _wait(self, state: RetryCallState) -> float:
-        return random.uniform(0.5, 1) * min(0.01 * 2.0 ** min(state.attempt_number, 10), 0.3)
+        return pause_after(state.attempt_number, 0.02, 0.3)
 
     def final(self, error: Retry | MemFenceError) -> MemFenceError:
         if isinstance(error, Retry):

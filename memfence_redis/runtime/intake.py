@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import math
-import random
 import time
 from collections.abc import Sequence
 
 from .. import _log
+from .._requests import pause_after
 from .._store import timers
 from .._store.keys import Partition
 from .._store.offers import Message, Offer
@@ -85,7 +85,7 @@ class Intake:
         permit = Permit(self._context.engine.store, role, self._context.lease_ms)
         try:
             if not await self._run_op(permit.ask()):
-                pause = permit.wait or random.uniform(0.5, 1) * _PERMIT_POLL
+                pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
                 return 0
             try:
                 return (used := await self._take(turn, (permit,)))

@@ -1,9 +1,7 @@
 """What becomes of a step, by what ended its attempt."""
 
-import random
-
 from .._outcomes import summary_of, traceback_of
-from .._requests import ServerFull
+from .._requests import ServerFull, pause_after
 from .._steps.claim import Blocked, HandedBack, Lost, Moved, Parked
 from .._steps.landing import PinnedParentMoved, Setback
 from .._steps.running import RunningStep
@@ -33,7 +31,7 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
     if isinstance(cause, HandedBack):
         return "handed_back", Setback("paused", patience=1)
     if isinstance(cause, Moved):
-        return "rerun", Setback("paused", _jittered(0.01 * 2 ** min(suspensions, 7)) if suspensions > 2 else None)
+        return "rerun", Setback("paused", pause_after(suspensions, 0.02, 1.28) if suspensions > 2 else None)
     if isinstance(cause, Parked):
         return "parked", Setback("parked")
     if isinstance(cause, Blocked):
@@ -41,10 +39,10 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
     if isinstance(cause, RetryLater):
         return "postponed", Setback("paused", cause.seconds)
     if isinstance(cause, ServerFull):
-        delay = _jittered(min(2 ** min(suspensions, 5), 30))
+        delay = pause_after(suspensions + 1, 1, 30)
         return "postponed", Setback("paused", delay, "Redis is full, and has no room for what the step writes")
     if isinstance(cause, Unavailable):
-        return "postponed", Setback("paused", _jittered(1))
+        return "postponed", Setback("paused", pause_after(1, 1, 1))
     if step.begun_journal and step.begun_journal.is_left_over(cause):
         return "rerun", Setback("paused")
     error = summary_of(cause)
@@ -59,9 +57,5 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
         or failures + 1 >= role.rules.attempts
     ):
         return "dead", Setback("dead", None, error, where)
-    delay = min(role.backoff * 2 ** min(failures, 20), max(60, role.backoff))
-    return "retry", Setback("paused", _jittered(delay), error, where, fresh=fresh)
-
-
-def _jittered(seconds: float) -> float:
-    return random.uniform(seconds / 2, seconds)
+    delay = pause_after(failures + 1, role.backoff, max(60, role.backoff))
+    return "retry", Setback("paused", delay, error, where, fresh=fresh)
