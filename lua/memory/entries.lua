@@ -4,14 +4,9 @@
 -- outcomes: entries
 -- reply: values
 --#include call
+--#include page
 
-local PAGE_BYTES = 1048576
-local values, size = {}, 0
-for index, field in ipairs(A.fields) do
-  local value = redis.call('HGET', K.data, field)
-  values[index], size = value, size + (value and #value or 0)
-  if size > PAGE_BYTES then
-    break
-  end
-end
+local values = page_of(#A.fields, function(index)
+  return redis.call('HGET', K.data, A.fields[index])
+end)
 return { '{"outcome":"entries"}', 'values', values }

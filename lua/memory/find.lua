@@ -5,18 +5,15 @@
 -- outcomes: found
 -- reply: found
 --#include namespace
+--#include page
 
-local PAGE_BYTES = 1048576
-local found, size, latest = {}, 0, namespace(A.ns).rev
-for index, rev in ipairs(A.wanted) do
+local latest = namespace(A.ns).rev
+local found = page_of(#A.wanted, function(index)
+  local rev = A.wanted[index]
   if type(rev) == 'string' then
     rev = tonumber(redis.call('HGET', K.data, 'key:' .. A.ns .. ' ' .. rev) or '') or 0
   end
   local entry = rev > 0 and redis.call('HGET', K.data, entry_field(A.ns, rev))
-  found[index] = { (entry or rev <= latest) and rev or 0, entry }
-  size = size + (entry and #entry or 0)
-  if size > PAGE_BYTES then
-    break
-  end
-end
+  return { (entry or rev <= latest) and rev or 0, entry }
+end)
 return { '{"outcome":"found"}', 'found', found }

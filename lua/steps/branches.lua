@@ -4,18 +4,13 @@
 -- outcomes: branches
 -- reply: branches
 --#include call
+--#include page
 
-local PAGE_BYTES = 1048576
-local branches, size = {}, 0
-for id = A.first, A.first + A.count - 1 do
+local branches = page_of(A.count, function(number)
+  local id = A.first + number - 1
   local raw = redis.call('HGET', K.work, 'branch:' .. id)
   local field = raw and decode_record(raw, 'branch:' .. id).entry
   local input, entry = redis.call('HGET', K.data, 'input:' .. id), field and redis.call('HGET', K.data, field) or false
-  local result = redis.call('HGET', K.data, 'returned:' .. id)
-  branches[#branches + 1] = { raw, input, entry, result }
-  size = size + #(input or '') + #(entry or '') + #(result or '')
-  if size > PAGE_BYTES then
-    break
-  end
-end
+  return { raw, input, entry, redis.call('HGET', K.data, 'returned:' .. id) }
+end)
 return { '{"outcome":"branches"}', 'branches', branches }

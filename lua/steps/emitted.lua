@@ -4,14 +4,12 @@
 -- outcomes: emitted
 -- reply: events
 --#include events
+--#include page
 
-local PAGE_BYTES = 1048576
-local events, size, number = {}, 0, A.last
-while number and number > 0 and #events < 500 and size < PAGE_BYTES do
-  local event = redis.call('HGET', K.data, event_field(A.run, number))
-  if not event then
-    break -- it has expired
-  end
-  events[#events + 1], size, number = event, size + #event, tonumber(event:match('^%d+ (%d+)'))
-end
+local number = A.last
+local events = page_of(A.last, function()
+  local event = number and number > 0 and redis.call('HGET', K.data, event_field(A.run, number))
+  number = event and tonumber(event:match('^%d+ (%d+)'))
+  return event or nil -- after its first, or one that has expired
+end)
 return { '{"outcome":"emitted"}', 'events', events }

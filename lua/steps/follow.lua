@@ -5,8 +5,8 @@
 -- outcomes: run missing
 -- reply: run events
 --#include events
+--#include page
 
-local PAGE_BYTES = 1048576
 local run = get(K.records, 'run:' .. A.run)
 if not run then
   return { '{"outcome":"missing"}' }
@@ -15,10 +15,8 @@ elseif run.open and not run.watched then
   redis.call('HDEL', K.records, '') -- a write that takes no memory, so that a full server takes the next
   redis.call('HSET', K.records, 'run:' .. A.run, cjson.encode(run))
 end
-local events, size = {}, 0
 local after = A.after and math.max(A.after, run.events_expired or 0)
-while after and after + #events < (run.events or 0) and #events < 500 and size < PAGE_BYTES do
-  events[#events + 1] = redis.call('HGET', K.data, event_field(A.run, after + #events + 1)) or ''
-  size = size + #events[#events]
-end
+local events = page_of(after and (run.events or 0) - after or 0, function(number)
+  return redis.call('HGET', K.data, event_field(A.run, after + number)) or ''
+end)
 return { cjson.encode({ outcome = 'run', run = run }), 'events', events }

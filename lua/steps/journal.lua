@@ -5,10 +5,10 @@
 -- outcomes: journal
 -- reply: entries
 --#include journal
+--#include page
 
-local PAGE_BYTES = 1048576
-local entries, size = {}, 0
-for number = A.first, A.first + A.count - 1 do
+local entries = page_of(A.count, function(index)
+  local number = A.first + index - 1
   local raw = redis.call('HGET', K.data, journal_field(A.step, number))
   local entry, record, value = raw and decode_record(raw, journal_field(A.step, number)), false, false
   if entry and entry.memo then
@@ -22,9 +22,6 @@ for number = A.first, A.first + A.count - 1 do
     record = redis.call('HGET', K.records, 'effect:' .. entry.key)
     value = redis.call('HGET', K.data, 'result:' .. entry.key)
   end
-  entries[#entries + 1], size = { raw, record, value }, size + #(raw or '') + #(value or '')
-  if size > PAGE_BYTES then
-    break
-  end
-end
+  return { raw, record, value }
+end)
 return { '{"outcome":"journal"}', 'entries', entries }

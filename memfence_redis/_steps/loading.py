@@ -6,13 +6,11 @@ from .._store.scripts.steps import JOURNAL, JournalArgs
 from .claim import Claim
 from .replay import Item
 
-_PAGE = 500
-
 
 def load_journal(claim: Claim) -> Op[list[Item]]:
     items, number = [], 0
     while (left := claim.record["replay"].get("journal", 0) - number) > 0:
-        args: JournalArgs = {"step": claim.step_id, "first": number + 1, "count": min(left, _PAGE)}
+        args: JournalArgs = {"step": claim.step_id, "first": number + 1, "count": left}
         for entry, record, value in (yield from JOURNAL(claim.store, claim.task_id, args))["entries"]:
             number += 1
             if entry is not None:

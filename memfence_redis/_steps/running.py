@@ -24,8 +24,6 @@ from .journal import Journal
 from .reads import Reads
 from .staging import Staged
 
-_BRANCHES_PER_PAGE = 500
-
 
 class Begun(NamedTuple):
     """A step as a script handed it over. If the step before has just made its head or its input, they come ready."""
@@ -114,9 +112,7 @@ class RunningStep:
     def _load_branches(self, first: int, count: int) -> Op[None]:
         store, task_id = self.claim.store, self.claim.task_id
         while (done := len(self.branches)) < count:
-            page = yield from BRANCHES(
-                store, task_id, {"first": first + done, "count": min(count - done, _BRANCHES_PER_PAGE)}
-            )
+            page = yield from BRANCHES(store, task_id, {"first": first + done, "count": count - done})
             for record, *parts in page["branches"]:
                 if record is None:
                     yield from self.journal.checkpoints.pin()  # it is damage only if the step is still ours

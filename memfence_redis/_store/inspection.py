@@ -8,6 +8,7 @@ from ..models import RunState
 from . import reads, records
 from .indexes import _BAND, _RUN_RANK
 from .keys import Partition
+from .scanning import literally, scan_pairs
 from .store import Store
 
 RunsPage = Page[tuple[str, str]]
@@ -61,15 +62,11 @@ def has_signal_key(store: Store, task_id: str, digest: str) -> Op[bool]:
 
 def starting_with(store: Store, index: str, start: str, most: int) -> Op[list[str]]:
     """The first members of an index by name. No index is in that order, so Redis scans it, in small steps."""
-    pattern = "".join(f"\\{letter}" if letter in "[]*?\\" else letter for letter in start) + "*"
+    pattern = literally(store.key(start, "The search")) + "*"
 
-    def scan(partition: Partition) -> Op[list[bytes]]:
-        found, cursor = list[bytes](), None
-        while cursor != b"0":
-            command = "ZSCAN", partition.key(index), cursor or 0, "MATCH", pattern, "COUNT", _SCANNED_AT_ONCE
-            cursor, flat = yield Call(partition.slot, command)
-            found = sorted({*found, *flat[::2]})[:most]
-        return found
+    def first_in(partition: Partition) -> Op[list[str]]:
+        found = yield from scan_pairs(partition.slot, ["ZSCAN", partition.key(index)], pattern, _SCANNED_AT_ONCE)
+        return sorted(found)[:most]
 
-    pages = yield from for_each(scan, (yield from store.open()).partitions)
-    return [member.decode() for member in sorted(member for page in pages for member in page)[:most]]
+    pages = yield from for_each(first_in, (yield from store.open()).partitions)
+    return sorted(member for page in pages for member in page)[:most]

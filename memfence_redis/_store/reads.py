@@ -1,17 +1,16 @@
 """Reading one task's records and values. Each is a lookup or a paged scan of that task; none scans the keyspace."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from .._requests import Call, Op
+from .._requests import Call, Op, Page
 from ..errors import Damaged
 from . import records
 from .addresses import Address
 from .keys import Partition, entry_field
 from .messages import EventId
-from .scanning import scan_pairs
+from .scanning import literally, scan, scan_pairs
 from .scripts.memory import ENTRIES, LOGGED
 from .scripts.steps import RUN_STEPS
 from .store import Store
@@ -121,11 +120,14 @@ def logged_namespaces(store: Store, task_id: str) -> Op[set[str]]:
 
 def last_logged(store: Store, task_id: str, mem_ns: str) -> Op[int]:
     """The highest revision in a namespace's log, found without its head."""
-    pattern = "[1-9]*:" + re.sub(r"[][*?\\]", r"\\\g<0>", mem_ns)
-    last, cursor = 0, None
-    while cursor != b"0":
-        cursor, found = yield from _ask(store, task_id, "HSCAN", "data", cursor or 0, "MATCH", pattern, "COUNT", 20)
-        for rev, _, name in (field.partition(b":") for field in found[::2]):
+    pattern = "[1-9]*:" + literally(mem_ns)
+    last, partition = 0, (yield from store.open()).partition_of(task_id)
+    page: Op[Page[bytes]] | None = scan(
+        partition.slot, ["HSCAN", partition.task_key("data", task_id)], pattern, count=20
+    )
+    while page:  # which holds the entries too, so only one is kept at a time
+        words, page = yield from page
+        for rev, _, name in (field.partition(b":") for field in words[::2]):
             if rev.isdigit() and name == mem_ns.encode():
                 last = max(last, int(rev))
     return last
@@ -174,9 +176,9 @@ def _scan(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, bytes
     return {field[len(kind) + 1 :]: raw for field, raw in found.items()}
 
 
-def fields(store: Store, task_id: str, key: str, match: str = "*", count: int = 500) -> Op[dict[str, bytes]]:
+def fields(store: Store, task_id: str, key: str, match: str = "*") -> Op[dict[str, bytes]]:
     partition = (yield from store.open()).partition_of(task_id)
-    return (yield from scan_pairs(partition.slot, ["HSCAN", partition.task_key(key, task_id)], match, count))
+    return (yield from scan_pairs(partition.slot, ["HSCAN", partition.task_key(key, task_id)], match))
 
 
 def field(store: Store, task_id: str, key: str, name: str) -> Op[bytes | None]:

@@ -1,5 +1,6 @@
 """Walking a hash, a sorted set or a server's keys, a page a call, so that no call takes Redis long."""
 
+import re
 from collections.abc import Sequence
 
 from .._requests import Call, Op, Page, all_pages
@@ -17,3 +18,8 @@ def scan_pairs(slot: int, command: Sequence[str], match: str = "*", count: int =
     """All the matching fields of a hash with their values, or members of a sorted set with their scores."""
     words = yield from all_pages(scan(slot, command, match, count))
     return {name.decode(errors="replace"): value for name, value in zip(words[::2], words[1::2], strict=True)}
+
+
+def literally(text: str) -> str:
+    """A pattern that matches only that text."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", text)

@@ -15,7 +15,8 @@ from .. import _log
 from .._requests import Call, Op, for_each
 from .._store import canonical, reads, records, seals
 from .._store.addresses import ids_of_run
-from .._store.keys import Layout, Partition
+from .._store.keys import Layout
+from .._store.scanning import scan_pairs
 from .._store.scripts.schedules import DECLARE_SCHEDULE, FIRE_SCHEDULE, DeclareArgs, FireArgs
 from .._store.store import Store
 from ..errors import Damaged
@@ -109,15 +110,9 @@ def stored(store: Store) -> Op[dict[str, records.Schedule | None]]:
         except Damaged:
             return None
 
-    def held_by(partition: Partition) -> Op[dict[bytes, bytes]]:
-        found, cursor = dict[bytes, bytes](), None
-        while cursor != b"0":
-            cursor, page = yield Call(partition.slot, ("HSCAN", partition.key("schedules"), cursor or 0, "COUNT", 500))
-            found.update(zip(page[::2], page[1::2], strict=True))
-        return found
-
-    pages = yield from for_each(held_by, (yield from store.open()).partitions)
-    named = sorted((name.decode(errors="replace"), raw) for page in pages for name, raw in page.items())
+    partitions = (yield from store.open()).partitions
+    pages = yield from for_each(lambda each: scan_pairs(each.slot, ["HSCAN", each.key("schedules")]), partitions)
+    named = sorted(pair for page in pages for pair in page.items())
     return {name: parsed(raw) for name, raw in named}
 
 
