@@ -117,8 +117,7 @@ class Client:
             self._server.close()
 
     def __repr__(self) -> str:
-        dialer = self._engine.topology.dialer
-        return f"<{type(self).__name__} {self.prefix!r} at {dialer.describe(dialer.node)}>"
+        return f"<{type(self).__name__} {self.prefix!r} at {self._engine.topology.address}>"
 
 
 def engine_of(client: Client) -> Engine:

@@ -8,8 +8,8 @@ from .. import _checks, _log
 from .._requests import Op
 from .._store import canonical, seals
 from .._store.addresses import Address
-from .._store.records import Verdict
-from .._store.scripts.effects import DECIDE_EFFECT, DecideArgs, InFull
+from .._store.records import Decision, Verdict
+from .._store.scripts.effects import DECIDE_EFFECT, EFFECT, DecideArgs, InFull
 from .._store.store import Store
 from .._tasks import waking
 from ..errors import EffectMismatch, InvalidInput, StaleDecision
@@ -107,6 +107,14 @@ def decide(
             "Its callers get the first one.",
         )
     return Ruling(effect, outcome == "decided", story_of(reply))
+
+
+def last_decision(store: Store, effect_id: str) -> Op[tuple[Effect | None, Decision | None, str]]:
+    """The effect, its last decision, and both in words."""
+    address = Address.parse(effect_id)
+    reply = yield from EFFECT(store, address, {})
+    effect = effect_in(reply, address)
+    return effect, reply.get("decision"), story_of(reply) if effect else "The effect has been removed."
 
 
 def story_of(reply: InFull) -> str:

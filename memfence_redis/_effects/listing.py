@@ -17,6 +17,10 @@ def describe(store: Store, address: Address) -> Op[Effect | None]:
     return effect_in((yield from EFFECT(store, address, {})), address)
 
 
+def find_effect(store: Store, effect_id: str) -> Op[Effect | None]:
+    return describe(store, Address.parse(effect_id))
+
+
 def effect_in(reply: InFull, address: Address) -> Effect | None:
     if not (record := reply.get("effect")):
         return None

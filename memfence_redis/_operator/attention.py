@@ -6,12 +6,16 @@ from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from .._steps import awaited, locating
+from .._steps.awaited import Asked, Wait
+from .._steps.listing import DEPTHS, Depth
+from .._steps.locating import Holder, Leads
+from .._store import inspection
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import QueueStatus
-from . import internals
+from .asking import ask, each_of
 from .findings import about_effect
-from .internals import DEPTHS, Asked, Depth, Holder, Leads, Wait
 from .listings import Listing, Paging
 from .schedules import unkept
 
@@ -48,7 +52,7 @@ class Needs(NamedTuple):
 
 def needs(fence: MemFence, queues: list[QueueStatus], found: Survey) -> Needs:
     newest = list(islice(fence.effects(), _EFFECTS_COUNTED))
-    uncounted = internals.count_open_effects(fence) - len(newest) if len(newest) == _EFFECTS_COUNTED else 0
+    uncounted = ask(fence, inspection.count_open_effects) - len(newest) if len(newest) == _EFFECTS_COUNTED else 0
     return Needs(
         effects=sum(about_effect(effect) is not None for effect in newest),
         uncounted=max(uncounted, 0),
@@ -77,10 +81,10 @@ def survey(fence: MemFence, queues: list[QueueStatus], most: int = RUNS_SEARCHED
     depths: tuple[Depth, ...] = "parked", "blocked"
     for depth in depths:
         if count := sum(getattr(queue, depth) for queue in queues):
-            found = internals.holders(fence, depth, None, most, _leads_of(fence, (depth, most)))
+            found = ask(fence, locating.holders, depth, None, most, _leads_of(fence, (depth, most)))
             task_ids += [holder.run.task_id for holder in found]
             unsearched += max(count - sum(holder.steps for holder in found), 0) if len(found) == most else 0
-    return Survey(internals.open_questions(fence, list(dict.fromkeys(task_ids))), unsearched)
+    return Survey(ask(fence, awaited.open_questions, list(dict.fromkeys(task_ids))), unsearched)
 
 
 def questions_in(fence: MemFence, paging: Paging, found: Survey) -> Listing[Question]:
@@ -92,7 +96,7 @@ def questions_in(fence: MemFence, paging: Paging, found: Survey) -> Listing[Ques
     waits = {
         (task_id, wait.question_id): Question(task_id, wait)
         for task_id, step_ids in steps.items()
-        for wait in internals.waits(fence, task_id, step_ids)
+        for wait in each_of(fence, awaited.waits, task_id, step_ids)
         if wait.state == "open"
     }
     return Listing([waits[task_id, asked] for task_id, _, asked in rows if (task_id, asked) in waits], more)
@@ -110,7 +114,7 @@ def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None =
     """The runs behind one count of `queues`, or without `role`, behind a whole column."""
     if depth not in DEPTHS:
         raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
-    return paging.take(internals.holders(fence, depth, role, paging.rows_needed, _leads_of(fence, (depth, role))))
+    return paging.take(ask(fence, locating.holders, depth, role, paging.rows_needed, _leads_of(fence, (depth, role))))
 
 
 def _leads_of(fence: MemFence, search: Hashable) -> Leads:

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .._effects import decisions as rulings
+from .._effects.listing import find_effect
+from .._store.records import Verdict
 from ..client import MemFence
 from ..errors import OutcomeUnknown, Unavailable
 from ..models import Effect
-from . import internals
-from .internals import Verdict
+from .asking import ask
 from .lookups import named_runs
 
 _DONE: dict[Verdict, str] = {
@@ -34,12 +36,12 @@ def decide(
     result: Any = None,
 ) -> Decided:
     """Without `expect`, the decision falls on the effect as it is now, and says so if it overturns another."""
-    before = internals.find_effect(fence, effect_id)  # if Redis is silent, it is better to find that out by a read
+    before = ask(fence, find_effect, effect_id)  # if Redis is silent, it is better to find that out by a read
     if before is None and effect_id != effect_id.strip():  # white space that a paste brought
         return decide(fence, effect_id.strip(), verdict, expect, by, reason, result)
     expect = expect or (before.version if before else None)
     try:
-        ruling = internals.decide(fence, effect_id, verdict, by, expect, reason, result)
+        ruling = ask(fence, rulings.decide, effect_id, verdict, by, expect, reason, result)
     except OutcomeUnknown as error:
         message = f"It is not known whether the decision was recorded. {error.args[0]}"
         tip = f"Give it again with --expect {expect}: that cannot count twice, and tells what came of it."

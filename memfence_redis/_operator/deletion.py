@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from .._store import reads
+from .._tasks import erasure
 from ..client import MemFence
-from . import internals
+from .asking import ask
 from .decisions import in_several_calls
 from .findings import counted
 from .lookups import no_task
@@ -19,17 +21,17 @@ class Deleted(NamedTuple):
 
 def business_effects(fence: MemFence, task_id: str) -> int:
     """How many the task has called. Once it is deleted, nothing can find them to erase them."""
-    return len(internals.business_effects(fence, task_id))
+    return len(ask(fence, reads.business_effects, task_id))
 
 
 def delete(fence: MemFence, task_id: str, *, erase_effects: bool = False) -> Deleted:
-    called = internals.business_effects(fence, task_id)
+    called = ask(fence, reads.business_effects, task_id)
     with in_several_calls("deleted"):
         if not fence.delete(task_id, erase_effects=erase_effects):
             raise no_task(task_id)
         if not erase_effects:
             return Deleted(len(called))
-        erased, due, foreign = internals.erasure_progress(fence, task_id, called)
+        erased, due, foreign = ask(fence, erasure.progress, task_id, called)
     return Deleted(foreign, erased, tuple(due))
 
 

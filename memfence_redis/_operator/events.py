@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from .._steps import awaited
+from .._store.messages import EventId
 from ..client import MemFence
 from ..errors import InvalidInput, Unavailable
 from ..models import Event, RunStatus
-from . import internals
+from .asking import ask
 from .findings import counted
 from .listings import Listing, Paging
 from .lookups import NotFound, named_runs
@@ -28,7 +30,7 @@ def lasting(fence: MemFence, paging: Paging, task_id: str, run_id: str) -> Told:
     """Without those that were retracted. A retraction follows what it takes back, so it reads from the page on."""
     count = paging.rows_needed
     while True:
-        after, read = internals.before_last_events(fence, task_id, run_id, count), list[Event]()
+        after, read = ask(fence, awaited.before_last_events, task_id, run_id, count), list[Event]()
         with contextlib.suppress(TimeoutError):  # the run is still going, and these are all so far
             read.extend(fence.run(task_id, run_id).events(after, timeout=0))
         retracted = {event_id for event in read if event.kind == "retract" for event_id in event.data}
@@ -54,7 +56,7 @@ def has_said_anything(told: Told) -> bool:
 
 def expired_before(first: Event) -> int:
     """How many events have expired, given the first of those that were read from the run's start."""
-    position = internals.event_position(first.id)
+    position = EventId.parse(first.id)
     assert position
     return position.number - (position.changed is None)  # with `changed`, it has the number of the one before
 
@@ -77,7 +79,7 @@ def follow(
 def run_to_follow(fence: MemFence, task_id: str, run_id: str | None = None, after: str | None = None) -> str:
     """The run that is named, or that the event is of, or else the current one."""
     if after is not None and run_id is None:
-        if not (position := internals.event_position(after)):
+        if not (position := EventId.parse(after)):
             raise InvalidInput(f"{after!r} is not an event's id.", "Give one as `memfence tail --events` printed it.")
         run_id = position.run
     if not (runs := named_runs(fence, task_id, run_id)):

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from .._memory.listing import Standing
+from .._steps.awaited import Wait
+from .._steps.rivals import Rival
+from .._store.records import OUTBOX
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
-from .internals import SUBMIT_ROLE, Rival, Standing, Wait
 from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
@@ -173,7 +176,7 @@ def about_locks(standings: list[Standing], steps: list[StepStatus]) -> Iterator[
 def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     step, state = group[0], group[0].state
     others = _others(len(group))
-    is_submit = step.role == SUBMIT_ROLE
+    is_submit = step.role == OUTBOX
     who = f"Step {step.step_id} {'(a submit from a step)' if is_submit else f'of {step.role}'}{others}"
     error, until = _sentence(clipped(step.error or "", 400)), moment(step.until or "")
     if state == "blocked" and error.startswith("Damaged:"):  # a retry would meet the same damage

@@ -5,11 +5,12 @@ from itertools import chain
 
 from pydantic import ValidationError
 
+from .._base import engine_of
+from .._store.canonical import first_flaw
 from .._text import json_values
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Entry, Verification
-from . import internals
 from .lookups import NotFound, require_task, revision, standings
 
 OTHER_SECRET = "sealed with another secret"
@@ -27,7 +28,7 @@ def saved_heads(text: str, name: str, task_ids: Iterable[str]) -> HeadsByTask:
             try:
                 head = Entry.model_validate(fields)
             except ValidationError as error:
-                flaw = internals.first_flaw(error)
+                flaw = first_flaw(error)
                 raise InvalidInput(f"{name} holds what is not a head ({flaw}).", _HEADS_TIP) from None
             if not head.seal:
                 raise InvalidInput(f"{name} holds a head without its seal.", _HEADS_TIP)
@@ -53,7 +54,7 @@ def verify_all(fence: MemFence, saved: HeadsByTask) -> Iterator[Verification]:
     for task_id in chain(saved, (listed for listed in fence.tasks() if listed not in saved)):
         any_task = True
         yield fence.verify(task_id, heads=saved.get(task_id, ()))
-    if not any_task and not internals.has_found_store(fence):
+    if not any_task and not engine_of(fence).store.layout:
         raise NotFound(f"There is no store under the prefix {fence.prefix!r}.", "Check --prefix and --url.")
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import islice
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from .._memory.replies import desync
 from ..client import MemFence
 from ..errors import Damaged
 from ..models import Effect, Entry, RunState, RunStatus
-from . import internals
 from .findings import about_effect
 from .lookups import intact, lost_heads, require_namespace, require_task
 from .report import effects_of, state_of
@@ -99,7 +99,7 @@ def revisions(
     damage: list[Damaged] = []
     names = fence.namespaces(task_id) if mem_ns is None else [mem_ns]
     if mem_ns is None and (lost := lost_heads(fence, task_id, names)):
-        damage.append(internals.lost_head_error(task_id, lost[0]))
+        damage.append(desync(task_id, lost[0]))
     newest = partial(fence.history, task_id, reverse=True, limit=min(paging.rows_needed, 10**12))
     logs = (intact(partial(newest, name), damage.append) for name in names)
     found = paging.take(heapq.merge(*logs, key=lambda entry: entry.timestamp, reverse=True))

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator
 
+from .._memory import listing as memory_listing
+from .._memory.listing import Standing
+from .._memory.verification import all_namespaces
+from .._steps import awaited
+from .._store.seals import empty_head
 from ..client import MemFence
 from ..errors import Damaged, MemFenceError
 from ..models import Entry, RunStatus
-from . import internals
+from .asking import ask
 from .findings import about_lost_heads
-from .internals import Standing
 
 
 class NotFound(MemFenceError):
@@ -16,13 +20,13 @@ class NotFound(MemFenceError):
 
 def standings(fence: MemFence, task_id: str) -> list[Standing]:
     """The namespaces that have entries or are locked."""
-    return [place for place in internals.standings(fence, task_id) if place.mem_rev != 0 or place.locked_by]
+    return [place for place in ask(fence, memory_listing.standings, task_id) if place.mem_rev != 0 or place.locked_by]
 
 
 def lost_heads(fence: MemFence, task_id: str, with_head: list[str]) -> list[str]:
     """The namespaces that have a log but no head. Those in `with_head` are known to have one."""
     lost = []
-    for name in sorted(internals.namespaces_with_head_or_log(fence, task_id) - {*with_head}):
+    for name in sorted(ask(fence, all_namespaces, task_id) - {*with_head}):
         try:
             fence.head(task_id, name)  # it may only be empty, or newer than the listing
         except Damaged:
@@ -35,7 +39,7 @@ def no_task(task_id: str) -> NotFound:
 
 
 def require_task(fence: MemFence, task_id: str) -> None:
-    if not (fence.namespaces(task_id) or any(fence.runs(task_id)) or internals.inboxes(fence, task_id)):
+    if not (fence.namespaces(task_id) or any(fence.runs(task_id)) or ask(fence, awaited.inboxes, task_id)):
         if lost := lost_heads(fence, task_id, []):
             finding = about_lost_heads(task_id, lost)
             raise Damaged(finding.text, f"Run `{'`, then `'.join(finding.commands)}`.")
@@ -53,7 +57,7 @@ def intact(entries: Callable[[], Iterator[Entry]], on_damage: Callable[[Damaged]
 def revision(fence: MemFence, task_id: str, mem_ns: str, mem_rev: int | None = None) -> Entry:
     """One revision of a namespace that exists; by default its head."""
     if mem_rev == 0:
-        return internals.empty_head(task_id, mem_ns)
+        return empty_head(task_id, mem_ns)
     if mem_rev is not None:
         found = next(fence.history(task_id, mem_ns, after=mem_rev - 1, limit=1), None)
         if found and found.mem_rev == mem_rev:

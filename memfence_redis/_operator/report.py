@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from .._effects.listing import describe_all, find_effect
+from .._memory.listing import Standing
+from .._steps import awaited
+from .._steps.awaited import Wait
+from .._steps.rivals import rivals
+from .._store import reads
 from ..client import MemFence
 from ..errors import Damaged
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
-from . import internals
+from .asking import ask, each_of
 from .families import sort_key
 from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
-from .internals import Standing, Wait
 from .lookups import lost_heads, no_task, standings
 
 T = TypeVar("T")
@@ -80,15 +85,15 @@ def report(fence: MemFence, task_id: str) -> Report:
     with_head = [place.mem_ns for place in places if place.mem_rev != 0]
     if lost := unless_damaged(lambda: lost_heads(fence, task_id, with_head)):
         findings.append(about_lost_heads(task_id, lost))
-    if not (places or runs or steps or incidents or effects or findings or internals.inboxes(fence, task_id)):
+    if not (places or runs or steps or incidents or effects or findings or ask(fence, awaited.inboxes, task_id)):
         raise no_task(task_id)
-    rivals = {effect.id: unless_damaged(partial(internals.rivals_of, fence, effect)) for effect in effects}
+    at_odds = {effect.id: unless_damaged(partial(ask, fence, rivals, effect)) for effect in effects}
     cancelled = {run.run_id for run in runs if run.state == "cancelled"}
-    waits = unless_damaged(lambda: internals.waits(fence, task_id, None)) if steps else []
+    waits = unless_damaged(lambda: each_of(fence, awaited.waits, task_id, None)) if steps else []
     waits = [wait for wait in waits if wait.run_id not in cancelled]
     waiting = {wait.step_id for wait in waits if wait.state == "open"}
     others = [step for step in steps if not (step.state == "parked" and step.step_id in waiting)]
-    findings += explain(runs, others, effects, unless_damaged(fence.queues) if others else [], rivals, task_id)
+    findings += explain(runs, others, effects, unless_damaged(fence.queues) if others else [], at_odds, task_id)
     findings += about_waits(task_id, waits)
     findings += about_locks(places, steps)
     findings.sort(key=lambda finding: not finding.stuck)
@@ -103,11 +108,11 @@ def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
 
 def effects_of(fence: MemFence, task_id: str, steps: list[StepStatus]) -> list[Effect]:
     """The effects of the task's steps, and those under a business key that it has called or waits on."""
-    shared = internals.effects_at(fence, internals.business_effects(fence, task_id))
+    shared = ask(fence, describe_all, ask(fence, reads.business_effects, task_id))
     found = {effect.id: effect for effect in (*fence.effects(task_id), *shared)}
     for effect_id in {step.effect for step in steps if step.effect} - found.keys():
-        if awaited := internals.find_effect(fence, effect_id):
-            found[awaited.id] = awaited
+        if blocking := ask(fence, find_effect, effect_id):
+            found[blocking.id] = blocking
     return sorted(found.values(), key=lambda effect: effect.changed, reverse=True)
 
 

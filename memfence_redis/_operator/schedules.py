@@ -3,10 +3,12 @@
 import re
 from typing import Any, NamedTuple
 
+from .._store.seals import timestamp
+from .._tasks import schedules as declared
 from ..client import MemFence
 from ..errors import Damaged, InvalidInput
 from ..models import RunStatus
-from . import internals
+from .asking import ask
 from .listings import Listing, Paging
 from .lookups import NotFound
 
@@ -38,8 +40,8 @@ class Outlook(NamedTuple):
 
 def schedules(fence: MemFence) -> list[ScheduleStatus]:
     """In the order of their names."""
-    found, when = [], internals.timestamp
-    for name, record in internals.stored_schedules(fence).items():
+    found, when = [], timestamp
+    for name, record in ask(fence, declared.stored).items():
         if record is None:
             found.append(ScheduleStatus(name, "", "", None, None))
             continue
@@ -72,7 +74,7 @@ def behind(fence: MemFence, task_id: str) -> Outlook | None:
 
 
 def _overdue(fence: MemFence, rows: list[ScheduleStatus]) -> set[str]:
-    late = internals.timestamp(internals.schedule_clock(fence, rows[0].name) - _GRACE_MS) if rows else ""
+    late = timestamp(ask(fence, declared.clock, rows[0].name) - _GRACE_MS) if rows else ""
     return {row.name for row in rows if row.next and row.next < late}
 
 
@@ -87,6 +89,6 @@ def _last_run(fence: MemFence, schedule: ScheduleStatus) -> RunStatus | None:
 
 def forget(fence: MemFence, name: str) -> None:
     """For one that has left the code. A worker that still declares it brings it back at its next instant."""
-    if name not in internals.stored_schedules(fence):
+    if name not in ask(fence, declared.stored):
         raise NotFound(f"There is no schedule {name!r}.", "`memfence schedules` lists those that were declared.")
-    internals.forget_schedule(fence, name)
+    ask(fence, declared.forget, name)

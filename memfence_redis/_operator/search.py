@@ -2,9 +2,11 @@
 
 import contextlib
 
+from .._effects.listing import find_effect
+from .._store import inspection
 from ..client import MemFence
 from ..errors import Damaged, InvalidInput
-from . import internals
+from .asking import ask
 from .lookups import NotFound, require_task
 
 MOST_MATCHES = 50
@@ -25,7 +27,7 @@ def task_meant(fence: MemFence, text: str) -> str:
 
 
 def tasks_starting(fence: MemFence, start: str, most: int = MOST_MATCHES) -> list[str]:
-    return internals.starting_with(fence, "tasks", start.strip(), most)
+    return ask(fence, inspection.starting_with, "tasks", start.strip(), most)
 
 
 def matches(fence: MemFence, text: str) -> list[str]:
@@ -33,9 +35,9 @@ def matches(fence: MemFence, text: str) -> list[str]:
     if exists(fence, meant := task_meant(fence, text)):
         return [meant]
     with contextlib.suppress(InvalidInput):
-        if (effect := internals.find_effect(fence, meant)) and effect.origin:
+        if (effect := ask(fence, find_effect, meant)) and effect.origin:
             return [effect.origin.task_id]
     if found := tasks_starting(fence, meant, MOST_MATCHES + 1):
         return found
-    runs = internals.starting_with(fence, "runs", meant, MOST_MATCHES + 1)
+    runs = ask(fence, inspection.starting_with, "runs", meant, MOST_MATCHES + 1)
     return sorted({member.partition(":")[2] for member in runs})

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
+from .._store import canonical
 from .._text import json_values
 from ..errors import InvalidInput
 from ..models import Entry
-from . import internals
 
 _LONGEST_ALIGNED = 1000  # aligning two lists takes quadratic time or worse
 _ABSENT = object()
@@ -22,7 +22,7 @@ _NOT_ASCII = re.compile(r"[^\n -~]")
 
 
 def compact(value: Any) -> str:
-    return internals.canonical_json(value)
+    return canonical.encode(value, canonical.NO_LIMITS)[0].decode()
 
 
 def pretty(value: Any, indent: str = "") -> str:

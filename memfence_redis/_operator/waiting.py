@@ -4,12 +4,14 @@ import difflib
 from itertools import islice
 from typing import Any
 
+from .._steps import awaited, signals
+from .._steps.awaited import KeptSignal, Wait
+from .._steps.signals import Sent
 from ..client import MemFence
 from ..errors import InvalidInput, StaleDecision
 from ..models import Trust
-from . import internals
+from .asking import ask, each_of
 from .findings import counted
-from .internals import KeptSignal, Sent, Wait
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task
 from .values import clipped, compact, parse, revealed
@@ -20,12 +22,12 @@ _WAITS_SEARCHED = 200
 
 def kept_signals(fence: MemFence, paging: Paging, task_id: str) -> Listing[KeptSignal]:
     """Those that no wait has taken, by name and then oldest first."""
-    return paging.take(internals.kept_signals(fence, task_id))
+    return paging.take(each_of(fence, awaited.kept_signals, task_id))
 
 
 def awaited_names(fence: MemFence, task_id: str) -> list[str]:
     """The signals that the task's first open waits are for."""
-    first = islice(internals.waits(fence, task_id, None), _WAITS_SEARCHED)
+    first = islice(each_of(fence, awaited.waits, task_id, None), _WAITS_SEARCHED)
     return sorted({wait.name for wait in first if wait.kind == "signal" and wait.state == "open"})
 
 
@@ -46,18 +48,18 @@ def answer(fence: MemFence, task_id: str, step_id: int, number: int, name: str, 
     wait = open_wait(fence, task_id, step_id, number)
     if wait and wait.name == name:
         try:
-            return internals.send_signal(fence, task_id, name, value, key, "trusted", wait.question_id)
+            return ask(fence, signals.send, task_id, name, value, key, "trusted", wait.question_id)
         except InvalidInput:
             if open_wait(fence, task_id, step_id, number):
                 raise
-    if internals.was_signalled(fence, task_id, name, key):
+    if ask(fence, awaited.was_signalled, task_id, name, key):
         return Sent("duplicate")
     why = "It was answered, timed out or withdrawn since you saw it."
     raise StaleDecision(f"Step {step_id} no longer waits for this {name}, so yours was not sent. {why}", "")
 
 
 def open_wait(fence: MemFence, task_id: str, step_id: int, number: int) -> Wait | None:
-    waits = internals.waits(fence, task_id, [step_id])
+    waits = each_of(fence, awaited.waits, task_id, [step_id])
     return next((w for w in waits if (w.kind, w.number, w.state) == ("signal", number, "open")), None)
 
 
@@ -86,11 +88,11 @@ def send(
     """A signal cannot be taken back, and creates its task. So what looks like a typo needs `force`."""
     if not force:
         _refuse_typos(fence, task_id, name)
-    return internals.send_signal(fence, task_id, name, value, key, trust, reply_to)
+    return ask(fence, signals.send, task_id, name, value, key, trust, reply_to)
 
 
 def _refuse_typos(fence: MemFence, task_id: str, name: str) -> None:
-    names = [inbox.name for inbox in internals.inboxes(fence, task_id)]
+    names = [inbox.name for inbox in ask(fence, awaited.inboxes, task_id)]
     if not names:
         try:
             require_task(fence, task_id)

@@ -169,9 +169,10 @@ def was_signalled(store: Store, task_id: str, name: str, key: str) -> Op[bool]:
     return inspection.has_signal_key(store, store.task_id(task_id), seals.digest_of(name, store.key(key))[:32])
 
 
-def before_last_events(run: RunRef, count: int) -> Op[str | None]:
+def before_last_events(store: Store, task_id: str, run_id: str, count: int) -> Op[str | None]:
     """The id after which the run has so many events. None if it has no more than that."""
-    if (record := (yield from reads.run(run.store, run.task_id, run.run_id))) is None:
+    run = RunRef(store, store.task_id(task_id), store.key(run_id, "run_id"))
+    if (record := (yield from reads.run(store, run.task_id, run.run_id))) is None:
         raise run.missing()
     number = record.get("events", 0) - count
     return str(EventId(run.run_id, number)) if number > record.get("events_expired", 0) else None

@@ -8,6 +8,7 @@ from .._store.addresses import Address
 from .._store.scripts.effects import EFFECT
 from .._store.store import Store
 from .._store.timers import Timer
+from ..models import Effect
 from .disputes import ADVICE
 
 _MOST = 16
@@ -23,7 +24,10 @@ class Rival(NamedTuple):
     may_be_new: bool  # it has no id or key that makes it this effect, so it can be ruled a call of its own
 
 
-def rivals(store: Store, address: Address) -> Op[list[Rival]]:
+def rivals(store: Store, listed: Effect) -> Op[list[Rival]]:
+    if not (listed.mismatch or (listed.state == "pending" and listed.key)):
+        return []
+    address = Address.parse(listed.id)
     if not (effect := (yield from EFFECT(store, address, {})).get("effect")):
         return []
     found: list[records.Waiter] = []

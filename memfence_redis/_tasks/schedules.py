@@ -50,7 +50,7 @@ class Schedule:
         canonical.encode(canonical.decode(self.input), store.limits, f"input of the schedule {self.name}")
 
 
-def clock(store: Store, name: str, patience: float | None) -> Op[int]:
+def clock(store: Store, name: str, patience: float | None = None) -> Op[int]:
     """The time on the server that holds this schedule."""
     return (yield from reads.server_time((yield from store.open()).partition_of(name), patience))
 
@@ -117,5 +117,5 @@ def stored(store: Store) -> Op[dict[str, records.Schedule | None]]:
 
 
 def forget(store: Store, name: str) -> Op[None]:
-    home = (yield from store.open()).partition_of(name)
+    home = (yield from store.open()).partition_of(store.role(name, "The schedule's name"))
     yield Call(home.slot, ("HDEL", home.key("schedules"), name))

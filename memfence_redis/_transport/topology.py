@@ -30,6 +30,11 @@ class Topology:
         self.reached = False
         self._cohorts: dict[Node, Cohort] = {}
 
+    @property
+    def address(self) -> str:
+        """Without the login, so that it can be shown."""
+        return self.dialer.describe(self.dialer.node)
+
     def known(self, slot: int) -> Node | None:
         return self.dialer.node
 

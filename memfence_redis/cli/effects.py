@@ -5,10 +5,13 @@ from typing import Annotated, Any
 import typer
 
 from .._operator import attention, decisions, listings, search
+from .._operator.asking import ask
 from .._operator.findings import about_effect
-from .._operator.internals import Rival, Verdict, check_effect_id, rivals_of
 from .._operator.listings import Paging
 from .._operator.values import clipped, parse, revealed, to_judge
+from .._steps.rivals import Rival, rivals
+from .._store.addresses import Address
+from .._store.records import Verdict
 from ..errors import InvalidInput, MemFenceError
 from ..models import Effect
 from . import common, output
@@ -40,7 +43,7 @@ def effects(
     with common.connect(url, prefix) as fence:
         task_id = task_id and search.task_meant(fence, task_id)
         found, more = listings.effects(fence, Paging(limit, page), task_id)
-        rivals = [] if as_json else [rivals_of(fence, effect) for effect in found]
+        rivals = [] if as_json else [ask(fence, rivals, effect) for effect in found]
         queues = fence.queues() if task_id is None and not (found or as_json) else []
         asked = attention.survey(fence, queues)
     if as_json:
@@ -85,7 +88,7 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
 
 def _decide(effect_id: str, verdict: Verdict, url: str | None, prefix: str, as_json: bool, **details: Any) -> None:
     """A malformed id is bad usage, and exits with 2. An effect that is gone or in another state exits with 1."""
-    check_effect_id(effect_id.strip())
+    Address.parse(effect_id.strip())
     with common.connect(url, prefix) as fence:
         try:
             effect, said = decisions.decide(fence, effect_id, verdict, **details)

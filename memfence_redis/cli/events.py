@@ -1,9 +1,10 @@
 """`memfence tail --events`: a run's events, a line each."""
 
 from .._operator import events
+from .._operator.asking import ask
 from .._operator.findings import answer_command, counted
-from .._operator.internals import before_last_events
 from .._operator.values import compact
+from .._steps import awaited
 from ..client import MemFence
 from ..errors import Unavailable
 from ..models import Event
@@ -15,7 +16,7 @@ def follow(
 ) -> None:
     run_id = events.run_to_follow(fence, task_id, run_id, after)
     if last is not None:
-        after = before_last_events(fence, task_id, run_id, last)
+        after = ask(fence, awaited.before_last_events, task_id, run_id, last)
     output.note(f"Following run {run_id} to its end. Ctrl-C stops.")
     for index, event in enumerate(events.follow(fence, task_id, run_id, after, still_following)):
         if index == 0 and after is None and (expired := events.expired_before(event)):

@@ -18,7 +18,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .._operator import internals, values
+from .._operator import values
+from .._operator.asking import with_patience
 from .._operator.lookups import NotFound
 from .._threads import in_thread
 from ..client import MemFence
@@ -51,7 +52,7 @@ def serving(fence: MemFence, port: int) -> Iterator[str]:
         listener = socket.create_server(("127.0.0.1", port))
     except (OSError, OverflowError) as error:
         raise ConfigError(f"The web view cannot listen on port {port}: {error}.", "Choose another port.") from None
-    with listener, internals.with_patience(fence, _PATIENCE) as impatient, _running(impatient, listener) as url:
+    with listener, with_patience(fence, _PATIENCE) as impatient, _running(impatient, listener) as url:
         yield url
 
 

@@ -9,10 +9,11 @@ from stuck_tasks import app, commit_all, repaired, split, stuck
 from test_cli_runs import advised
 
 from memfence_redis import MemFence, Unavailable, Worker
-from memfence_redis._operator import attention, internals, search, values
+from memfence_redis._operator import attention, search, values
 from memfence_redis._operator.listings import Paging
 from memfence_redis._steps import runs
 from memfence_redis._store import inspection, reads
+from memfence_redis._tasks import erasure
 from memfence_redis.cli import output
 
 
@@ -109,7 +110,7 @@ def test_a_delete_that_is_cut_short_does_not_say_that_nothing_was_written(cli, c
         raise Unavailable("Redis has gone.")
 
     commit_all(client, "t", "chat", 1)
-    monkeypatch.setattr(internals, "erasure_progress", away)
+    monkeypatch.setattr(erasure, "progress", away)
     said = cli("delete", "t", "--erase-effects").err
     assert "not known how much was deleted" in said and "Nothing was written" not in said and not any(client.tasks())
 

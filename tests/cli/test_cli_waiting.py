@@ -13,10 +13,11 @@ from harness import eventually
 from stuck_tasks import BIG, ODD_TEXT
 
 from memfence_redis import App, CallFailed, Limits, MemFence, NoRetry, Unavailable, Worker, tool
-from memfence_redis._operator import attention, events, internals, waiting
+from memfence_redis._operator import attention, events, waiting
+from memfence_redis._operator.asking import ask, each_of
 from memfence_redis._operator.findings import answer_command
 from memfence_redis._operator.listings import Paging
-from memfence_redis._steps import awaited
+from memfence_redis._steps import awaited, signals
 from memfence_redis.client import Run
 from memfence_redis.errors import StaleDecision
 
@@ -88,7 +89,7 @@ def test_each_wait_says_what_it_is_for(backend, prefix):
 
         def settled():
             states = sorted(step.state for step in fence.steps("t"))
-            return states == ["blocked", "dead", "parked", "queued"] and list(internals.waits(fence, "t", None))
+            return states == ["blocked", "dead", "parked", "queued"] and list(each_of(fence, awaited.waits, "t", None))
 
         found = {wait.name: wait for wait in eventually(settled)}
         assert [(w.kind, name, w.state, w.child_state) for name, w in found.items()] == [
@@ -107,7 +108,7 @@ def test_each_wait_says_what_it_is_for(backend, prefix):
         assert "no total" in found["broken"].error
         fence.signal("t", "early:1", BIG)
         assert waiting.kept_signals(fence, ALL, "t").rows == [("early:1", 1, 1, BIG, "trusted")]
-        assert internals.inboxes(fence, "t") == [("early:1", 1), ("order:1", 0)]
+        assert ask(fence, awaited.inboxes, "t") == [("early:1", 1), ("order:1", 0)]
 
 
 def test_waits_come_in_pages_and_by_step(client, monkeypatch):
@@ -115,9 +116,9 @@ def test_waits_come_in_pages_and_by_step(client, monkeypatch):
     park(client, "wide", steps=60)
     ids = [step.step_id for step in client.steps("t") if step.state == "parked"]
     client.signal("t", "order")
-    rows = list(internals.waits(client, "t", None))
+    rows = list(each_of(client, awaited.waits, "t", None))
     assert sorted(wait.step_id for wait in rows) == ids and [wait.state for wait in rows[-2:]] == ["open", "done"]
-    assert {wait.step_id for wait in internals.waits(client, "t", ids[3:5])} == {*ids[3:5]}
+    assert {wait.step_id for wait in each_of(client, awaited.waits, "t", ids[3:5])} == {*ids[3:5]}
 
 
 def test_show_says_what_each_step_waits_for_and_what_the_task_keeps(cli, client):
@@ -175,25 +176,26 @@ def test_the_command_line_leads_to_open_questions(cli, client):
 @pytest.mark.parametrize("role", ["support", "listener"])
 def test_an_answer_counts_once_and_a_second_is_not_kept(client, role):
     park(client, role)
-    (wait,) = internals.waits(client, "t", None)
+    (wait,) = each_of(client, awaited.waits, "t", None)
     answer = partial(waiting.answer, client, "t", wait.step_id, wait.number, "order")
     assert [answer("A7", "mine").outcome for _ in range(2)] == ["taken", "duplicate"]
     with pytest.raises(StaleDecision, match="yours was not sent"):
         answer("B1", "theirs")
-    assert internals.inboxes(client, "t") == []
+    assert ask(client, awaited.inboxes, "t") == []
 
 
 def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatch):
     def overtaken(*args):
+        monkeypatch.setattr(signals, "send", send)
         client.signal("t", "order", "A7")
         return send(*args)
 
     park(client, "support")
-    (wait,), send = internals.waits(client, "t", None), internals.send_signal
-    monkeypatch.setattr(internals, "send_signal", overtaken)
+    (wait,), send = each_of(client, awaited.waits, "t", None), signals.send
+    monkeypatch.setattr(signals, "send", overtaken)
     with pytest.raises(StaleDecision):
         waiting.answer(client, "t", wait.step_id, wait.number, "order", "B1", "late")
-    assert internals.inboxes(client, "t") == []
+    assert ask(client, awaited.inboxes, "t") == []
 
 
 def test_no_page_of_events_holds_one_that_was_retracted(client):
@@ -214,7 +216,7 @@ def test_a_wait_that_can_take_no_signal_is_not_called_open(client, one_backend):
     park(client, "listener", 600)
     key, field = one_backend.key(client, "work", "t"), "wait:1:1"
     one_backend.raw.hset(key, field, one_backend.raw.hget(key, field).replace(b'"till":', b'"till":1,"was":'))
-    assert [wait.state for wait in internals.waits(client, "t", None)] == ["timed_out"]
+    assert [wait.state for wait in each_of(client, awaited.waits, "t", None)] == ["timed_out"]
 
 
 def test_kept_signals_are_numbered_as_waits_will_take_them(client):
@@ -257,7 +259,7 @@ def test_a_typo_sends_nothing(cli, client):
         done = cli("signal", task_id, name, "A7")
         assert done.code == 1 and cause in done.err and "--force" in done.err
     assert cli("signal", "t", "order", "A7", "--reply-to", "nothing-1").code == 2
-    assert (list(client.tasks()), internals.inboxes(client, "t")) == (["t"], [("order", 0)])
+    assert (list(client.tasks()), ask(client, awaited.inboxes, "t")) == (["t"], [("order", 0)])
     assert "Kept" in cli("signal", "t", "ordre", "--force").out
 
 

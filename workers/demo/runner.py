@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from memfence_redis._operator.internals import server_address
+from memfence_redis._base import engine_of
 from memfence_redis._servers.embedded import Embedded
 from memfence_redis.client import MemFence, Run
 from memfence_redis.errors import MemFenceError, RunFailed
@@ -17,7 +17,7 @@ def connected(url: str | None, prefix: str, connect: Callable[[str, str], MemFen
     """A client, and what to call its server. Without a URL, that is a private one."""
     if url:
         with connect(url, prefix) as fence:
-            yield fence, server_address(fence)
+            yield fence, engine_of(fence).topology.address
     else:
         with Embedded() as server, connect(server.url, prefix) as fence:
             yield fence, f"a private {server.kind}"

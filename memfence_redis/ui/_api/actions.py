@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._operator import decisions, deletion, values, waiting
 from ..._operator.findings import counted
-from ..._operator.internals import Verdict
+from ..._store.records import Verdict
 from ...client import MemFence
 from .fields import Fields, Reply
 

@@ -3,7 +3,9 @@
 from functools import partial
 from itertools import islice
 
-from ..._operator import internals, lists
+from ..._effects.listing import find_effect
+from ..._operator import lists
+from ..._operator.asking import ask
 from ..._operator.lookups import NotFound, revision
 from ...client import MemFence
 from ...errors import Damaged
@@ -41,6 +43,6 @@ def items(fence: MemFence, fields: Fields) -> Reply:
 
 def effect(fence: MemFence, fields: Fields) -> Reply:
     """Whatever is now under that id's key."""
-    if found := internals.find_effect(fence, fields.text("id")):
+    if found := ask(fence, find_effect, fields.text("id")):
         return shapes.effect(fence, found)
     raise NotFound("That effect is no longer stored.", "Its task was deleted, or its key has expired.")

@@ -1,8 +1,11 @@
 """What came of an action whose reply was lost. A network can deliver a call late, so "not yet" is never final."""
 
-from ..._operator import internals, search, waiting
+from ..._effects.decisions import last_decision
+from ..._operator import search, waiting
+from ..._operator.asking import ask
 from ..._operator.findings import counted
 from ..._operator.lookups import named_runs
+from ..._steps import awaited
 from ...client import MemFence
 from .fields import Fields, Reply
 
@@ -17,7 +20,7 @@ def outcome(fence: MemFence, fields: Fields) -> Reply:
 
 
 def _of_decision(fence: MemFence, fields: Fields) -> Found:
-    effect, last, story = internals.last_decision(fence, fields.text("id"))
+    effect, last, story = ask(fence, last_decision, fields.text("id"))
     if effect and effect.version == fields.text("expect"):
         return f"So far it has not been recorded: {effect.tool} is still {effect.state}.", False
     is_next = last and last["on"] == fields.text("expect")
@@ -28,7 +31,7 @@ def _of_answer(fence: MemFence, fields: Fields) -> Found:
     task_id = fields.text("task")
     # The wait is read first, or an answer that came between the two reads would pass for somebody else's.
     is_open = waiting.open_wait(fence, task_id, fields.number("step", 0), fields.number("wait", 0))
-    if internals.was_signalled(fence, task_id, fields.text("name"), fields.text("key")):
+    if ask(fence, awaited.was_signalled, task_id, fields.text("name"), fields.text("key")):
         return "Yours was delivered.", True
     if is_open:
         return "So far it has not arrived: the step still waits.", False

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from ..._operator import events, internals, values
+from ..._operator import events, values
+from ..._operator.asking import ask
 from ..._operator.findings import about_effect
-from ..._operator.internals import Holder, KeptSignal, Wait
 from ..._operator.lists import Item
+from ..._steps.awaited import KeptSignal, Wait
+from ..._steps.locating import Holder
+from ..._steps.rivals import rivals
 from ...client import MemFence
 from ...models import Effect, Event, StepStatus
 from .fields import Reply
@@ -36,7 +39,7 @@ def effect(fence: MemFence, found: Effect) -> Reply:
         "erased": found.erased,
         "needs": finding and finding.kind,
         "rivals": [
-            rival._asdict() | {"account": values.revealed(rival.account)} for rival in internals.rivals_of(fence, found)
+            rival._asdict() | {"account": values.revealed(rival.account)} for rival in ask(fence, rivals, found)
         ],
     }
 
