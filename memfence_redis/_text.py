@@ -15,11 +15,6 @@ from .errors import InvalidInput
 
 _VALUE_START = re.compile(r"[^\s\ufeff]")  # files joined with cat keep their byte order marks
 _TIP = "Save it as UTF-8 text."
-# Unicode, and the code pages of Windows but for the Baltic and Vietnamese ones, which Western text is often taken for.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gbk", "big5"),
-)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -32,16 +27,18 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    """The text without its byte order mark, and with line ends as they are."""
-    import chardet  # slow to import, and few commands read a file
+    """JSON's text, decoded as `json.loads` would, without the byte order mark and with line ends as they are.
 
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
-    if not encoding:
-        raise InvalidInput(f"{name} is not a text file.", _TIP)
+    JSON is UTF-8, UTF-16 or UTF-32. A legacy code page could only be guessed, and a wrong guess would be stored.
+    """
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise InvalidInput(f"{name} is not valid {error.encoding.upper()}: {error.reason}.", _TIP) from None
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
+        raise InvalidInput(
+            f"{name}, line {line}: byte 0x{error.object[error.start]:02X} is not valid {error.encoding.upper()}.", _TIP
+        ) from None
 
 
 def json_values(text: str, name: str, tip: str) -> Iterator[tuple[int, Any]]:

@@ -28,10 +28,10 @@ LINES = "\n".join(json.dumps(one, ensure_ascii=False) for one in PAIR)
         LINES.encode(),
         json.dumps(PAIR, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         ("\n" + LINES.replace("\n", "\r\n \r\n")).encode("utf-16"),
-        LINES.replace("\n", "\r").encode("cp1252"),
+        LINES.replace("\n", "\r").encode("utf-16-be"),
         b"".join(json.dumps(one, indent=1).encode("utf-8-sig") for one in PAIR),
     ],
-    ids=["lines", "array-bom-crlf", "utf16-blank-lines", "cp1252-cr", "joined-files"],
+    ids=["lines", "array-bom-crlf", "utf16-blank-lines", "utf16-unmarked-cr", "joined-files"],
 )
 def test_write_reads_a_file_however_it_was_saved(cli, client, tmp_path, data):
     (tmp_path / "in.json").write_bytes(data)
@@ -46,9 +46,10 @@ def test_write_reads_a_file_however_it_was_saved(cli, client, tmp_path, data):
         (b'{"task_id": ', "line 2, column 13"),
         (b'{"payload": 1, "payload": 2}', "line 2 has the key 'payload' twice"),
         (b"7", "item 2 is not a JSON object"),
+        (b'"caf\xe9"', "line 2: byte 0xE9"),
         (b"[" * 200_000, "nested too deeply"),
     ],
-    ids=["cut-short", "repeated-key", "no-object", "deep"],
+    ids=["cut-short", "repeated-key", "no-object", "latin-1", "deep"],
 )
 def test_write_names_the_flaw_and_writes_nothing(cli, client, rest, cause):
     done = cli("write", stdin=json.dumps(envelope()).encode() + b"\n" + rest)

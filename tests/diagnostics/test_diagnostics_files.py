@@ -37,39 +37,20 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("text", ["", '"café"\r\n"😀"\r"end"\n', '"سلام دنیا، چطوری"'])
+@pytest.mark.parametrize("text", ["", "7", "{}", '"café"\r\n"😀"\r"end"\n', '"سلام دنیا، چطوری"'])
 def test_decoding_drops_the_mark_and_keeps_line_ends(text, encoding):
     assert decode(text.encode(encoding), "file") == text
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-@pytest.mark.parametrize("text", ["7", "{}", '"é"'])
-def test_the_shortest_values(text, encoding):
-    assert decode(text.encode(encoding), "file") == text
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [
-        ("cp1252", "Où est le café de Zoë?"),
-        ("cp1250", "Kiedy są zamknięte biblioteki?"),
-        ("cp1251", "Когда открыта библиотека?"),
-        ("cp932", "図書館はいつ休みですか？"),
-    ],
-)
-def test_the_code_pages_of_windows(saved, encoding, text):
-    assert read_questions(saved(f'{{"question": "{text}"}}', encoding)) == [Question("1", text)]
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"\xef\xbb\xbf1\n\xe9\n", "notes is not valid UTF-8"),
-        ("one\ntwo".encode("utf-16")[:-1], "notes is not valid UTF-16"),
-        (b"PK\x03\x04\0\0\0\0", "not a text file"),
+        ("one\ncafé\n".encode("cp1252"), "notes, line 2: byte 0xE9 is not valid UTF-8"),
+        (b"\xef\xbb\xbf1\n\xe9\n", "notes, line 2: byte 0xE9 is not valid UTF-8"),
+        ("one\ntwo".encode("utf-16")[:-1], "notes, line 2"),
     ],
 )
-def test_what_is_not_text_is_refused(data, cause):
+def test_what_is_not_unicode_text_is_refused(data, cause):
     with pytest.raises(InvalidInput, match=cause):
         decode(data, "notes")
 
