@@ -201,6 +201,12 @@ def following(head: Entry, fields: dict[str, Any], mem_hash: str, seal: str, pay
     return _entry(head.task_id, head.mem_ns, fields, mem_hash, head.mem_hash, seal, payload)
 
 
+def reopened(entry: Entry, raw: bytes) -> Entry:
+    """An entry that this client has sealed as `raw`, with a payload that nobody else has."""
+    update = {"payload": canonical.decode(raw[raw.index(b"\n", 96) + 1 :])}
+    return _from_slots(vars(entry) | update) if _CAN_FILL_SLOTS else entry.model_copy(update=update)
+
+
 def _from_slots(values: dict[str, Any]) -> Entry:
     """What model_construct() sets, at a seventh of its cost, since this is on every read and write."""
     entry = Entry.__new__(Entry)
