@@ -1,6 +1,7 @@
 -- Branches and joins. A branch counts its unfinished work: steps, and joins that have not fired. Each of those has
 -- `branch.awaited`. With none left it arrives at its join, which fires when all have arrived.
---#include lifecycle
+--#include new_step
+--#include removal
 
 -- The branch that is waiting for this step or join to end.
 local function awaiting(work)

@@ -1,5 +1,5 @@
 -- Starting the run A.run with its first step, for the one role in A.roles. Returns that step.
---#include lifecycle
+--#include new_step
 
 local function start_run()
   local role = A.roles[1]

@@ -4,7 +4,7 @@
 -- outcomes: released lost
 -- reply: wake
 --#include transition
---#include lifecycle
+--#include removal
 
 return transition(function()
   even_when_full()

@@ -5,7 +5,8 @@
 -- outcomes: redriven unchanged
 -- reply: wake
 --#include transition
---#include lifecycle
+--#include children
+--#include journal
 
 -- A parent that died of its child's failure waits for the child again. Otherwise the child goes on by itself.
 local function rejoin_parent(step)

@@ -9,7 +9,8 @@
 -- reply: ns wait value wake
 --#include transition
 --#include claim
---#include lifecycle
+--#include new_step
+--#include children
 
 local function start_child(step, wait)
   local id = next_id()
