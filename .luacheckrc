@@ -1,4 +1,4 @@
--- For the assembled scripts: python -m memfence_redis._store.scripts DIR && luacheck DIR
+-- For the assembled scripts: python -m memfence_redis._store DIR && luacheck DIR
 std = "lua51"
 read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 -- These exist in Lua 5.1, but not inside Redis.

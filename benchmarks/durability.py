@@ -13,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from memfence_redis import MemFence, OutcomeUnknown, StaleHead, Unavailable
-from memfence_redis._servers import binaries, replication
-from memfence_redis._servers.cluster import Cluster
-from memfence_redis._servers.sentinel import SentinelGroup
-from memfence_redis._servers.server import Server, Setting
+from memfence_redis._embedded import binaries
+from memfence_redis._embedded.server import Server, Setting
+from memfence_redis._load.servers import replication
+from memfence_redis._load.servers.cluster import Cluster
+from memfence_redis._load.servers.sentinel import SentinelGroup
 
 WRITERS = 8
 WRITING_SECONDS = 0.5

@@ -16,7 +16,7 @@ from itertools import count
 from typing import Any
 
 from memfence_redis import App, AsyncMemFence, MemFenceError, Step, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 LONE_STEPS, PAUSE, IDLE = 100, 0.02, 5
 prefixes = map("fleet-{}".format, count())

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable
 
 from memfence_redis import MemFence, MemFenceError
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 MESSAGES, SIZE, LAST, CALLS = 2000, 500, 40, 50
 MOST_MEGABYTES = 2.5

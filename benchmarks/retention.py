@@ -17,7 +17,7 @@ import uvloop
 from benchmarks.speed.probes.bench import CONCURRENCY, payload
 from benchmarks.speed.probes.steps import landed
 from memfence_redis import App, AsyncMemFence, MemFenceError, Step, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 SAMPLES = 20
 # What is alive at one moment follows the task rate, which wobbles. Steady growth gives about twice this.

@@ -16,7 +16,7 @@ from multiprocessing.synchronize import Event
 from statistics import median
 
 from memfence_redis import App, AsyncMemFence, MemFence, MemFenceError, Step, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 ROUNDS, PAUSE, IDLE = 100, 0.02, 5
 STEPS, READERS, TOKENS, TOKEN_EVERY = 200, 1000, 20, 0.25

@@ -2,6 +2,7 @@
 
 from ._effects.tools import BoundCall, Tool, tool
 from .aio import AsyncLock, AsyncMemFence, AsyncRun
+from .app import App
 from .client import Lock, MemFence, Run
 from .errors import (
     ApprovalRequired,
@@ -30,9 +31,8 @@ from .errors import (
 )
 from .models import Branch, Entry, Event, Limits
 from .prompt import Prompt, ToolResult
-from .runtime.app import App
-from .runtime.step import Step, SyncStep, current_step
-from .runtime.worker import Worker
+from .step import Step, SyncStep, current_step
+from .worker import Worker
 
 __all__ = [
     "App",

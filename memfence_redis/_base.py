@@ -4,19 +4,19 @@ import os
 import weakref
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
-from . import _checks
 from ._engine import Engine
 from ._memory.locks import Holder
-from ._steps.following import RunRef
+from ._redis import targets
+from ._redis.topology import Topology
+from ._runs.following import RunRef
 from ._store.seals import Secret
 from ._store.store import Store
-from ._transport import targets
-from ._transport.topology import Topology
+from ._util import checks
 from .errors import InvalidInput
 from .models import Entry, Limits
 
 if TYPE_CHECKING:
-    from ._servers.workspace import Closing
+    from ._embedded.workspace import Closing
 
 
 class Options(TypedDict, total=False):
@@ -61,8 +61,8 @@ class Client:
         topology = redis if isinstance(redis, Topology) else targets.from_client(redis)
         self._store = Store(prefix, secret, partitions, retention, max_chain, limits)
         replicas, patience = (
-            _checks.count(replicas, "replicas", 0),
-            _checks.seconds(patience, "patience", zero=True),
+            checks.count(replicas, "replicas", 0),
+            checks.seconds(patience, "patience", zero=True),
         )
         self._engine = Engine(self._store, topology, replicas, patience)
         self._server: Closing | None = None
@@ -71,7 +71,7 @@ class Client:
     @classmethod
     def from_url(cls, url: str, **options: Unpack[Options]) -> Self:
         """A client for that URL, with the constructor's options. It connects when it is first used."""
-        url = _checks.exact(url)
+        url = checks.exact(url)
         client = cls(targets.from_url(url), **options)
         client.url = url
         return client
@@ -83,8 +83,8 @@ class Client:
         With `path`, a folder, the data is kept there, also through a crash. That needs Redis or Valkey on PATH.
         Clients that open the same folder, in any of your processes, share one server until the last is closed.
         """
-        from ._servers.embedded import Embedded
-        from ._servers.folder import FolderServer
+        from ._embedded.embedded import Embedded
+        from ._embedded.folder import FolderServer
 
         server = Embedded() if path is None else FolderServer(path)
         try:

@@ -2,12 +2,12 @@
 
 from functools import partial
 
+from ._redis.aio import Async
+from ._redis.background import Background
+from ._redis.blocking import Blocking
+from ._redis.topology import Topology
+from ._runs.sweep import sweep_once
 from ._store.store import Store
-from ._tasks.sweep import sweep_once
-from ._transport.aio import Async
-from ._transport.background import Background
-from ._transport.blocking import Blocking
-from ._transport.topology import Topology
 
 
 class Engine:

@@ -7,16 +7,16 @@ from typing_extensions import TypeForm
 
 from ._base import Client, LockHandle, RunHandle
 from ._effects import calls, decisions
+from ._effects import listing as effect_listing
 from ._effects.tools import BoundCall
-from ._hints import AS_JSON, IfBusy, In, Out, Out_co, SubmitOptions, T
 from ._memory import envelope as envelopes
 from ._memory import heads, history, lists, locks, updates, verification, writes
 from ._memory import listing as memory_listing
-from ._steps import following, runs, signals
-from ._steps import listing as step_listing
+from ._runs import following, retention, runs, signals, sweep
+from ._runs import listing as step_listing
 from ._store import indexes
 from ._store.seals import Labels
-from ._tasks import retention, sweep
+from ._util.hints import AS_JSON, IfBusy, In, Out, Out_co, SubmitOptions, T
 from .models import (
     Effect,
     Entry,
@@ -31,7 +31,7 @@ from .models import (
     Trust,
     Verification,
 )
-from .runtime.step import AsyncHandler, AsyncStarter, Handler, RoleOf, SyncHandler, SyncStarter
+from .step import AsyncHandler, AsyncStarter, Handler, RoleOf, SyncHandler, SyncStarter
 
 
 class Run(RunHandle, Generic[Out_co]):
@@ -477,7 +477,7 @@ class MemFence(Client):
         With `task_id`: all the effects of that task's steps, closed ones too. Of those under a business key, the
         ones that an unfinished step has asked approval for or waited on.
         """
-        return self._engine.blocking.iterate(step_listing.effects(self._store, task_id))
+        return self._engine.blocking.iterate(effect_listing.effects(self._store, task_id))
 
     def incidents(self, /, task_id: str) -> list[Incident]:
         """The task's last 50 refused writes and takeovers, oldest first."""

@@ -16,8 +16,8 @@ from harness import BACKENDS, BINARIES, CLIENTS, SCRIPTS, Awaited, Backend, labe
 from hypothesis import settings
 
 from memfence_redis import AsyncMemFence, MemFence
-from memfence_redis._shipped import shipped
 from memfence_redis._store import contracts
+from memfence_redis._util.shipped import shipped
 
 # A shell starts background jobs with SIGINT ignored, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

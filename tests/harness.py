@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import inspect
 import json
 import os
@@ -12,20 +13,19 @@ import pytest
 import redis
 
 from memfence_redis import AsyncLock, AsyncRun, MemFence
-from memfence_redis._servers import binaries
-from memfence_redis._servers.cluster import Cluster
-from memfence_redis._servers.embedded import Embedded
-from memfence_redis._servers.server import Server
-from memfence_redis._servers.workspace import wait_until
+from memfence_redis._embedded import binaries
+from memfence_redis._embedded.embedded import Embedded
+from memfence_redis._embedded.server import Server
+from memfence_redis._embedded.workspace import wait_until
+from memfence_redis._load.servers.cluster import Cluster
 from memfence_redis._store import keys
-from memfence_redis._store.migration import changes
 from memfence_redis._store.script import Script
-from memfence_redis._store.scripts import effects, memory, schedules, steps, tasks, waits
 
+HOLDERS_OF_SCRIPTS = [f"{noun}.scripts" for noun in ("_store", "_memory", "_effects", "_runs", "_replay", "_worker")]
 SCRIPTS = {
     script.name: script
-    for module in (memory, effects, schedules, steps, tasks, waits, changes)
-    for script in vars(module).values()
+    for module in (*HOLDERS_OF_SCRIPTS, "_store.migration.changes")
+    for script in vars(importlib.import_module(f"memfence_redis.{module}")).values()
     if isinstance(script, Script)
 }
 BINARIES = [path for path in os.environ.get("MEMFENCE_TEST_SERVERS", "").split(os.pathsep) if path] or [binaries.find()]

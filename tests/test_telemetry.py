@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from harness import eventually
 
-from memfence_redis import App, ConfigError, InvalidInput, NotOwner, StaleHead, Worker, _log, tool
-from memfence_redis._steps import hooks
+from memfence_redis import App, ConfigError, InvalidInput, NotOwner, StaleHead, Worker, tool
+from memfence_redis._runs import hooks
+from memfence_redis._util import log
 from memfence_redis.telemetry import instrument, serve
 from memfence_redis.testing import run_to_end
 
@@ -273,7 +274,7 @@ def test_prometheus_scrapes_every_metric(client):
     assert total("messaging_process_duration_seconds_count", error_type="lost") == 2
     assert total("queue_depth", role="idle", state="queued") == total("queue_depth", role="till", state="blocked") == 1
     assert total("queue_age_seconds", role="idle") > 0
-    assert (_log.listeners, hooks.installed) == ([], [])
+    assert (log.listeners, hooks.installed) == ([], [])
 
 
 def test_mistakes_are_named(client, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from memfence_redis import MemFenceError
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 from . import report, services
 from .cases import CASES, SERVER_SETTINGS, run

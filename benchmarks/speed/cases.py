@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import redis
 
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 from memfence_redis._store import contracts
 
 from .peers import PEERS, python_of

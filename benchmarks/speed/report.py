@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 from .cases import Case
 from .peers import PEERS

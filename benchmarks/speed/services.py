@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from memfence_redis._servers.workspace import HOST, Workspace, wait_until
+from memfence_redis._embedded.workspace import HOST, Workspace, wait_until
 
 _POSTGRES_SETTINGS = {
     "listen_addresses": HOST,

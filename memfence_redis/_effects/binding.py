@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .._callables import hints_of, signature_of
 from .._store.forms import adapter_for
+from .._util.callables import hints_of, signature_of
 from ..errors import InvalidInput
 
 

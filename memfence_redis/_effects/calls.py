@@ -11,29 +11,28 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, cast
 
-from .. import _checks, _log
-from .._callables import unrun_generator
-from .._outcomes import Outcome, as_ordinary, outcome_of, summary_of, text_of
-from .._requests import Abandoned, Afterwards, Invoke, Lease, Op, Overdue, ReadyToRenew, Sleep, backoff, to_the_end
+from .._redis.requests import (
+    Abandoned,
+    Afterwards,
+    Invoke,
+    Lease,
+    Op,
+    Overdue,
+    ReadyToRenew,
+    Sleep,
+    backoff,
+    to_the_end,
+)
+from .._replay.scripts import Conditions
+from .._runs import waking
 from .._store import records, seals
 from .._store.addresses import Address
 from .._store.receipts import new_id
 from .._store.script import without_unset
-from .._store.scripts.effects import (
-    CLAIM_EFFECT,
-    DECIDE_EFFECT,
-    FINISH_EFFECT,
-    RENEW_EFFECT,
-    ClaimArgs,
-    ClaimReply,
-    DecideArgs,
-    Ending,
-    FinishArgs,
-    FinishReply,
-)
-from .._store.scripts.steps import Conditions
 from .._store.store import Store
-from .._tasks import waking
+from .._util import checks, log
+from .._util.callables import unrun_generator
+from .._util.outcomes import Outcome, as_ordinary, outcome_of, summary_of, text_of
 from ..errors import (
     Denied,
     EffectUnknown,
@@ -45,6 +44,18 @@ from ..errors import (
 from . import refusals, renames
 from .intents import Intent
 from .refusals import Exhausted, Misused
+from .scripts import (
+    CLAIM_EFFECT,
+    DECIDE_EFFECT,
+    FINISH_EFFECT,
+    RENEW_EFFECT,
+    ClaimArgs,
+    ClaimReply,
+    DecideArgs,
+    Ending,
+    FinishArgs,
+    FinishReply,
+)
 from .tools import BoundCall, Tool, Verdict, direct_calls, stricter
 
 _RECORDING_PATIENCE = 60  # giving up on a result turns a known outcome into an unknown one
@@ -150,22 +161,22 @@ class EffectCall:
         caller, tool = self.caller, self.tool
         call = tool._applied_to(self.intent.arguments(), self.address.key)
         policy, forbidden = self.verdict()
-        lease = _checks.milliseconds(self.lease, "lease")
-        give_up = None if self.wait is None else time.monotonic() + _checks.seconds(self.wait, "wait", zero=True)
+        lease = checks.milliseconds(self.lease, "lease")
+        give_up = None if self.wait is None else time.monotonic() + checks.seconds(self.wait, "wait", zero=True)
         record: records.Effect = {
             "tool": tool.name,
             "address": str(self.address),
             "args": self.intent.hash,
             "key": self.key,
             "idempotent": bool(tool.idempotent),
-            "keep": None if self.keep is None else _checks.milliseconds(self.keep, "keep"),
+            "keep": None if self.keep is None else checks.milliseconds(self.keep, "keep"),
             "origin": caller.origin() if caller else None,
         }
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:
             record["request"] = {"asker": waiter}  # an approval that it keeps goes with its step
         arguments = seals.wrap(self.intent.data)
-        ask_timeout = None if tool.ask_timeout is None else _checks.milliseconds(tool.ask_timeout, "ask_timeout")
+        ask_timeout = None if tool.ask_timeout is None else checks.milliseconds(tool.ask_timeout, "ask_timeout")
         while True:
             record["owner"] = new_id()
             reply = yield from self._claim(
@@ -440,5 +451,5 @@ class EffectCall:
         return refusals.in_doubt(self.tool, record, ask_in)
 
     def _report(self, level: int, event: str) -> None:
-        if _log.wanted(level):
-            _log.emit(level, event, tool=self.tool.name, effect=str(self.address))
+        if log.wanted(level):
+            log.emit(level, event, tool=self.tool.name, effect=str(self.address))

@@ -4,17 +4,17 @@ import getpass
 import logging
 from typing import Any, NamedTuple
 
-from .. import _checks, _log
-from .._requests import Op
+from .._redis.requests import Op
+from .._runs import waking
 from .._store import canonical, seals
 from .._store.addresses import Address
 from .._store.records import Decision, Verdict
-from .._store.scripts.effects import DECIDE_EFFECT, EFFECT, DecideArgs, InFull
 from .._store.store import Store
-from .._tasks import waking
+from .._util import checks, log
 from ..errors import EffectMismatch, InvalidInput, StaleDecision
 from ..models import Effect
 from .listing import effect_in
+from .scripts import DECIDE_EFFECT, EFFECT, DecideArgs, InFull
 
 _DEEDS: dict[Verdict, str] = {
     "approved": "approved it",
@@ -70,14 +70,14 @@ def decide(
         "verdict": verdict,
         "by": _login() if by is None else store.key(by, "by"),
         "expect": None if expect is None else store.key(expect, "expect").strip(),
-        "reason": None if reason is None else _checks.identifier(reason, "reason", 4096),
+        "reason": None if reason is None else checks.identifier(reason, "reason", 4096),
         "result": seals.wrap(canonical.encode(result, store.limits, "result")[0]),
         "replace": result is not None,
     }
     reply = yield from DECIDE_EFFECT(store, address, args)
     outcome, effect = reply["outcome"], effect_in(reply, address)
     if outcome == "decided":
-        _log.emit(logging.INFO, "effect_decided", effect=str(address), verdict=verdict, by=args["by"])
+        log.emit(logging.INFO, "effect_decided", effect=str(address), verdict=verdict, by=args["by"])
     yield from waking.free_waiters(store, address, reply)
     if effect is None or outcome == "missing":
         if outcome == "decided":

@@ -5,9 +5,9 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from .. import _checks
-from .._outcomes import outcome_of, summary_of
 from .._store import canonical, forms, records, seals
+from .._util import checks
+from .._util.outcomes import outcome_of, summary_of
 from ..errors import InvalidInput
 from ..models import Limits
 from .refusals import id_of
@@ -29,7 +29,7 @@ class Intent:
                 raise InvalidInput("The call already has its arguments.", "Pass them all to bind().")
             arguments, hints, tool = tool._arguments, tool._hints, tool._tool
         if arguments is not None and not isinstance(arguments, Mapping):
-            raise InvalidInput(f"The arguments are {_checks.brief.repr(arguments)}.", "Pass a dict of them by name.")
+            raise InvalidInput(f"The arguments are {checks.brief.repr(arguments)}.", "Pass a dict of them by name.")
         self.tool, self.result_type, self._limits = as_tool(tool), hints.get("return"), limits
         values = {**self.tool._preset, **(arguments or {})}
         typed = {

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from .._requests import Op, for_each
-from .._store import seals
+from .._redis.requests import Op, Page, for_each
+from .._store import indexes, reads, seals
 from .._store.addresses import Address
-from .._store.scripts.effects import EFFECT, InFull
 from .._store.store import Store
 from .._store.waiters import has_conflicts
 from ..models import Effect, StateKeys
 from .refusals import is_erased
+from .scripts import EFFECT, InFull
 
 
 def describe(store: Store, address: Address) -> Op[Effect | None]:
@@ -47,3 +47,16 @@ def effect_in(reply: InFull, address: Address) -> Effect | None:
 
 def describe_all(store: Store, addresses: Sequence[Address]) -> Op[list[Effect]]:
     return [effect for effect in (yield from for_each(partial(describe, store), addresses)) if effect]
+
+
+def effects(store: Store, task_id: str | None) -> Op[Page[Effect]]:
+    def of_task(task: str) -> Op[Page[Effect]]:
+        addresses = {*(yield from reads.effects(store, task)), *(yield from reads.requests(store, task))}
+        found = yield from describe_all(store, list(addresses))
+        return sorted(found, key=lambda effect: effect.changed, reverse=True), None
+
+    return (
+        indexes.open_effects(store, partial(describe_all, store))
+        if task_id is None
+        else of_task(store.task_id(task_id))
+    )

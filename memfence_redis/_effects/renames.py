@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .._requests import Op
+from .._redis.requests import Op
 from .._store import records
 from .._store.addresses import Address, business_address
-from .._store.scripts.effects import EFFECT, FINISH_EFFECT, NOTE_COPY, FinishArgs
 from .._store.store import Store
+from .scripts import EFFECT, FINISH_EFFECT, NOTE_COPY, FinishArgs
 from .tools import Tool
 
 

@@ -22,8 +22,8 @@ from typing import (
     overload,
 )
 
-from .. import _checks
-from .._callables import layers_of, refuse_generator, signature_of
+from .._util import checks
+from .._util.callables import layers_of, refuse_generator, signature_of
 from ..errors import Denied, InvalidInput, RetryLater
 from .binding import bound_arguments
 
@@ -127,7 +127,7 @@ class Tool(Generic[P, R]):
         waits: bool = False,
     ) -> None:
         if not callable(function):
-            raise InvalidInput(f"The tool {_checks.brief.repr(function)} is not a function.", "Pass the function.")
+            raise InvalidInput(f"The tool {checks.brief.repr(function)} is not a function.", "Pass the function.")
         self._inner = inner = _tool_within(function)
         own_name = getattr(function, "__name__", "<") if name is None else name
         if inner and name is None:
@@ -137,19 +137,19 @@ class Tool(Generic[P, R]):
                 "The tool has no name, and its name is part of every effect's key.",
                 "Define it with def, or wrap it: tool(function, name='send_mail').",
             )
-        self.name: str = _checks.name(own_name if name is None else name, "The tool's name")
+        self.name: str = checks.name(own_name if name is None else name, "The tool's name")
         refuse_generator(function, f"The tool {self.name}")
-        policy, untrusted, returns = map(_checks.exact, (policy, untrusted, returns))
+        policy, untrusted, returns = map(checks.exact, (policy, untrusted, returns))
         _check_options(policy, untrusted, returns, reconcile)
         functools.update_wrapper(self, function, updated=())
         self.function, self.policy, self.untrusted, self.returns = function, policy, untrusted, returns
-        self.roles = None if roles is None else _checks.names(roles, "roles")
+        self.roles = None if roles is None else checks.names(roles, "roles")
         self.idempotent, self.reconcile, self.waits = idempotent, reconcile, waits
         self.harmless: tuple[type[Exception], ...] = (RetryLater, *_exception_classes(harmless))
-        self.timeout = None if timeout is None else _checks.seconds(timeout, "timeout")
-        self.settle = _checks.seconds(settle, "settle", zero=True)
-        self.ask_timeout = None if ask_timeout is None else _checks.seconds(ask_timeout, "ask_timeout")
-        self.was = tuple(_checks.name(each, "A name in was=") for each in _checks.names(was, "was"))
+        self.timeout = None if timeout is None else checks.seconds(timeout, "timeout")
+        self.settle = checks.seconds(settle, "settle", zero=True)
+        self.ask_timeout = None if ask_timeout is None else checks.seconds(ask_timeout, "ask_timeout")
+        self.was = tuple(checks.name(each, "A name in was=") for each in checks.names(was, "was"))
         # Version 0.1 stored a wrapped tool's effects under its function's name, and an enum's under its str().
         self._spelled = () if str(own_name) in (self.name, "<") else (str(own_name),)
         self._preset: dict[str, Any] = {}
@@ -236,14 +236,14 @@ class Tool(Generic[P, R]):
         self, arguments: Callable[[], dict[str, Any]], role: str | None, untrusted: bool
     ) -> tuple[Verdict, str]:
         """The policy for this call, and what to say if it is "never". Each policy gets a copy of the arguments."""
-        role = _checks.exact(role)
+        role = checks.exact(role)
         if self.roles is not None and role not in self.roles:
             why = f"{self.name} may be called only by: {', '.join(self.roles)}; not by {role!r}."
             raise Denied(why, reason=why)
         verdict: Verdict = "allow"
         for policy in {id(layer.policy): layer.policy for layer in self._layers()}.values():
             if callable(policy):
-                policy = _checks.one_of(policy(**arguments()), f"What the policy of {self.name} returned", *VERDICTS)
+                policy = checks.one_of(policy(**arguments()), f"What the policy of {self.name} returned", *VERDICTS)
             verdict = stricter(verdict, policy)
         if untrusted and stricter(verdict, self.untrusted) != verdict:
             return self.untrusted, f"{self.name} may not be called after untrusted content has been read."
@@ -257,9 +257,9 @@ def _are_just_these(arguments: dict[str, Any], accepted: Mapping[str, inspect.Pa
 
 def _check_options(policy: Policy, untrusted: Verdict, returns: str, reconcile: Callable[..., Any] | None) -> None:
     if not callable(policy):
-        _checks.one_of(policy, "policy", *VERDICTS)
-    _checks.one_of(untrusted, "untrusted", *VERDICTS)
-    _checks.one_of(returns, "returns", "trusted", "untrusted")
+        checks.one_of(policy, "policy", *VERDICTS)
+    checks.one_of(untrusted, "untrusted", *VERDICTS)
+    checks.one_of(returns, "returns", "trusted", "untrusted")
     try:
         if reconcile and (expected := signature_of(reconcile)):
             refuse_generator(reconcile, "reconcile")

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .. import _checks
-from .._requests import Op
+from .._redis.requests import Op
 from .._store import canonical
 from .._store.seals import Labels
 from .._store.store import Store
+from .._util import checks
 from ..errors import GuardTripped, InvalidInput, LockBusy, MemFenceError, NotOwner, StaleHead
 from ..models import Entry, Envelope, Trust
 from . import heads, replies, writes
@@ -26,11 +26,11 @@ def apply(
     delta_s: float | None,
     lambda_state: str | None,
 ) -> Op[dict[str, Any]]:
-    head, measured = None, {"λ_state": _checks.exact(lambda_state), "ΔS": delta_s}
+    head, measured = None, {"λ_state": checks.exact(lambda_state), "ΔS": delta_s}
     try:
         given = _parsed(envelope)
         for field, allowed in ("task_id", task_id), ("mem_ns", mem_ns), ("agent_id", agent_id):
-            if (allowed := _checks.exact(allowed)) is not None and getattr(given, field) != allowed:
+            if (allowed := checks.exact(allowed)) is not None and getattr(given, field) != allowed:
                 raise NotOwner(f"This writer may not use that {field}.", f"Set {field} to {allowed!r}.")
         key = None if given.op_id is None else store.key(given.op_id, "op_id")
         place = store.task_id(given.task_id), store.namespace(given.mem_ns, writing=True)
@@ -63,7 +63,7 @@ def _parsed(envelope: Any) -> Envelope:
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"The envelope is not JSON: {error}.", "Send one JSON object.") from None
     if isinstance(envelope, Mapping):
-        envelope = {_checks.exact(field): _checks.exact(value) for field, value in envelope.items()}
+        envelope = {checks.exact(field): checks.exact(value) for field, value in envelope.items()}
     try:
         return Envelope.model_validate(envelope)
     except ValidationError as error:

@@ -3,13 +3,13 @@
 import logging
 from typing import Any
 
-from .. import _checks, _log
-from .._requests import Op
-from .._store.scripts.memory import COMMIT, GRANT, HEAD, CommitArgs, GrantArgs
+from .._redis.requests import Op
+from .._runs.retention import after_any_delete
 from .._store.store import Store
-from .._tasks.retention import after_any_delete
+from .._util import checks, log
 from ..models import Entry
 from . import replies
+from .scripts import COMMIT, GRANT, HEAD, CommitArgs, GrantArgs
 from .typed import as_model
 from .writes import Sealed
 
@@ -36,12 +36,12 @@ def look_up(store: Store, task_id: str, mem_ns: str, key: str | None = None) -> 
 
 
 def read(store: Store, task_id: str, mem_ns: str, expect: str, model: Any) -> Op[Entry]:
-    expect = _checks.identifier(expect, "expect")
+    expect = checks.identifier(expect, "expect")
     return as_model(require_hash((yield from head(store, task_id, mem_ns)), expect), model)
 
 
 def require_hash(entry: Entry, expect: str | None) -> Entry:
-    if expect is not None and entry.mem_hash != _checks.exact(expect):
+    if expect is not None and entry.mem_hash != checks.exact(expect):
         raise replies.refusal("stale", entry, {}, "")
     return entry
 
@@ -69,7 +69,7 @@ def commit(
     outcome = reply["outcome"]
     if outcome == "committed":
         replies.remember(store, entry, reply["incarnation"])
-        if _log.wanted(logging.DEBUG):
+        if log.wanted(logging.DEBUG):
             appended = {"appended": len(entry.payload)} if entry.appended else {}
             _report("commit", entry, mem_rev=entry.mem_rev, mem_hash=entry.mem_hash, **appended)
         return entry
@@ -91,7 +91,7 @@ def commit(
 
 
 def _report(event: str, entry: Entry, **fields: Any) -> None:
-    _log.emit(logging.DEBUG, event, task_id=entry.task_id, mem_ns=entry.mem_ns, agent_id=entry.agent_id, **fields)
+    log.emit(logging.DEBUG, event, task_id=entry.task_id, mem_ns=entry.mem_ns, agent_id=entry.agent_id, **fields)
 
 
 def grant(store: Store, task_id: str, mem_ns: str, agent_id: str) -> Op[None]:

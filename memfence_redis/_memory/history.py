@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _checks
-from .._requests import Op, Page
+from .._redis.requests import Op, Page
 from .._store import reads, seals
-from .._store.scripts.memory import FIND, HEAD, PRUNE, PruneArgs
 from .._store.store import Store
+from .._util import checks
 from ..errors import Damaged
 from ..models import Entry
 from . import replies, writes
+from .scripts import FIND, HEAD, PRUNE, PruneArgs
 from .typed import as_model
 
 
@@ -33,8 +33,8 @@ def history(
     model: Any,
 ) -> Op[Page[Entry]]:
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns)
-    above = 0 if after is None else _checks.count(after, "after", 0)
-    most = None if limit is None else _checks.count(limit, "limit", 0)
+    above = 0 if after is None else checks.count(after, "after", 0)
+    most = None if limit is None else checks.count(limit, "limit", 0)
 
     def first_page() -> Op[Page[Entry]]:
         reply = yield from HEAD(store, task_id, {"ns": mem_ns})
@@ -81,8 +81,8 @@ def was_removed(store: Store, task_id: str, mem_ns: str, rev: int) -> Op[bool]:
 def find(store: Store, task_id: str, mem_ns: str, wanted: Iterable[int | str]) -> Op[list[Entry | None]]:
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns)
     names: list[int | str] = [
-        store.key(name) if isinstance(name, str) else _checks.count(name, "A revision")
-        for name in _checks.names(wanted, "wanted")
+        store.key(name) if isinstance(name, str) else checks.count(name, "A revision")
+        for name in checks.names(wanted, "wanted")
     ]
     entries: list[Entry | None] = []
     while page := names[len(entries) : len(entries) + reads.PAGE]:
@@ -94,7 +94,7 @@ def find(store: Store, task_id: str, mem_ns: str, wanted: Iterable[int | str]) -
 
 def prune(store: Store, task_id: str, mem_ns: str, keep: int, head: Entry | None) -> Op[int]:
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns)
-    _checks.count(keep, "keep")
+    checks.count(keep, "keep")
     removed, target = 0, None
     while True:
         reply = yield from HEAD(store, task_id, {"ns": mem_ns})

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._requests import Op
+from .._redis.requests import Op
 from .._store import reads, records, seals
 from .._store.store import Store
 from ..models import Incident

@@ -7,11 +7,11 @@ alone says what to read, what to keep and how far to trust it.
 import math
 from typing import Any
 
-from .. import _checks
-from .._requests import Op
+from .._redis.requests import Op
 from .._store import canonical, reads, seals
 from .._store.forms import adapter_for
 from .._store.store import Store
+from .._util import checks
 from ..errors import Damaged, InvalidInput
 from ..models import Entry
 from . import heads, history
@@ -61,7 +61,7 @@ def items_of(unfolded: Entry, last: int | None, model: Any) -> list[Any]:
 
 def unfold(store: Store, head: Entry, last: int | None = None) -> Op[Entry]:
     """The entry, with all the items up to it as its payload, or at least the `last`. A whole write is as it was."""
-    wanted = math.inf if last is None else _checks.count(last, "last", 0)
+    wanted = math.inf if last is None else checks.count(last, "last", 0)
     if head.items_from is None or len(head.payload) >= wanted:
         return head
     revisions, seal = range(head.mem_rev, head.items_from - 1, -1), head.seal

@@ -5,19 +5,19 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _checks
 from .._effects.calls import EffectCall
-from .._requests import Lease, Op, ReadyToRenew, Sleep, backoff
+from .._redis.requests import Lease, Op, ReadyToRenew, Sleep, backoff
+from .._runs import waking
+from .._runs.retention import after_any_delete
 from .._store import records, seals
 from .._store.receipts import new_id
-from .._store.scripts.memory import LOCK, RENEW_LOCK, UNLOCK, LockArgs, RenewLockArgs
 from .._store.seals import Labels
 from .._store.store import Store
-from .._tasks import waking
-from .._tasks.retention import after_any_delete
+from .._util import checks
 from ..errors import InvalidInput, MemFenceError
 from ..models import Entry
 from . import heads, replies, writes
+from .scripts import LOCK, RENEW_LOCK, UNLOCK, LockArgs, RenewLockArgs
 from .trust import Taint
 
 
@@ -29,7 +29,7 @@ class Holder:
     def __init__(self, store: Store, task_id: str, mem_ns: str, agent_id: str, lease: float, wait: float) -> None:
         self.store, self.task_id, self.agent_id = store, store.task_id(task_id), store.role(agent_id)
         self.mem_ns = store.namespace(mem_ns, writing=True)
-        self._lease_ms, self._wait = _checks.milliseconds(lease, "lease"), _checks.seconds(wait, "wait", zero=True)
+        self._lease_ms, self._wait = checks.milliseconds(lease, "lease"), checks.seconds(wait, "wait", zero=True)
         self.id, self.token, self._taint = "", 0, Taint()
         self.lease: Lease | None = None
         self._head: Entry | None = None

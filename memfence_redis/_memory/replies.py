@@ -2,12 +2,12 @@
 
 import logging
 
-from .. import _log
 from .._store import seals
-from .._store.scripts.memory import WithHead
 from .._store.store import Store
+from .._util import log
 from ..errors import Damaged, GuardTripped, LeaseLost, LockBusy, MemFenceError, NotOwner, RolledBack, StaleHead
 from ..models import Entry
+from .scripts import WithHead
 
 Seen = tuple[str, int, str]  # a head's incarnation, revision and seal
 _HEADS_REMEMBERED = 4096
@@ -45,7 +45,7 @@ def notice_rollback(store: Store, seen: Seen | None, head: Entry, incarnation: s
     """Raises, once, if the head is behind the one this client had `seen` before it asked."""
     remember(store, head, incarnation)
     if seen and seen[0] == incarnation and head.mem_rev <= seen[1] and head.seal != seen[2]:
-        _log.emit(logging.ERROR, "rollback", task_id=head.task_id, mem_ns=head.mem_ns, mem_rev=head.mem_rev)
+        log.emit(logging.ERROR, "rollback", task_id=head.task_id, mem_ns=head.mem_ns, mem_rev=head.mem_rev)
         raise RolledBack(
             f"Rollback: {head.mem_ns!r} in task {head.task_id!r} is at revision {head.mem_rev}, and no longer "
             f"holds the revision {seen[1]} that Redis had acknowledged.",

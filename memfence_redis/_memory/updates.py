@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .. import _checks
-from .._requests import Invoke, Op, Sleep, backoff, pause_after
+from .._redis.requests import Invoke, Op, Sleep, backoff, pause_after
 from .._store import canonical, seals
 from .._store.receipts import new_id
-from .._store.scripts.memory import TURN
 from .._store.seals import Labels
 from .._store.store import Store
+from .._util import checks
 from ..errors import InvalidInput, LockBusy, RolledBack, StaleHead
 from ..models import Entry
 from . import heads, lists, replies, writes
+from .scripts import TURN
 from .typed import as_model, written_as
 
 _TRIES = 200
@@ -97,7 +97,7 @@ def _land(
 ) -> Op[Entry]:
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns, writing=True)
     key = None if key is None else store.key(key)
-    give_up = time.monotonic() + _checks.seconds(wait, "wait", zero=True)
+    give_up = time.monotonic() + checks.seconds(wait, "wait", zero=True)
     contention: _Contention | None = store.contended.get((task_id, mem_ns))
     current = contention.likely_head() if contention and key is None else None
     is_guess = current is not None

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .. import _checks
-from .._requests import Op
+from .._redis.requests import Op
 from .._store import reads, seals
-from .._store.scripts.memory import HEAD, REBUILD, RebuildArgs
 from .._store.seals import Sealer, Stored
 from .._store.store import Store
+from .._util import checks
 from ..errors import Damaged, InvalidInput
 from ..models import EMPTY_HASH, Entry, Problem, Verification
 from . import history, writes
 from .heads import head as head_of
+from .scripts import HEAD, REBUILD, RebuildArgs
 
 _PROBLEMS_REPORTED = 1000
 _NO_SECRET = Sealer(None)
@@ -188,7 +188,7 @@ def verify(store: Store, task_id: str, heads: Iterable[Entry]) -> Op[Verificatio
     task_id = store.task_id(task_id)
     kept = [
         writes.require_entry(head, "A head")
-        for head in ([heads] if isinstance(heads, Entry) else _checks.names(heads, "heads"))
+        for head in ([heads] if isinstance(heads, Entry) else checks.names(heads, "heads"))
     ]
     if any(head.task_id != task_id for head in kept):
         raise InvalidInput(f"One of the heads is not from task {task_id!r}.", "Verify one task at a time.")

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .. import _checks
 from .._store import canonical, seals
-from .._store.scripts.memory import HeadRef, Write
 from .._store.seals import Labels
 from .._store.store import Store
+from .._util import checks
 from ..errors import GuardTripped, InvalidInput
 from ..models import Entry, Trust
 from . import trust
+from .scripts import HeadRef, Write
 
 
 class Bridge(NamedTuple):
@@ -51,7 +51,7 @@ def head_ref(head: Entry) -> HeadRef:
 def require_entry(value: Any, what: str) -> Entry:
     if not isinstance(value, Entry):
         raise InvalidInput(
-            f"{what} is {_checks.brief.repr(value)}, not an entry.", "Pass what head() or commit() returned."
+            f"{what} is {checks.brief.repr(value)}, not an entry.", "Pass what head() or commit() returned."
         )
     if len(value.mem_hash) != 64 or len(value.seal) != (64 if value.mem_rev else 0):
         raise InvalidInput(f"{what} has a malformed hash or seal.", "Pass what head() or commit() returned.")
@@ -60,11 +60,11 @@ def require_entry(value: Any, what: str) -> Entry:
 
 def check_labels(labels: Labels) -> Labels:
     if labels.trust is not None:
-        labels = labels._replace(trust=_checks.one_of(labels.trust, "trust", *trust.LEVELS))
+        labels = labels._replace(trust=checks.one_of(labels.trust, "trust", *trust.LEVELS))
     if labels.reason is not None:
-        labels = labels._replace(reason=_checks.identifier(labels.reason, "reason", 4096))
+        labels = labels._replace(reason=checks.identifier(labels.reason, "reason", 4096))
     if labels.step_id is not None:
-        _checks.count(labels.step_id, "step_id", 0)
+        checks.count(labels.step_id, "step_id", 0)
     return labels
 
 
@@ -122,7 +122,7 @@ def seal(
 
 def check_bridge(store: Store, parents: Iterable[Entry], task_id: str, payload: Any, dropped: Iterable[str]) -> Bridge:
     """Refuses a bridge that does not account for every citation of its parents."""
-    given = [parents] if isinstance(parents, Entry) else _checks.names(parents, "parents")
+    given = [parents] if isinstance(parents, Entry) else checks.names(parents, "parents")
     entries = [require_entry(parent, "A bridge's parent") for parent in given]
     if not 0 < len(entries) <= store.limits.fan_out:
         raise InvalidInput(
@@ -137,12 +137,12 @@ def check_bridge(store: Store, parents: Iterable[Entry], task_id: str, payload: 
                 f"A parent belongs to task {parent.task_id!r}, and the bridge to {task_id!r}.",
                 "A bridge stays within one task; copy from another with a plain write.",
             )
-    named = sorted({store.key(snippet, "A dropped snippet_id") for snippet in _checks.names(dropped, "dropped")})
+    named = sorted({store.key(snippet, "A dropped snippet_id") for snippet in checks.names(dropped, "dropped")})
     lost = set().union(*(_citations(parent.payload) for parent in entries)) - _citations(payload) - set(named)
     if lost:
         raise GuardTripped(
             f"Signal drop: the bridge loses {len(lost)} of its parents' citations.",
-            f"Keep them in its evidence, or name them: dropped={_checks.brief.repr(sorted(lost))}.",
+            f"Keep them in its evidence, or name them: dropped={checks.brief.repr(sorted(lost))}.",
             guard="signal_drop",
         )
     return Bridge(entries, named)

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from .._base import engine_of
 from .._engine import Engine
-from .._requests import Op, Page
+from .._redis.requests import Op, Page
 from .._store.store import Store
 from ..client import MemFence
 

@@ -6,17 +6,16 @@ from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from .._steps import awaited, locating
-from .._steps.awaited import Asked, Wait
-from .._steps.listing import DEPTHS, Depth
-from .._steps.locating import Holder, Leads
-from .._store import inspection
+from .._runs.listing import DEPTHS, Depth
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import QueueStatus
+from . import awaited, inspection, locating
 from .asking import ask, each_of
+from .awaited import Asked, Wait
 from .findings import about_effect
 from .listings import Listing, Paging
+from .locating import Holder, Leads
 from .schedules import unkept
 
 _EFFECTS_COUNTED = 500

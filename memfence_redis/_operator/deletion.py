@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from .._runs import erasure
 from .._store import reads
-from .._tasks import erasure
 from ..client import MemFence
 from .asking import ask
 from .decisions import in_several_calls

@@ -7,13 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 from .._base import Client, engine_of
 from .._engine import Engine
-from .._requests import Call, Op
-from .._store import keys, offers
+from .._redis.dialer import Node
+from .._redis.failures import LoginRefused, Retry
+from .._redis.requests import SLOTS, Call, Op
+from .._redis.topology import Topology
+from .._store import keys
 from .._store.keys import Partition
 from .._store.store import DEFAULT_PARTITIONS, Store
-from .._transport.dialer import Node
-from .._transport.failures import LoginRefused, Retry
-from .._transport.topology import Topology
+from .._worker import offers
 from ..errors import ConfigError, MemFenceError, Unavailable
 
 Status = Literal["ok", "unknown", "warning", "failed"]
@@ -263,7 +264,7 @@ def _partitions(client: Client) -> tuple[tuple[Partition, ...], Verdict | None]:
         return engine_of(client).blocking.run(engine_of(client).store.open()).partitions, None
     except (ConfigError, MemFenceError, Unavailable) as error:
         topology = engine_of(client).topology
-        found_cluster = topology.sharded and any(map(topology.known, range(keys.SLOTS)))
+        found_cluster = topology.sharded and any(map(topology.known, range(SLOTS)))
         if not (topology.reached or found_cluster) or isinstance(error, LoginRefused):
             raise
         remedy = _acl_remedy(client.prefix) if "memfence doctor" in (error.tip or "") else error.tip

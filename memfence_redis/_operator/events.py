@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._steps import awaited
 from .._store.messages import EventId
 from ..client import MemFence
 from ..errors import InvalidInput, Unavailable
 from ..models import Event, RunStatus
+from . import awaited
 from .asking import ask
 from .findings import counted
 from .listings import Listing, Paging

@@ -7,10 +7,10 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from .._memory.listing import Standing
-from .._steps.awaited import Wait
-from .._steps.rivals import Rival
 from .._store.records import OUTBOX
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
+from .awaited import Wait
+from .rivals import Rival
 from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from .._base import engine_of
 from .._store.canonical import first_flaw
-from .._text import json_values
+from .._util.text import json_values
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Entry, Verification

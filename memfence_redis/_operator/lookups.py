@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from .._memory import listing as memory_listing
 from .._memory.listing import Standing
 from .._memory.verification import all_namespaces
-from .._steps import awaited
 from .._store.seals import empty_head
 from ..client import MemFence
 from ..errors import Damaged, MemFenceError
 from ..models import Entry, RunStatus
+from . import awaited
 from .asking import ask
 from .findings import about_lost_heads
 

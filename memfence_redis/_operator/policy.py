@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._effects.tools import CLASH_TIP, Tool, declared_tools, name_clashes
-from ..runtime.app import App, Role, roles_of
+from ..app import App, Role, roles_of
 
 _HEADINGS = {"allow": "may", "ask": "must_ask", "never": "never"}
 

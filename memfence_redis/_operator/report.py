@@ -7,17 +7,17 @@ from typing import TypeVar
 
 from .._effects.listing import describe_all, find_effect
 from .._memory.listing import Standing
-from .._steps import awaited
-from .._steps.awaited import Wait
-from .._steps.rivals import rivals
 from .._store import reads
 from ..client import MemFence
 from ..errors import Damaged
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
+from . import awaited
 from .asking import ask, each_of
+from .awaited import Wait
 from .families import sort_key
 from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
 from .lookups import lost_heads, no_task, standings
+from .rivals import rivals
 
 T = TypeVar("T")
 INCIDENTS = {

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from .._runs import schedules as declared
 from .._store.seals import timestamp
-from .._tasks import schedules as declared
 from ..client import MemFence
 from ..errors import Damaged, InvalidInput
 from ..models import RunStatus

@@ -3,9 +3,9 @@
 import contextlib
 
 from .._effects.listing import find_effect
-from .._store import inspection
 from ..client import MemFence
 from ..errors import Damaged, InvalidInput
+from . import inspection
 from .asking import ask
 from .lookups import NotFound, require_task
 

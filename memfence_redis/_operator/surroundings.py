@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from .._steps.awaited import KeptSignal
 from ..client import MemFence
 from ..models import Entry, Event
 from . import events, lists, schedules, waiting
+from .awaited import KeptSignal
 from .listings import Listing, Paging
 from .report import Report
 

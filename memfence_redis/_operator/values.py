@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
 from .._store import canonical
-from .._text import json_values
+from .._util.text import json_values
 from ..errors import InvalidInput
 from ..models import Entry
 

@@ -4,13 +4,14 @@ import difflib
 from itertools import islice
 from typing import Any
 
-from .._steps import awaited, signals
-from .._steps.awaited import KeptSignal, Wait
-from .._steps.signals import Sent
+from .._runs import signals
+from .._runs.signals import Sent
 from ..client import MemFence
 from ..errors import InvalidInput, StaleDecision
 from ..models import Trust
+from . import awaited
 from .asking import ask, each_of
+from .awaited import KeptSignal, Wait
 from .findings import counted
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task

@@ -6,7 +6,7 @@ import uuid
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
-from .. import _checks
+from .._util import checks
 from ..errors import InvalidInput
 from .seals import digest_of
 
@@ -35,9 +35,7 @@ class Address(NamedTuple):
     def parse_public(cls, text: Any) -> tuple[Self, str]:
         match = _ID.fullmatch(text.strip()) if isinstance(text, str) else None
         if not match:
-            raise InvalidInput(
-                f"{_checks.brief.repr(text)} is not an effect's id.", "Copy one from `memfence effects`."
-            )
+            raise InvalidInput(f"{checks.brief.repr(text)} is not an effect's id.", "Copy one from `memfence effects`.")
         return cls(match["key"], match["task"] and unquote(match["task"])), match["args"] or ""
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from .._shipped import shipped
+from .._util.shipped import shipped
 from .keys import KEY_ORDER, TASK_KEYS
 
 _CLAUSE = re.compile(r"^-- (keys|args|blobs|outcomes|reply): (.*)$", re.MULTILINE)

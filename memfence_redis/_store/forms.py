@@ -16,7 +16,7 @@ import pydantic
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from .._dependencies import private
+from .._util.dependencies import private
 from ..errors import InvalidInput
 
 Path = tuple[Any, ...]  # what the whole value is to its caller, then keys and indexes

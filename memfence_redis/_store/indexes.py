@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from .._requests import Call, Op, Page, for_each
+from .._redis.requests import Call, Op, Page, for_each
 from ..models import RunState
 from .addresses import Address
 from .keys import Partition

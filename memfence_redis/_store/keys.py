@@ -1,21 +1,18 @@
 """Every key name. `lua/README.md` says what each holds."""
 
-from binascii import crc32, crc_hqx
+from binascii import crc32
 from functools import cache
 from itertools import count
 from typing import NamedTuple
 
-SLOTS = 16384
+from .._redis.requests import SLOTS, slot_of
+
 TASK_KEYS = ("memory", "data", "work", "records")
 ROLE_KEYS = ("permits", "pace", "waiters", "passed")
 OWNED_KEYS = TASK_KEYS + ROLE_KEYS  # whose names end in a task's id or a role's name, which a group's may follow
 # The order in which a script is given the keys that it declares.
 _SHARED_KEYS = ("due", "tasks", "runs", "open", "counts", "changes", "ready", "lines", "unreadable", "workers")
 KEY_ORDER = (*OWNED_KEYS, *_SHARED_KEYS, "schedules", "receipt", "delivery")
-
-
-def slot_of(tag: str) -> int:
-    return crc_hqx(tag.encode(), 0) % SLOTS
 
 
 @cache

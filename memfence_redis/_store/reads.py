@@ -4,15 +4,14 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from .._requests import Call, Op, Page
+from .._redis.requests import Call, Op, Page
 from ..errors import Damaged
 from . import records
 from .addresses import Address
 from .keys import Partition, entry_field
 from .messages import EventId
 from .scanning import literally, scan, scan_pairs
-from .scripts.memory import ENTRIES, LOGGED
-from .scripts.steps import RUN_STEPS
+from .scripts import ENTRIES, LOGGED
 from .store import Store
 
 PAGE = 200
@@ -39,15 +38,6 @@ def step(store: Store, task_id: str, step_id: int) -> Op[records.Step | None]:
 
 def steps(store: Store, task_id: str) -> Op[list[records.Step]]:
     return list((yield from _records(store, task_id, "work", "step")).values())
-
-
-def steps_of_run(store: Store, task_id: str, run_id: str) -> Op[list[records.Step]]:
-    found, first = list[records.Step](), 1
-    while first:
-        page = yield from RUN_STEPS(store, task_id, {"run": run_id, "first": first})
-        found += [records.parse(raw, "a step") for raw in page["steps"]]
-        first = page.get("more", 0)
-    return found
 
 
 def requests(store: Store, task_id: str) -> Op[set[Address]]:

@@ -4,9 +4,7 @@ import itertools
 import os
 import time
 
-from .._process import PerProcess
-
-RESEND_WINDOW = 300.0  # seconds for which Redis keeps a receipt
+from .._util.process import PerProcess
 
 _numbers = itertools.count(1)
 _free_receipts = PerProcess(list[str])

@@ -265,7 +265,7 @@ class JournalEntry(TypedDict, total=False):
 
 
 class KeptError(TypedDict):
-    """An exception. A part is a JSON scalar, or an object whose one key says what it holds: see _steps/caught.py."""
+    """An exception. A part is a JSON scalar, or an object whose one key says what it holds: see _replay/caught.py."""
 
     module: str
     name: str
@@ -472,3 +472,6 @@ def failure_text(error: KeptError) -> str:
 
 def failure_from(text: str) -> KeptError:
     return json.loads(text)  # type: ignore[no-any-return]
+
+
+PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")

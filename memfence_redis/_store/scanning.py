@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from .._requests import Call, Op, Page, all_pages
+from .._redis.requests import Call, Op, Page, all_pages
 
 
 def scan(

@@ -1,14 +1,13 @@
 """Calls a Lua script with named, typed arguments, and reads its reply."""
 
-import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, TypeVar, get_args
 
 import orjson
 
-from .._requests import Call, Op, Together
-from ..errors import Damaged, OutcomeUnknown
+from .._redis.requests import Call, Op, Together
+from ..errors import OutcomeUnknown
 from . import contracts, receipts
 from .addresses import Address
 from .contracts import Contract
@@ -162,12 +161,6 @@ class BatchedScript(Script[Args, Reply]):
 def without_unset(fields: Args) -> Args:
     """A copy without what is None or False, since JSON's null is true in Lua."""
     return {name: value for name, value in fields.items() if value is not None and value is not False}  # type: ignore[return-value]
-
-
-def damage_in(error: str) -> Damaged | None:
-    """What a script's error means, if it is that a record could not be read."""
-    found = re.search(r"DAMAGED <(.*?)>", error)
-    return Damaged(f"The stored record {found[1]!r} is damaged.") if found else None
 
 
 @lru_cache(4096)

@@ -6,8 +6,8 @@ from typing import Any
 
 import orjson
 
-from .. import _checks
-from .._requests import Call, Op
+from .._redis.requests import Call, Op, slot_of
+from .._util import checks
 from ..errors import ConfigError
 from ..models import Limits
 from . import keys
@@ -32,15 +32,15 @@ class Store:
     ) -> None:
         if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
             raise ConfigError(
-                f"The prefix {_checks.brief.repr(prefix)} cannot start a key.",
+                f"The prefix {checks.brief.repr(prefix)} cannot start a key.",
                 "Use up to 128 ASCII letters, digits, '_', '.', ':' and '-'.",
             )
-        if partitions is not None and _checks.count(partitions, "partitions") > 1024:
+        if partitions is not None and checks.count(partitions, "partitions") > 1024:
             raise ConfigError(f"{partitions} partitions are too many.", "Choose 1 to 1,024.")
-        self.prefix: str = _checks.exact(prefix)
+        self.prefix: str = checks.exact(prefix)
         self.sealer, self.limits = Sealer(secret), limits or _DEFAULT_LIMITS
-        self.retention = None if retention is None else _checks.milliseconds(retention, "retention")
-        self.max_chain = None if max_chain is None else _checks.count(max_chain, "max_chain")
+        self.retention = None if retention is None else checks.milliseconds(retention, "retention")
+        self.max_chain = None if max_chain is None else checks.count(max_chain, "max_chain")
         self.layout: Layout | None = None
         self.sealed = False
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
@@ -48,16 +48,16 @@ class Store:
         self._partitions = partitions
 
     def task_id(self, value: Any) -> str:
-        return _checks.identifier(value, "task_id", self.limits.identifier)
+        return checks.identifier(value, "task_id", self.limits.identifier)
 
     def namespace(self, value: Any, *, writing: bool = False) -> str:
-        return _checks.namespace(value, self.limits.identifier, writing=writing)
+        return checks.namespace(value, self.limits.identifier, writing=writing)
 
     def role(self, value: Any, what: str = "agent_id") -> str:
-        return _checks.name(value, what, self.limits.identifier)
+        return checks.name(value, what, self.limits.identifier)
 
     def key(self, value: Any, what: str = "key") -> str:
-        return _checks.identifier(value, what, self.limits.identifier)
+        return checks.identifier(value, what, self.limits.identifier)
 
     def require_secret(self) -> None:
         """One plain entry in a sealed store would read as a forgery, and block its namespace for good."""
@@ -90,19 +90,19 @@ class Store:
     def read_manifest(self, or_create: bytes | None = None) -> Op[tuple[bytes, dict[str, Any]] | None]:
         """As it is stored, and parsed."""
         key = keys.manifest(self.prefix)
-        raw = yield Call(keys.slot_of(key), ("GET", key))
+        raw = yield Call(slot_of(key), ("GET", key))
         if raw is None and or_create:
-            raw = (yield Call(keys.slot_of(key), ("SET", key, or_create, "NX", "GET"))) or or_create
+            raw = (yield Call(slot_of(key), ("SET", key, or_create, "NX", "GET"))) or or_create
         if raw is None:
             return None
         try:
             manifest = orjson.loads(raw)
-            if _checks.count(manifest["format"], "format") > FORMAT:
+            if checks.count(manifest["format"], "format") > FORMAT:
                 raise ConfigError(
                     f"The store under {self.prefix!r} has format {manifest['format']}; this client knows {FORMAT}.",
                     "Upgrade memfence, or use another prefix.",
                 )
-            _checks.count(manifest["partitions"], "partitions")
+            checks.count(manifest["partitions"], "partitions")
         except (ValueError, LookupError, TypeError):
             raise ConfigError(f"{key!r} is not a memfence manifest.", "Use another prefix.") from None
         return raw, manifest
@@ -117,4 +117,4 @@ class Store:
             own = [partition.task_key(name, role) for role in roles for name in ("queue", *keys.ROLE_KEYS)]
             yield Call(partition.slot, ("UNLINK", *map(partition.key, ("counts", "open", "ready", "lines")), *own))
         manifest = keys.manifest(self.prefix)
-        yield Call(keys.slot_of(manifest), ("UNLINK", manifest))
+        yield Call(slot_of(manifest), ("UNLINK", manifest))

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from .._requests import Call, Op
+from .._redis.requests import Call, Op
 from .addresses import Address
 from .keys import Partition
 

@@ -1,6 +1,6 @@
 """Reading which steps an effect has blocked. See lua/lib/waiters.lua."""
 
-from .._requests import Op, Page
+from .._redis.requests import Op, Page
 from . import reads, records
 from .addresses import Address
 from .scanning import scan

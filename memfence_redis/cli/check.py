@@ -13,8 +13,8 @@ from ..errors import InvalidInput
 from . import common
 
 if TYPE_CHECKING:
-    from .._harness.check.targets import Scorecard
     from ..diagnostics import Embed
+    from ..diagnostics._check.targets import Scorecard
 
 EXAMPLE = "memfence_redis.workers.pipeline:app"
 
@@ -55,10 +55,10 @@ def check(
     from rich.console import Console
     from rich.progress import track
 
-    from .._harness.check import inputs
-    from .._harness.check.targets import judge
-    from .._harness.check.trials import Examiner
     from ..diagnostics import read_questions
+    from ..diagnostics._check import inputs
+    from ..diagnostics._check.targets import judge
+    from ..diagnostics._check.trials import Examiner
 
     questions, fields = read_questions(file), _fields(extra)
     if app == EXAMPLE:

@@ -18,13 +18,13 @@ import typer
 from pydantic import BaseModel
 from typer.core import TyperCommand
 
-from .. import _text
+from .._embedded.folder import holds_store
 from .._operator.values import compact
-from .._servers.folder import holds_store
+from .._util.text import decode, read_text
+from ..app import App
 from ..client import MemFence
 from ..errors import ConfigError, InvalidInput
 from ..models import RunState
-from ..runtime.app import App
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
 DEFAULT_PREFIX = "memfence"
@@ -150,8 +150,8 @@ def _dumped(value: Any) -> Any:
 def read_input(path: str) -> tuple[str, str]:
     """A file's text and its name for messages. "-" is standard input."""
     if path == "-":
-        return _text.decode(sys.stdin.buffer.read(), "Standard input"), "Standard input"
-    return _text.read_text(path), path
+        return decode(sys.stdin.buffer.read(), "Standard input"), "Standard input"
+    return read_text(path), path
 
 
 def import_object(target: str) -> Any:

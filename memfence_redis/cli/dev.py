@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from .._servers.folder import holds_store
+from .._embedded.folder import holds_store
 from ..errors import ConfigError
 from ..ui import serve
 from . import common, output

@@ -8,8 +8,8 @@ from .._operator import attention, decisions, listings, search
 from .._operator.asking import ask
 from .._operator.findings import about_effect
 from .._operator.listings import Paging
+from .._operator.rivals import Rival, rivals
 from .._operator.values import clipped, parse, revealed, to_judge
-from .._steps.rivals import Rival, rivals
 from .._store.addresses import Address
 from .._store.records import Verdict
 from ..errors import InvalidInput, MemFenceError

@@ -1,10 +1,9 @@
 """`memfence tail --events`: a run's events, a line each."""
 
-from .._operator import events
+from .._operator import awaited, events
 from .._operator.asking import ask
 from .._operator.findings import answer_command, counted
 from .._operator.values import compact
-from .._steps import awaited
 from ..client import MemFence
 from ..errors import Unavailable
 from ..models import Event

@@ -51,8 +51,8 @@ def load(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    from .._harness.load import runner
-    from .._harness.load.plan import Plan
+    from .._load import runner
+    from .._load.plan import Plan
 
     faults = _names(fault)
     plan = Plan(
@@ -88,7 +88,7 @@ def _names(given: list[str] | None) -> tuple[str, ...]:
 
 
 def _show(report: dict[str, Any]) -> None:
-    from .._harness.load.report import HEADLINES
+    from .._load.report import HEADLINES
 
     clients = f"{report['processes']} × {report['concurrency']} {'naive ' if report['naive'] else ''}clients"
     print(f"{report['operations']:,} operations by {clients} on {report['server']}, seed {report['seed']}\n")

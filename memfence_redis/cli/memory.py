@@ -10,7 +10,7 @@ from .._operator import integrity
 from .._operator.findings import CHECK_SECRET, command, counted
 from .._operator.integrity import OTHER_SECRET, verdict_of
 from .._operator.lookups import require_namespace
-from .._text import json_values
+from .._util.text import json_values
 from ..errors import InvalidInput, MemFenceError
 from ..models import Verification
 from . import common, output

@@ -5,11 +5,11 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from .._hints import IfBusy
 from .._operator import attention, decisions, listings, search
 from .._operator.findings import counted
 from .._operator.listings import Paging
 from .._operator.values import parse, pretty
+from .._util.hints import IfBusy
 from ..errors import InvalidInput, MemFenceError, RunFailed
 from ..models import Priority
 from . import common, output

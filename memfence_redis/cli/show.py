@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from .._operator import events, search
+from .._operator.awaited import KeptSignal, Wait
 from .._operator.families import few_of
 from .._operator.findings import Finding, command, counted
 from .._operator.listings import Listing
@@ -14,7 +15,6 @@ from .._operator.lookups import NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
 from .._operator.surroundings import Surroundings, surroundings
 from .._operator.values import clipped, to_judge
-from .._steps.awaited import KeptSignal, Wait
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Effect, Entry, Event, Incident, StepStatus

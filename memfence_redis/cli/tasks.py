@@ -9,7 +9,7 @@ from .._operator import attention, deletion, listings, search
 from .._operator.findings import counted
 from .._operator.listings import Paging, TaskSummary
 from .._operator.lookups import no_task
-from .._steps.listing import DEPTHS
+from .._runs.listing import DEPTHS
 from ..errors import InvalidInput
 from . import common, output
 from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, TaskId, Url

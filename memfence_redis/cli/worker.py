@@ -16,10 +16,10 @@ from typing import Annotated
 
 import typer
 
-from .. import _log
-from .._outcomes import run_to_completion
-from .._threads import in_thread, start_thread
-from ..runtime.worker import Worker
+from .._util import log
+from .._util.outcomes import run_to_completion
+from .._util.threads import in_thread, start_thread
+from ..worker import Worker
 from . import common
 
 _HAND_BACK_SECONDS = 5
@@ -72,12 +72,12 @@ def worker(
             from .. import telemetry
 
             if port := stack.enter_context(telemetry.serve(fence, metrics_port, health_host)):
-                _log.emit(logging.INFO, "metrics_listening", host=health_host, port=port)
+                log.emit(logging.INFO, "metrics_listening", host=health_host, port=port)
         if health_port is not None:
-            from ..runtime.health import serve_health
+            from .._worker.health import serve_health
 
             port = stack.enter_context(serve_health(lambda: runner.trouble, health_port, health_host))
-            _log.emit(logging.INFO, "health_listening", host=health_host, port=port)
+            log.emit(logging.INFO, "health_listening", host=health_host, port=port)
         code = _supervise(runner, drain)
         _exit_within(_EXIT_SECONDS, code)
     raise typer.Exit(code)
@@ -115,7 +115,7 @@ def _supervise(runner: Worker, drain: float) -> int:
     while not wait([ended], timeout=0.05).done:
         if time.monotonic() > give_up:
             tip = "A handler stalls the event loop, or Redis is silent. Its steps go on when their leases lapse."
-            _log.emit(logging.ERROR, "worker_abandoned", worker=runner.name, tip=tip)
+            log.emit(logging.ERROR, "worker_abandoned", worker=runner.name, tip=tip)
             return 1
     ended.result()
     wait([closed], timeout=0.5)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from .._text import json_values, read_text
+from .._util.text import json_values, read_text
 from ..errors import InvalidInput
 
 Model = TypeVar("Model", bound=BaseModel)

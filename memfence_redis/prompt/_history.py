@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from .._checks import exact
+from .._util.checks import exact
 from ..errors import InvalidInput
 from ._encoding import quote
 from ._layout import label

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from .._checks import exact
+from .._util.checks import exact
 from ..errors import InvalidInput
 from ._encoding import quote
 from ._history import Call, ChatMessage, read_reply

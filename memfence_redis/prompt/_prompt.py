@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._checks import exact
+from .._util.checks import exact
 from ..errors import InvalidInput
 from . import _chat
 from ._encoding import escape, quote

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._checks import exact
+from .._util.checks import exact
 from ..errors import InvalidInput
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from .. import _log
 from .._base import Client
-from .._steps import hooks
+from .._runs import hooks
+from .._util import log
 from ..errors import ConfigError, InvalidInput
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _tracing_from_environment(stack: ExitStack) -> TracerProvider | None:
         return stack.enter_context(otlp(setting("PROTOCOL")))
     except ConfigError as error:
         # Platforms set these variables for every process, which is no reason to keep a worker from starting.
-        _log.emit(logging.WARNING, "spans_not_exported", error=str(error))
+        log.emit(logging.WARNING, "spans_not_exported", error=str(error))
         return None
 
 

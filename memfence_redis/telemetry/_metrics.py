@@ -12,8 +12,8 @@ from typing import Any
 from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter
 
 from .._base import Client
-from .._steps.claim import Claim
-from .._steps.hooks import Hook
+from .._replay.claim import Claim
+from .._runs.hooks import Hook
 from .._store import records
 from ..client import MemFence
 from ..errors import MemFenceError

@@ -9,8 +9,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from .._steps.claim import Claim
-from .._steps.hooks import Hook
+from .._replay.claim import Claim
+from .._runs.hooks import Hook
 from .._store import records
 from . import _conventions as conventions
 

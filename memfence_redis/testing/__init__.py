@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from .._base import RunHandle
+from ..app import App, with_hook
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import RunStatus
-from ..runtime.app import App, with_hook
-from ..runtime.worker import Worker
+from ..worker import Worker
 from ._faults import Faults
 
 __all__ = ["run_to_end"]

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from .. import _checks
 from .._base import engine_of
 from .._effects.calls import EffectCall
-from .._steps.claim import Claim, HandedBack, Lost
-from .._steps.hooks import Hook
-from .._steps.staging import Staged
+from .._replay.claim import Claim, HandedBack, Lost
+from .._replay.staging import Staged
+from .._runs.hooks import Hook
+from .._util import checks
+from ..app import App, roles_of
 from ..client import MemFence
 from ..errors import InvalidInput
-from ..runtime.app import App, roles_of
 
 Names = str | Iterable[str]
 
@@ -72,4 +72,4 @@ class Faults(Hook):
 
 
 def _as_set(names: Names) -> set[str]:
-    return set(_checks.names(names, "A fault's names"))
+    return set(checks.names(names, "A fault's names"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from .._servers.embedded import Embedded
+from .._embedded.embedded import Embedded
 from ..client import MemFence
 
 

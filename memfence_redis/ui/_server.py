@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .._operator import values
 from .._operator.asking import with_patience
 from .._operator.lookups import NotFound
-from .._threads import in_thread
+from .._util.threads import in_thread
 from ..client import MemFence
 from ..errors import ConfigError, InvalidInput, MemFenceError, OutcomeUnknown, Unavailable
 from . import _api

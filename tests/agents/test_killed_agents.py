@@ -11,7 +11,7 @@ from agent_kits import Script, call, each_kit
 from harness import lasting
 
 from memfence_redis import App, MemFence, Worker, current_step
-from memfence_redis._transport.aio import Async
+from memfence_redis._redis.aio import Async
 
 REPLIES = [
     ["Let me ", "see.", call("charge", order="A"), call("charge", order="B")],

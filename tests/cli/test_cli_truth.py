@@ -9,11 +9,10 @@ from stuck_tasks import app, commit_all, repaired, split, stuck
 from test_cli_runs import advised
 
 from memfence_redis import MemFence, Unavailable, Worker
-from memfence_redis._operator import attention, search, values
+from memfence_redis._operator import attention, inspection, search, values
 from memfence_redis._operator.listings import Paging
-from memfence_redis._steps import runs
-from memfence_redis._store import inspection, reads
-from memfence_redis._tasks import erasure
+from memfence_redis._runs import erasure, runs
+from memfence_redis._store import reads
 from memfence_redis.cli import output
 
 

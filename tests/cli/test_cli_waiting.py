@@ -13,11 +13,11 @@ from harness import eventually
 from stuck_tasks import BIG, ODD_TEXT
 
 from memfence_redis import App, CallFailed, Limits, MemFence, NoRetry, Unavailable, Worker, tool
-from memfence_redis._operator import attention, events, waiting
+from memfence_redis._operator import attention, awaited, events, waiting
 from memfence_redis._operator.asking import ask, each_of
 from memfence_redis._operator.findings import answer_command
 from memfence_redis._operator.listings import Paging
-from memfence_redis._steps import awaited, signals
+from memfence_redis._runs import signals
 from memfence_redis.client import Run
 from memfence_redis.errors import StaleDecision
 

@@ -8,10 +8,10 @@ import pytest
 from harness import eventually, unwrapped
 
 from memfence_redis import App, Worker
-from memfence_redis._servers.relay import Relay
+from memfence_redis._load.servers.relay import Relay
 from memfence_redis._store import keys
 from memfence_redis._store.script import BatchedScript
-from memfence_redis._store.scripts.steps import BEGIN, LAND
+from memfence_redis._worker.scripts import BEGIN, LAND
 
 
 @pytest.fixture

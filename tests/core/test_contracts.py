@@ -9,12 +9,12 @@ import pytest
 from harness import SCRIPTS, eventually
 
 from memfence_redis import App, NoRetry, Worker, tool
-from memfence_redis._harness.load import probes
-from memfence_redis._harness.load.evidence import Evidence
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._shipped import shipped
+from memfence_redis._load import probes
+from memfence_redis._load.evidence import Evidence
+from memfence_redis._load.plan import Plan
 from memfence_redis._store import contracts
 from memfence_redis._store.script import Script
+from memfence_redis._util.shipped import shipped
 
 
 def edit(file, old, new):
@@ -40,7 +40,7 @@ def test_a_script_uses_what_its_contract_declares(name):
 
 def test_keys_and_blobs_are_bound_by_name_in_any_order(lua, client):
     edit(lua / "memory/commit.lua", "receipt memory data due tasks", "tasks data receipt due memory")
-    edit(lua / "steps/land.lua", "entry? result? inputs...", "result? entry? inputs...")
+    edit(lua / "worker/land.lua", "entry? result? inputs...", "result? entry? inputs...")
     app = App()
     app.role("a", writes="n")(lambda step: step.write("written") or "returned")
     client.commit(client.head("t", "m"), "committed", agent_id="a")
@@ -113,7 +113,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
     app.role("child")(lambda step: 1)
     app.schedule("often", "child", every=0.1)
     with Worker(app, client, lease=5):
-        eventually(lambda: "tasks/fire_schedule" in heard)
+        eventually(lambda: "runs/fire_schedule" in heard)
         client.signal("w", "n")
         assert client.submit("talks", task_id="w", if_busy="cancel").wait(30).state == "failed"
         denied, cancelled = client.submit("a", task_id="t"), client.submit("a")
@@ -132,12 +132,12 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
     assert set(SCRIPTS) - heard <= {
         "migration/rewrite",
         "memory/turn",
-        "steps/renew_permit",
-        "steps/result",
-        "tasks/expire_events",
+        "worker/renew_permit",
+        "runs/result",
+        "runs/expire_events",
         "effects/dispute_effect",
-        "steps/deliver",
-        "steps/resume",
+        "runs/deliver",
+        "worker/resume",
     }
 
 

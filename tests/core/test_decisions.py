@@ -4,7 +4,7 @@ import pytest
 
 from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, StaleDecision, Unavailable, tool
 from memfence_redis._effects import decisions
-from memfence_redis._store.scripts.effects import DECIDE_EFFECT
+from memfence_redis._effects.scripts import DECIDE_EFFECT
 from memfence_redis.testing import run_to_end
 
 

@@ -8,8 +8,8 @@ from harness import eventually, stored_keys, unwrapped
 
 from memfence_redis import App, EffectUnknown, InvalidInput, LeaseLost, Unavailable, Worker, tool
 from memfence_redis._effects import calls, renames
+from memfence_redis._runs import erasure
 from memfence_redis._store.script import Script
-from memfence_redis._tasks import erasure
 
 ADA = {"to": "secret address"}
 mail = tool(lambda to: f"sent to {to}", name="mail")

@@ -9,7 +9,7 @@ import pytest
 from harness import eventually, lasting, unwrapped
 
 from memfence_redis import App, InvalidInput, Limits, MemFence, NoRetry, RunFailed, Worker, current_step, tool
-from memfence_redis._steps import following
+from memfence_redis._runs import following
 
 
 def say(*pieces):

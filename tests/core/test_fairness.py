@@ -10,8 +10,8 @@ from harness import eventually, stored_keys, unwrapped
 
 from memfence_redis import App, AsyncMemFence, InvalidInput, MemFence, NoRetry, RetryLater, Worker
 from memfence_redis._base import engine_of
-from memfence_redis._store.scripts.steps import TAKE
-from memfence_redis.runtime import intake
+from memfence_redis._worker import intake
+from memfence_redis._worker.scripts import TAKE
 
 
 def submit_all(client, role, jobs):

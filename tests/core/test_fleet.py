@@ -7,12 +7,12 @@ import pytest
 import redis
 from harness import eventually, unwrapped
 
-from memfence_redis import App, MemFence, Worker
-from memfence_redis._servers.server import Server
-from memfence_redis._store import keys, offers
+from memfence_redis import App, MemFence, Worker, worker
+from memfence_redis._embedded.server import Server
+from memfence_redis._redis import background
+from memfence_redis._store import keys
 from memfence_redis._store.records import OUTBOX
-from memfence_redis._transport import background
-from memfence_redis.runtime import heartbeat, watch, worker
+from memfence_redis._worker import heartbeat, offers, watch
 
 
 def app_of(roles):

@@ -135,8 +135,8 @@ def test_a_replay_reads_its_journal_in_pages_and_the_steps_record_does_not_grow(
 
     replay = []
     run_to_end(app_of(handler), client.submit("a", task_id="t"), redeliver="a")
-    assert [name for name in replay if "effect" in name or name in ("steps/pin", "steps/journal")] == [
-        "steps/journal"
+    assert [name for name in replay if "effect" in name or name in ("replay/pin", "replay/journal")] == [
+        "replay/journal"
     ] * 3
     assert sizes[0] < 500
 

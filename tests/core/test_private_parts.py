@@ -17,11 +17,11 @@ from pydantic import BaseModel
 
 import memfence_redis
 from memfence_redis import App, ConfigError, Entry, Limits
-from memfence_redis._harness.load.relays import Relays
-from memfence_redis._steps import running
+from memfence_redis._load.relays import Relays
+from memfence_redis._redis import targets
+from memfence_redis._redis.wire import SocketWire, Wire, pack
+from memfence_redis._replay import running
 from memfence_redis._store import canonical, seals
-from memfence_redis._transport import targets
-from memfence_redis._transport.wire import SocketWire, Wire, pack
 from memfence_redis.models import Branch
 from memfence_redis.testing import run_to_end
 

@@ -8,7 +8,7 @@ import redis
 from hiredis import ReplyError
 
 from memfence_redis import App, MemFence, Worker
-from memfence_redis._transport.failures import meaning
+from memfence_redis._redis.failures import meaning
 
 
 @pytest.mark.parametrize("raised", [asyncio.CancelledError, SystemExit])

@@ -8,10 +8,10 @@ from harness import SCRIPTS, eventually, unwrapped
 
 from memfence_redis import App, MemFence, NoRetry, RunFailed, Worker, tool
 from memfence_redis._effects.calls import under_key
-from memfence_redis._outcomes import Outcome
-from memfence_redis._requests import Call, Invoke, to_the_end
-from memfence_redis._servers.relay import Relay
-from memfence_redis._steps import runs
+from memfence_redis._load.servers.relay import Relay
+from memfence_redis._redis.requests import Call, Invoke, to_the_end
+from memfence_redis._runs import runs
+from memfence_redis._util.outcomes import Outcome
 
 WRITING = {script.contract.sha: name.partition("/")[2] for name, script in SCRIPTS.items() if script.writes}
 

@@ -2,7 +2,7 @@ import pytest
 from harness import eventually, stored_keys, unwrapped
 
 from memfence_redis import App, MemFence, NoRetry, Worker
-from memfence_redis._store.scripts.tasks import DELETE
+from memfence_redis._runs.scripts import DELETE
 
 
 def write(fence, task_id):

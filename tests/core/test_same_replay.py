@@ -13,7 +13,7 @@ import pytest
 from harness import eventually, lasting
 
 from memfence_redis import App, CallFailed, Denied, Worker, current_step, tool
-from memfence_redis.runtime.app import with_hook
+from memfence_redis.app import with_hook
 from memfence_redis.testing._faults import Crashed, Faults
 
 USUAL_SEEDS = 0, 1, 5, 9

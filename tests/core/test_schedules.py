@@ -10,13 +10,14 @@ import pytest
 from harness import eventually
 from pydantic import BaseModel
 
-from memfence_redis import App, InvalidInput, MemFence, NoRetry, Step, Unavailable, Worker, _log, tool
+from memfence_redis import App, InvalidInput, MemFence, NoRetry, Step, Unavailable, Worker, tool
+from memfence_redis._embedded.server import Server
 from memfence_redis._operator.schedules import forget, schedules
-from memfence_redis._requests import Call
-from memfence_redis._servers.server import Server
+from memfence_redis._redis.requests import Call
+from memfence_redis._runs import schedules as ops
 from memfence_redis._store import reads
 from memfence_redis._store.seals import timestamp
-from memfence_redis._tasks import schedules as ops
+from memfence_redis._util import log
 from memfence_redis.models import Limits
 
 DECADE = 10 * 365 * 86400  # its latest instant is long past, and its next far off
@@ -76,7 +77,7 @@ def plain(backend, prefix):
 @pytest.fixture
 def events(monkeypatch):
     heard = []
-    monkeypatch.setattr(_log, "listeners", [lambda event, fields: heard.append(event)])
+    monkeypatch.setattr(log, "listeners", [lambda event, fields: heard.append(event)])
     return heard
 
 

@@ -8,7 +8,7 @@ import pytest
 from harness import eventually, unwrapped
 
 from memfence_redis import App, Denied, InvalidInput, MemFence, NoRetry, QueueFull, RetryLater, RunFailed, Worker, tool
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 AWKWARD = {
     "id": 1234567890123456789,

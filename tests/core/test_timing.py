@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from memfence_redis._tasks.timing import Cron, Every
+from memfence_redis._runs.timing import Cron, Every
 
 
 def ms(text):

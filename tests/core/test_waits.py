@@ -22,7 +22,7 @@ from memfence_redis import (
     tool,
 )
 from memfence_redis._memory import heads
-from memfence_redis._requests import Sleep
+from memfence_redis._redis.requests import Sleep
 
 
 class Order(BaseModel):
@@ -446,7 +446,7 @@ def test_a_replaced_runs_tool_finishes_and_is_recorded_before_the_new_run_starts
 @pytest.mark.parametrize(("stop", "state"), [("cancel", "unknown"), ("replace", "done")])
 def test_a_slow_async_tool_is_cancelled_with_its_run_unless_a_newer_run_waits_for_it(client, monkeypatch, stop, state):
     app, started, finish = App(), threading.Event(), threading.Event()
-    monkeypatch.setattr("memfence_redis.runtime.attempt._TOOLS_GRACE", 0)
+    monkeypatch.setattr("memfence_redis._worker.attempt._TOOLS_GRACE", 0)
 
     async def slow():
         started.set()

@@ -8,9 +8,9 @@ import pytest
 from harness import eventually
 
 from memfence_redis import App, ApprovalRequired, MemFence, NoRetry, RunFailed, Worker, tool
-from memfence_redis._steps.hooks import Hook
-from memfence_redis._store.scripts.tasks import STOP
-from memfence_redis.runtime.app import with_hook
+from memfence_redis._runs.hooks import Hook
+from memfence_redis._runs.scripts import STOP
+from memfence_redis.app import with_hook
 from memfence_redis.testing import run_to_end
 from memfence_redis.testing._faults import Crashed
 

@@ -8,8 +8,9 @@ import uuid
 import pytest
 from harness import Awaited
 
-from memfence_redis import App, AsyncMemFence, MemFence, _log
+from memfence_redis import App, AsyncMemFence, MemFence
 from memfence_redis._store import keys
+from memfence_redis._util import log
 
 both_clients = pytest.mark.parametrize("kind", ["blocking", "asyncio"])
 
@@ -83,8 +84,8 @@ def events():
     def listener(event, fields):
         seen.append((event, fields))
 
-    _log.listeners.append(listener)
+    log.listeners.append(listener)
     try:
         yield seen
     finally:
-        _log.listeners.remove(listener)
+        log.listeners.remove(listener)

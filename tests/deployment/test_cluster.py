@@ -10,8 +10,8 @@ from deploying import both_clients, bump, closed_port, echo_app, events, exercis
 from harness import BINARIES, eventually, unwrapped, usable
 
 from memfence_redis import ConfigError, OutcomeUnknown, RolledBack, Unavailable, Worker
+from memfence_redis._load.servers.cluster import Cluster
 from memfence_redis._operator.doctor import examine
-from memfence_redis._servers.cluster import Cluster
 from memfence_redis._store import keys
 
 

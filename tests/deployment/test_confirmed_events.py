@@ -3,8 +3,8 @@
 import pytest
 
 from memfence_redis import App, MemFence, Unavailable, Worker
-from memfence_redis._servers import replication
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
+from memfence_redis._load.servers import replication
 
 
 def test_a_reader_gets_only_the_events_that_the_replicas_hold(any_binary):

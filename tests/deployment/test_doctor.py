@@ -9,10 +9,10 @@ from deploying import bump, closed_port, opened
 
 import memfence_redis
 from memfence_redis import Unavailable
+from memfence_redis._embedded.server import Server
 from memfence_redis._operator import doctor
-from memfence_redis._servers.server import Server
-from memfence_redis._shipped import shipped
 from memfence_redis._store import keys
+from memfence_redis._util.shipped import shipped
 
 RULE = keys.acl_rule("test")
 

@@ -4,8 +4,8 @@ import pytest
 from harness import eventually
 
 from memfence_redis import App, MemFence, Unavailable, Worker, tool
-from memfence_redis._servers.server import Server
-from memfence_redis._tasks import sweep
+from memfence_redis._embedded.server import Server
+from memfence_redis._runs import sweep
 from memfence_redis.testing import run_to_end
 
 

@@ -11,15 +11,15 @@ from harness import BINARIES, eventually, unwrapped, usable
 from redis.credentials import CredentialProvider
 
 from memfence_redis import App, AsyncMemFence, ConfigError, Unavailable, Worker
+from memfence_redis._embedded.server import Server
+from memfence_redis._embedded.workspace import HOST, Workspace
+from memfence_redis._load.servers.relay import Relay
+from memfence_redis._load.servers.sentinel import _Sentinel
 from memfence_redis._operator import doctor
-from memfence_redis._outcomes import run_to_completion
-from memfence_redis._requests import Call
-from memfence_redis._servers.relay import Relay
-from memfence_redis._servers.sentinel import _Sentinel
-from memfence_redis._servers.server import Server
-from memfence_redis._servers.workspace import HOST, Workspace
-from memfence_redis._store import keys, offers
-from memfence_redis.runtime import heartbeat
+from memfence_redis._redis.requests import Call
+from memfence_redis._store import keys
+from memfence_redis._util.outcomes import run_to_completion
+from memfence_redis._worker import heartbeat, offers
 
 
 def verdicts(fence):

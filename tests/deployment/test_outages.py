@@ -9,8 +9,8 @@ from deploying import both_clients, bump, closed_port, echo_app, events, opened
 from harness import eventually
 
 from memfence_redis import AsyncMemFence, ConfigError, OutcomeUnknown, Unavailable, Worker
-from memfence_redis._servers.relay import Relay
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
+from memfence_redis._load.servers.relay import Relay
 
 
 @pytest.fixture

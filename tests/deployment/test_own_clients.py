@@ -12,10 +12,10 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from memfence_redis import ConfigError, MemFence, Unavailable, Worker
-from memfence_redis._servers.relay import Relay
-from memfence_redis._servers.server import Server
-from memfence_redis._transport import targets
-from memfence_redis._transport.wire import pack
+from memfence_redis._embedded.server import Server
+from memfence_redis._load.servers.relay import Relay
+from memfence_redis._redis import targets
+from memfence_redis._redis.wire import pack
 
 both_libraries = pytest.mark.parametrize("library", [redis, redis.asyncio], ids=["redis", "redis.asyncio"])
 

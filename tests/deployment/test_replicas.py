@@ -8,9 +8,9 @@ from deploying import both_clients, bump, events, fresh_prefix, opened
 from harness import eventually
 
 from memfence_redis import App, AsyncMemFence, LeaseLost, OutcomeUnknown, RolledBack, StaleHead, Worker
-from memfence_redis._servers import replication
-from memfence_redis._servers.relay import Relay
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
+from memfence_redis._load.servers import replication
+from memfence_redis._load.servers.relay import Relay
 
 
 class Pair(contextlib.ExitStack):

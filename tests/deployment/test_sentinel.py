@@ -11,9 +11,9 @@ from deploying import both_clients, bump, closed_port, echo_app, exercise, opene
 from harness import BINARIES, eventually, unwrapped, usable
 
 from memfence_redis import ConfigError, Worker
+from memfence_redis._load.servers import replication
+from memfence_redis._load.servers.sentinel import SERVICE, SentinelGroup
 from memfence_redis._operator.doctor import examine
-from memfence_redis._servers import replication
-from memfence_redis._servers.sentinel import SERVICE, SentinelGroup
 from memfence_redis._store import keys
 
 IDLE = 1.1  # seconds without a call, after which a client asks the sentinels before it writes

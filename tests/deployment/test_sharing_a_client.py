@@ -10,7 +10,7 @@ from deploying import both_clients, bump, echo_app, fresh_prefix, opened
 from harness import eventually, unwrapped
 
 from memfence_redis import AsyncMemFence, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 LARGEST = "x" * (16 * 2**20 - 2)
 

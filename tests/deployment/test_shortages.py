@@ -10,12 +10,13 @@ import pytest
 from deploying import both_clients, bump, echo_app, events, opened
 from harness import eventually
 
-from memfence_redis import App, Unavailable, Worker, _log, _threads, tool
-from memfence_redis._servers.server import Server
-from memfence_redis._store import offers, queues
+from memfence_redis import App, Unavailable, Worker, tool
+from memfence_redis._embedded.server import Server
+from memfence_redis._redis.failures import Retry
+from memfence_redis._store import queues
 from memfence_redis._store.store import Store
-from memfence_redis._transport.failures import Retry
-from memfence_redis.runtime import heartbeat
+from memfence_redis._util import log, threads
+from memfence_redis._worker import heartbeat, offers
 
 
 @contextlib.contextmanager
@@ -25,7 +26,7 @@ def no_threads():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
-        patch.setattr(_threads, "_idle", list)
+        patch.setattr(threads, "_idle", list)
         yield
 
 
@@ -125,6 +126,6 @@ def test_a_log_that_cannot_be_written_stops_no_worker(client, monkeypatch):
     def full_disk(*args):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(_log, "listeners", [full_disk])
+    monkeypatch.setattr(log, "listeners", [full_disk])
     with Worker(echo_app(), client):
         assert client.submit("echo", 1).result(10) == 1

@@ -9,7 +9,7 @@ from deploying import both_clients, bump, closed_port, echo_app, exercise, opene
 from harness import BINARIES, unwrapped, usable
 
 from memfence_redis import ConfigError, MemFence, Unavailable, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 PASSWORD = "hunter2 /?#@:%+é"
 QUOTED = quote(PASSWORD, safe="")

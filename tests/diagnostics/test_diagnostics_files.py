@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from memfence_redis._text import decode, read_text
+from memfence_redis._util.text import decode, read_text
 from memfence_redis.diagnostics import Pair, Question, read_pairs, read_questions
 from memfence_redis.errors import InvalidInput
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from memfence_redis import ApprovalRequired, AsyncMemFence, Worker, tool
-from memfence_redis._harness.load import journal, payloads, pipeline, races
-from memfence_redis._harness.load.checker import Checker, check_requests, check_tidy
-from memfence_redis._harness.load.evidence import Evidence
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._harness.load.runner import recover
-from memfence_redis._harness.load.scenarios import Actor, Tally
-from memfence_redis._harness.load.stored import Stored
+from memfence_redis._load import journal, payloads, pipeline, races
+from memfence_redis._load.checker import Checker, check_requests, check_tidy
+from memfence_redis._load.evidence import Evidence
+from memfence_redis._load.plan import Plan
+from memfence_redis._load.runner import recover
+from memfence_redis._load.scenarios import Actor, Tally
+from memfence_redis._load.stored import Stored
 
 PLAN = Plan(lease=30)
 RACE = "race-1"

@@ -16,15 +16,15 @@ from harness import eventually, stored_keys
 
 import memfence_redis
 from memfence_redis import InvalidInput, MemFence
-from memfence_redis._harness.load import probes, runner, target
-from memfence_redis._harness.load.census import Census
-from memfence_redis._harness.load.evidence import GUARANTEES, Evidence
-from memfence_redis._harness.load.plan import SCENARIOS, Plan
-from memfence_redis._harness.load.relays import Relays
-from memfence_redis._harness.load.report import build
-from memfence_redis._servers import binaries
-from memfence_redis._servers.server import Server
-from memfence_redis._shipped import shipped
+from memfence_redis._embedded import binaries
+from memfence_redis._embedded.server import Server
+from memfence_redis._load import probes, runner, target
+from memfence_redis._load.census import Census
+from memfence_redis._load.evidence import GUARANTEES, Evidence
+from memfence_redis._load.plan import SCENARIOS, Plan
+from memfence_redis._load.relays import Relays
+from memfence_redis._load.report import build
+from memfence_redis._util.shipped import shipped
 from memfence_redis.cli.load import _show
 
 NO_URL = {"MEMFENCE_URL": ""}

@@ -8,13 +8,13 @@ from harness import eventually
 from test_load_checker import PLAN, Traces
 
 from memfence_redis import AsyncMemFence, Worker
-from memfence_redis._harness.load import census, journal, orders, payloads, pipeline, races, replays, ticks
-from memfence_redis._harness.load.evidence import Evidence
-from memfence_redis._harness.load.plan import STEP_SCENARIOS
-from memfence_redis._harness.load.probes.bench import Bench
-from memfence_redis._harness.load.probes.hand import Hand
-from memfence_redis._harness.load.runner import recover
-from memfence_redis._harness.load.scenarios import Actor
+from memfence_redis._load import census, journal, orders, payloads, pipeline, races, replays, ticks
+from memfence_redis._load.evidence import Evidence
+from memfence_redis._load.plan import STEP_SCENARIOS
+from memfence_redis._load.probes.bench import Bench
+from memfence_redis._load.probes.hand import Hand
+from memfence_redis._load.runner import recover
+from memfence_redis._load.scenarios import Actor
 
 REPLAY, ORDER = f"{replays.TASK}a.0", f"{orders.TASK}a.0"
 LEDGER = orders.ledger_of(ORDER)

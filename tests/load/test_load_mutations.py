@@ -9,15 +9,15 @@ import pytest
 from memfence_redis import MemFence
 from memfence_redis._effects import tools
 from memfence_redis._effects.tools import Tool
-from memfence_redis._harness.load import backlog, probes, target
-from memfence_redis._harness.load.evidence import GUARANTEES, Evidence
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._servers import binaries
-from memfence_redis._steps import replay
-from memfence_redis._steps.journal import Journal
-from memfence_redis._steps.matching import Matcher
-from memfence_redis._steps.outlet import Outlet
-from memfence_redis._steps.replay import Unmatched
+from memfence_redis._embedded import binaries
+from memfence_redis._load import backlog, probes, target
+from memfence_redis._load.evidence import GUARANTEES, Evidence
+from memfence_redis._load.plan import Plan
+from memfence_redis._replay import replay
+from memfence_redis._replay.journal import Journal
+from memfence_redis._replay.matching import Matcher
+from memfence_redis._replay.outlet import Outlet
+from memfence_redis._replay.replay import Unmatched
 from memfence_redis._store import canonical, forms
 
 # The check that must fail, the file, the guard's text there, and what takes its place.
@@ -100,7 +100,7 @@ MUTATIONS = {
     ),
     "instant is noted": ("submit-once/repeated-instant", "fire_schedule", "A.instant <= schedule.last", "false"),
     "last run is running": ("in-order/busy-schedule", "fire_schedule", "is_running(schedule.started)", "false"),
-    "submit key": ("resend-safe/repeated-submit", "steps/submit", "find_run(A.run)", "false"),
+    "submit key": ("resend-safe/repeated-submit", "runs/submit", "find_run(A.run)", "false"),
     "entry stored as sent": (
         "intact/awkward-values",
         "lib/write",
@@ -119,15 +119,20 @@ MUTATIONS = {
     "proof is read": ("submit-once/redelivered-submit", "deliver", "redis.call('EXISTS', K.delivery) == 1", "false"),
     "proof is left": ("submit-once/redelivered-submit", "deliver", "later('SET', K.delivery", "select(1, K.delivery"),
     "late delivery": ("submit-once/stale-delivery", "deliver", "now() > A.latest", "false"),
-    "signal is kept": ("signal-once/early-signals", "steps/signal", "post(A.name", "offer_to_oldest(A.name"),
-    "signal is taken": ("signal-once/early-signals", "steps/wait", "wait.state = 'done'", ""),
+    "signal is kept": ("signal-once/early-signals", "runs/signal", "post(A.name", "offer_to_oldest(A.name"),
+    "signal is taken": ("signal-once/early-signals", "replay/wait", "wait.state = 'done'", ""),
     "signal goes to one wait": ("signal-once/two-waiters", "lib/inbox", "until taken or ", "until "),
     "signal is given or kept": ("signal-once/two-waiters", "lib/inbox", "if not taken then", "if true then"),
     "signal wakes": ("signal-once/two-waiters", "lib/inbox", "step.state == 'parked'", "false"),
     "signal stops a parking": ("signal-once/signal-while-parking", "lib/inbox", "step.running.wait_ended = true", ""),
-    "signal's key": ("signal-once/repeated-signal", "steps/signal", "put(K.data, used, '1')", ""),
+    "signal's key": ("signal-once/repeated-signal", "runs/signal", "put(K.data, used, '1')", ""),
     "receipt of a signal": ("signal-once/resent-signal", "lib/transition", "ahead == 0", "false"),
-    "signal beats a time-out": ("signal-once/timely-signal", "steps/wait", "elseif wait.state == 'open' and", "end if"),
+    "signal beats a time-out": (
+        "signal-once/timely-signal",
+        "replay/wait",
+        "elseif wait.state == 'open' and",
+        "end if",
+    ),
     "wait's time-out": ("signal-once/late-signal", "lib/inbox", "wait.till <= now()", "false"),
     "signal is given back": ("signal-once/cancelled-waiter", "lib/inbox", "post(wait.name, signal, true)", ""),
     "given back goes first": ("signal-once/cancelled-waiter", "lib/inbox", "signal, true)", "signal)"),

@@ -10,10 +10,10 @@ import pytest
 from harness import eventually
 
 from memfence_redis import ConfigError
-from memfence_redis._harness.load import target
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._servers.network import Network
-from memfence_redis._servers.workspace import LOOPBACK
+from memfence_redis._embedded.workspace import LOOPBACK
+from memfence_redis._load import target
+from memfence_redis._load.plan import Plan
+from memfence_redis._load.servers.network import Network
 
 LOAD = "load", "--topology", "sentinel", "--replicas", 2, "--scenario", "many", "--processes", 2, "--concurrency", 1
 NO_URL = {"MEMFENCE_URL": ""}

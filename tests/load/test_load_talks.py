@@ -5,13 +5,13 @@ import copy
 import json
 
 from memfence_redis import AsyncMemFence, Worker
-from memfence_redis._harness.load import journal, pipeline, talks
-from memfence_redis._harness.load.checker import Checker
-from memfence_redis._harness.load.evidence import Evidence
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._harness.load.scenarios import Actor
-from memfence_redis._harness.load.stored import Stored
-from memfence_redis._harness.load.transcripts import NOTES, Transcript
+from memfence_redis._load import journal, pipeline, talks
+from memfence_redis._load.checker import Checker
+from memfence_redis._load.evidence import Evidence
+from memfence_redis._load.plan import Plan
+from memfence_redis._load.scenarios import Actor
+from memfence_redis._load.stored import Stored
+from memfence_redis._load.transcripts import NOTES, Transcript
 
 PLAN = Plan(lease=30)
 TASK = "talk-a.0"

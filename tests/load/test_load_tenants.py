@@ -6,11 +6,11 @@ import pytest
 from test_load_mutations import mutate
 
 from memfence_redis import AsyncMemFence, Worker
-from memfence_redis._harness.load import pipeline, tenants
-from memfence_redis._harness.load.evidence import Evidence
-from memfence_redis._harness.load.journal import Journal
-from memfence_redis._harness.load.plan import Plan
-from memfence_redis._harness.load.scenarios import Actor
+from memfence_redis._load import pipeline, tenants
+from memfence_redis._load.evidence import Evidence
+from memfence_redis._load.journal import Journal
+from memfence_redis._load.plan import Plan
+from memfence_redis._load.scenarios import Actor
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ from memfence_redis._harness.load.scenarios import Actor
 )
 async def test_a_group_that_passes_its_limit_is_caught(client, lua, tmp_path, monkeypatch, check, guard):
     if check:
-        mutate(lua, "steps/permit", guard, "select(1, " if check == "group-rate" else "")
+        mutate(lua, "worker/permit", guard, "select(1, " if check == "group-rate" else "")
     monkeypatch.setattr(tenants, "GROUPS", ["one"])
     if check == "group-rate":
         monkeypatch.setattr(tenants, "RATE", 0.01)

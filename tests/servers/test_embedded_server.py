@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import redis
 
-from memfence_redis._servers import embedded
-from memfence_redis._servers.embedded import Embedded
-from memfence_redis._servers.workspace import wait_until
+from memfence_redis._embedded import embedded
+from memfence_redis._embedded.embedded import Embedded
+from memfence_redis._embedded.workspace import wait_until
 from memfence_redis.errors import ConfigError
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and Unix sockets")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from memfence_redis._servers.embedded import Embedded
+from memfence_redis._embedded.embedded import Embedded
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 import pytest
 import redis
 
-from memfence_redis._servers.embedded import Embedded
-from memfence_redis._servers.relay import Relay
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.embedded import Embedded
+from memfence_redis._embedded.server import Server
+from memfence_redis._load.servers.relay import Relay
 from memfence_redis.errors import ConfigError
 
 BUMP = "return redis.call('INCR', KEYS[1])"

@@ -1,9 +1,9 @@
 import pytest
 import redis
 
-from memfence_redis._servers.cluster import Cluster
-from memfence_redis._servers.sentinel import SERVICE, SentinelGroup
-from memfence_redis._servers.workspace import HOST
+from memfence_redis._embedded.workspace import HOST
+from memfence_redis._load.servers.cluster import Cluster
+from memfence_redis._load.servers.sentinel import SERVICE, SentinelGroup
 
 
 def test_a_failover_loses_what_was_written_after_replication_was_cut(each_binary):

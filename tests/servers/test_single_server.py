@@ -1,7 +1,7 @@
 import pytest
 import redis
 
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 from memfence_redis.errors import ConfigError
 
 

@@ -11,8 +11,8 @@ from cli.stuck_tasks import BIG, ODD_TEXT, commit_all, repaired, split, stuck
 from harness import eventually
 
 from memfence_redis import App, ApprovalRequired, MemFence, NotOwner, Worker
+from memfence_redis._embedded.server import Server
 from memfence_redis._operator import attention, schedules
-from memfence_redis._servers.server import Server
 from memfence_redis._store.keys import entry_field
 from memfence_redis.ui import serve
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memfence_redis import MemFence
-from memfence_redis._servers.workspace import Workspace
+from memfence_redis._embedded.workspace import Workspace
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,10 +9,10 @@ import signal
 import structlog
 
 from memfence_redis._effects.calls import EffectCall
-from memfence_redis._steps.claim import Claim
-from memfence_redis._steps.hooks import Hook
-from memfence_redis._steps.staging import Staged
-from memfence_redis.runtime.app import with_hook
+from memfence_redis._replay.claim import Claim
+from memfence_redis._replay.staging import Staged
+from memfence_redis._runs.hooks import Hook
+from memfence_redis.app import with_hook
 
 from .. import pipeline
 

@@ -5,7 +5,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from memfence_redis._shipped import shipped
+from memfence_redis._util.shipped import shipped
 from memfence_redis.errors import ConfigError, InvalidInput
 
 from .. import documents

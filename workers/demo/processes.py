@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from memfence_redis._servers.workspace import Closing, Workspace
+from memfence_redis._embedded.workspace import Closing, Workspace
 from memfence_redis.client import MemFence, Run
 from memfence_redis.errors import RunFailed
 

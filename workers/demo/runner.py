@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from memfence_redis._base import engine_of
-from memfence_redis._servers.embedded import Embedded
+from memfence_redis._embedded.embedded import Embedded
 from memfence_redis.client import MemFence, Run
 from memfence_redis.errors import MemFenceError, RunFailed
 

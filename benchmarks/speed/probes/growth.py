@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from memfence_redis import AsyncMemFence, MemFence, Worker
-from memfence_redis._servers.server import Server
+from memfence_redis._embedded.server import Server
 
 from .bench import CONCURRENCY, Bench, Figures, expect, payload
 from .steps import landed, note_taker, run_chains

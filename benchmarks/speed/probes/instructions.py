@@ -15,15 +15,15 @@ from pathlib import Path
 from unittest import mock
 
 from memfence_redis import AsyncMemFence, MemFence
-from memfence_redis._servers.server import Server
-from memfence_redis.runtime import watch
+from memfence_redis._embedded.server import Server
+from memfence_redis._worker import watch
 
 from . import steps, writes
 from .bench import CHAIN_LENGTH, WARM_UP, Bench, Figures, expect
 
 _CHAINS, _COMMITS = 500, 500
 # What a worker does by the clock. Slowed fifty times, it would do fifty times as much of that for each step.
-_INTERVALS = ("attempt._HEARS_WITHIN", "heartbeat._SECONDS", "worker.SWEEP_SECONDS")
+_INTERVALS = ("_worker.attempt._HEARS_WITHIN", "_worker.heartbeat._SECONDS", "worker.SWEEP_SECONDS")
 _PATIENT = "?socket_timeout=120"
 
 
@@ -54,8 +54,8 @@ async def marked_steps(bench: Bench) -> Figures:
     async with AsyncMemFence.from_url(bench.url + _PATIENT) as fence:
         with steps.all_through_the_queue(), ExitStack() as patches:
             for interval in _INTERVALS:
-                patches.enter_context(mock.patch(f"memfence_redis.runtime.{interval}", 60))
-            patches.enter_context(mock.patch("memfence_redis.runtime.watch._FRESH", 50 * watch._FRESH))
+                patches.enter_context(mock.patch(f"memfence_redis.{interval}", 60))
+            patches.enter_context(mock.patch("memfence_redis._worker.watch._FRESH", 50 * watch._FRESH))
             await steps.run_chains(bench, fence, [f"warm-{n}" for n in range(8)])
             await steps.run_chains(bench, fence, [f"task-{n}" for n in range(bench.sized(_CHAINS))], mark)
     return {}

@@ -64,7 +64,7 @@ async def chained(bench: Bench) -> Figures:
 
 def all_through_the_queue() -> AbstractContextManager[object]:
     """As when each follow-up is for another worker."""
-    return mock.patch("memfence_redis.runtime.attempt._TIME_SLICE", 0)
+    return mock.patch("memfence_redis._worker.attempt._TIME_SLICE", 0)
 
 
 async def queued(bench: Bench) -> Figures:

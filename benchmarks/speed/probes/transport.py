@@ -8,10 +8,10 @@ from unittest import mock
 import redis
 import redis.asyncio
 
-from memfence_redis._requests import Call
+from memfence_redis._redis.aio import Async
+from memfence_redis._redis.blocking import Blocking
+from memfence_redis._redis.requests import Call
 from memfence_redis._store import contracts
-from memfence_redis._transport.aio import Async
-from memfence_redis._transport.blocking import Blocking
 
 from . import writes
 from .bench import Bench, Figures

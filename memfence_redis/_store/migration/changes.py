@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict
 
 import orjson
 
-from ..._requests import Op
+from ..._redis.requests import Op
 from ...errors import Damaged
 from ..addresses import Address
 from ..script import Script

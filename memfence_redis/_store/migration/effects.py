@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ..._requests import Call, Op
+from ..._redis.requests import Call, Op
 from .. import reads, records
 from ..addresses import Address
 from ..scanning import scan_pairs

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ..._requests import Call, Op, Sleep, for_each
+from ..._redis.requests import Call, Op, Sleep, for_each, slot_of
+from ..._worker.scripts import TAKE
 from ...errors import ConfigError
 from .. import keys, queues
 from ..addresses import Address
 from ..keys import Layout, Partition
 from ..scanning import scan
-from ..scripts.steps import TAKE
 from ..store import FORMAT, Store
 from .effects import migrate_business_effect
 from .tasks import Task
@@ -81,7 +81,7 @@ def _require_no_workers(store: Store) -> Op[None]:
 
 def _replace_manifest(store: Store, old: bytes, new: bytes) -> Op[None]:
     key = keys.manifest(store.prefix)
-    yield Call(keys.slot_of(key), ("EVAL", _REPLACE, 1, key, old, new))
+    yield Call(slot_of(key), ("EVAL", _REPLACE, 1, key, old, new))
 
 
 def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Callable[[int], None]) -> Op[Counter[str]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from ..._requests import Op
+from ..._redis.requests import Op
 from .. import reads, records
 from ..addresses import Address, StepId
 from ..store import Store

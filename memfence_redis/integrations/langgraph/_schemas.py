@@ -10,7 +10,7 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
 from memfence_redis import InvalidInput, Tool
-from memfence_redis._callables import hints_of, layers_of, local_types, signature_of
+from memfence_redis._util.callables import hints_of, layers_of, local_types, signature_of
 
 _RESERVED = ("runtime", "config", "run_manager", "self")
 

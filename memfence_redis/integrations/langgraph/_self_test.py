@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langsmith import tracing_context
 
-from memfence_redis._dependencies import unsupported
+from memfence_redis._util.dependencies import unsupported
 
 from ._places import Place
 from ._writers import ThreadWriter, root_writer

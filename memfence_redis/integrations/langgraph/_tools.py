@@ -18,7 +18,7 @@ from langgraph.types import interrupt
 from pydantic_core import to_jsonable_python
 
 from memfence_redis import AsyncMemFence, InvalidInput, MemFence, Tool, tool
-from memfence_redis._dependencies import unsupported
+from memfence_redis._util.dependencies import unsupported
 
 from . import _notes
 from ._drive import Rule, arun, run

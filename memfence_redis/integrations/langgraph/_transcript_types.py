@@ -5,7 +5,7 @@ Any release may move or change them. Then only graphs with such a channel stop w
 
 from typing import TYPE_CHECKING
 
-from memfence_redis._dependencies import unsupported
+from memfence_redis._util.dependencies import unsupported
 
 __all__ = ["_Transcript", "_TranscriptEntry", "_TranscriptRef", "_TranscriptWrite", "require_known_types"]
 

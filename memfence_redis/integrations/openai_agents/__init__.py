@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK on memfence: an agent whose replies are paid for once, and whose tools run once."""
 
-from memfence_redis._dependencies import unsupported
+from memfence_redis._util.dependencies import unsupported
 
 try:
     from ._run import run_agent

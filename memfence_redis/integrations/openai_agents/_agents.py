@@ -12,7 +12,7 @@ from agents.sandbox import SandboxAgent
 from agents.tool import get_function_tool_origin
 
 from memfence_redis import InvalidInput
-from memfence_redis._dependencies import private, unsupported
+from memfence_redis._util.dependencies import private, unsupported
 
 from .._agents.turn import Turn
 from ._models import Memoised, MemoisedProvider

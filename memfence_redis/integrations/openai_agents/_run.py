@@ -6,7 +6,7 @@ from typing import Any
 from agents import Agent, RunConfig, Runner, RunResult, SessionABC, TResponseInputItem
 
 from memfence_redis import InvalidInput, Step
-from memfence_redis._dependencies import unsupported
+from memfence_redis._util.dependencies import unsupported
 
 from .._agents.options import ToolOptions
 from .._agents.turn import Turn

@@ -25,7 +25,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from memfence_redis import Step
-from memfence_redis._dependencies import private
+from memfence_redis._util.dependencies import private
 
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
 

@@ -1,11 +1,10 @@
 """What came of an action whose reply was lost. A network can deliver a call late, so "not yet" is never final."""
 
 from ..._effects.decisions import last_decision
-from ..._operator import search, waiting
+from ..._operator import awaited, search, waiting
 from ..._operator.asking import ask
 from ..._operator.findings import counted
 from ..._operator.lookups import named_runs
-from ..._steps import awaited
 from ...client import MemFence
 from .fields import Fields, Reply
 

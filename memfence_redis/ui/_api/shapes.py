@@ -4,11 +4,11 @@ from typing import Any
 
 from ..._operator import events, values
 from ..._operator.asking import ask
+from ..._operator.awaited import KeptSignal, Wait
 from ..._operator.findings import about_effect
 from ..._operator.lists import Item
-from ..._steps.awaited import KeptSignal, Wait
-from ..._steps.locating import Holder
-from ..._steps.rivals import rivals
+from ..._operator.locating import Holder
+from ..._operator.rivals import rivals
 from ...client import MemFence
 from ...models import Effect, Event, StepStatus
 from .fields import Reply

@@ -1,0 +1,92 @@
+"""One client process. It follows the lines that the parent adds to its file of orders."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from .._redis import targets
+from ..aio import AsyncMemFence
+from ..errors import OutcomeUnknown, Unavailable
+from ..worker import Worker
+from . import pipeline, ticks
+from .journal import Journal
+from .plan import SCENARIOS, STEP_SCENARIOS, Plan
+from .relays import Relays
+from .scenarios import Actor
+
+_POLL = 0.02
+_DROP_WITHIN = 0.2
+_SILENCE_NOTICED_AFTER = 1.0  # or this process would do little but wait for its connections to time out
+
+
+class Child:
+    def __init__(self, plan: Plan, journal: Journal, relays: Relays | None) -> None:
+        assert plan.url
+        self._plan, self._journal, self._relays = plan, journal, relays
+        topology = relays.topology if relays else targets.from_url(plan.url)
+        self._fence = AsyncMemFence(topology, prefix=plan.prefix, replicas=plan.replicas)
+        self._scenario: str | None = None
+        self._stopping, self._idle = asyncio.Event(), asyncio.Event()
+
+    async def run(self, name: str, orders: Path) -> None:
+        async with self._fence, asyncio.TaskGroup() as tasks:
+            if set(STEP_SCENARIOS) & set(self._plan.phases):
+                tasks.create_task(self._work())
+            actors = [
+                tasks.create_task(self._act(Actor(self._fence, self._plan, self._journal, f"{name}.{number}")))
+                for number in range(self._plan.concurrency)
+            ]
+            with orders.open() as lines:
+                orders.with_suffix(".ready").touch()
+                while (order := lines.readline().strip()) != "stop":
+                    if order in SCENARIOS:
+                        self._scenario = order
+                    elif order:
+                        tasks.create_task(self._disturb(order))
+                    else:
+                        await asyncio.sleep(_POLL)
+            self._stopping.set()
+            await asyncio.wait(actors)
+            self._idle.set()
+
+    async def _act(self, actor: Actor) -> None:
+        while not self._stopping.is_set():
+            await (actor.play(self._scenario) if self._scenario else asyncio.sleep(_POLL))
+
+    async def _work(self) -> None:
+        app, plan = pipeline.build(self._journal, self._plan.payload), self._plan
+        ticks.declare(app)
+        while not self._idle.is_set():
+            with contextlib.suppress(Unavailable, OutcomeUnknown):  # it was started in the middle of an outage
+                async with Worker(app, self._fence, concurrency=4 * plan.concurrency, lease=plan.lease):
+                    await self._idle.wait()
+
+    async def _disturb(self, fault: str) -> None:
+        """A fault counts only if it hit something."""
+        assert self._relays
+        hit: Callable[[], bool] = self._relays.silence if fault == "silence" else self._relays.cut_connections
+        if fault == "drop":
+            hit = self._relays.drop_reply()
+            await asyncio.sleep(_DROP_WITHIN)
+        if hit():
+            self._journal.note("fault", fault)
+
+
+def prepare(folder: Path) -> Plan:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    return Plan(**json.loads((folder / "plan.json").read_bytes()))
+
+
+def main(folder: Path, name: str, relayed: bool) -> None:
+    plan = prepare(folder)
+    assert plan.url
+    timeout = _SILENCE_NOTICED_AFTER if "silence" in (plan.faults or ()) else None
+    relays = Relays(plan.url, timeout) if relayed else None
+    with Journal(folder, name) as journal:
+        child = Child(plan, journal, relays)
+        asyncio.run(child.run(name, folder / f"{name}.orders"))

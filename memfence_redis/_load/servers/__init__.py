@@ -1,0 +1,1 @@
+"""The topologies that faults are tried on."""

@@ -1,0 +1,179 @@
+"""What a task's steps wait for, and which signals it keeps. Nothing here writes."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+from .._redis.requests import Op, Page, for_each
+from .._runs.following import RunRef
+from .._store import canonical, messages, reads, records, seals
+from .._store.messages import EventId, StoredEvent
+from .._store.store import Store
+from ..errors import Damaged
+from ..models import Trust
+from . import inspection
+
+WaitKind = Literal["signal", "sleep", "child"]
+WaitState = Literal["open", "done", "failed", "timed_out"]
+_PAGE = 200
+_PAGE_OF_SIGNALS = 50
+# Of a child's unfinished steps, the one that says most about it comes first.
+_TELLING = ("blocked", "running", "queued", "paused", "parked", "delayed", "held", "waiting", "dead")
+
+
+class Wait(NamedTuple):
+    """One thing that a step waits for. It has ended once it is not "open", though its step may not have run since."""
+
+    run_id: str
+    step_id: int
+    number: int  # tells it from the step's other waits
+    role: str
+    kind: WaitKind
+    name: str  # the signal's, the sleep's, or the child's role
+    state: WaitState
+    until: str | None  # when it times out; for a sleep, when it wakes
+    question: Any = None
+    question_id: str | None = None  # of its event, for reply_to
+    child_id: int | None = None  # the child's branch number, and the id of its first step
+    child_step: int | None = None  # where an open child stands: one of its steps, and that step's state
+    child_state: records.StepState | None = None
+    error: str | None = None  # of a child that failed
+
+
+class Asked(NamedTuple):
+    """Where an open question is."""
+
+    task_id: str
+    step_id: int
+    question_id: str
+
+
+class Inbox(NamedTuple):
+    """A signal's name that is in use: with none `kept`, some step has a wait for it."""
+
+    name: str
+    kept: int
+
+
+class KeptSignal(NamedTuple):
+    name: str
+    place: int  # the next wait takes number 1
+    out_of: int
+    value: Any
+    trust: Trust
+
+
+def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Page[Wait]]:
+    """The open ones first. Of those that have ended, only children, and what a step has yet to wake up to."""
+    task_id = store.task_id(task_id)
+    found = [
+        wait
+        for wait in (yield from reads.waits(store, task_id))
+        if (wait["state"] in ("open", "offered") or "child" in wait) and (step_ids is None or wait["step"] in step_ids)
+    ]
+    if not found:
+        return [], None
+    found, steps, now = yield from _in_force(store, task_id, found)
+    of_child = defaultdict[int | None, list[records.Step]](list)
+    for step in steps.values():
+        of_child[records.child_of(step)].append(step)
+
+    def describe(wait: records.Wait, entry: records.JournalEntry, question: bytes | None) -> Wait:
+        step, (kind, _, name) = steps[wait["step"]], entry["wait"].partition(":")
+        state, until = _state(wait, now), seals.timestamp(wait["till"]) if "till" in wait else None
+        row = Wait(step["run"], step["id"], wait["number"], step["role"], cast(WaitKind, kind), name, state, until)
+        if kind != "child":
+            return row._replace(question=_question(question), question_id=wait.get("question"))
+        if row.state == "open" and (inside := of_child[wait["child"]]):
+            telling = min(inside, key=lambda each: (_TELLING.index(each["state"]), each["id"]))
+            row = row._replace(child_step=telling["id"], child_state=telling["state"])
+        return row._replace(child_id=wait["child"], error=wait.get("error"))
+
+    def page(start: int) -> Op[Page[Wait]]:
+        some = found[start : start + _PAGE]
+        entries = yield from reads.journal_entries(store, task_id, [(wait["step"], wait["number"]) for wait in some])
+        asked = {wait["question"]: at for wait in some if (at := EventId.parse(wait.get("question", "")))}
+        questions = dict(zip(asked, (yield from reads.events(store, task_id, list(asked.values()))), strict=True))
+        rows = [
+            describe(wait, entry, questions.get(wait.get("question", "")))
+            for wait, entry in zip(some, entries, strict=True)
+            if entry and "wait" in entry and "cancelled" not in entry  # or its step has landed, or given up on it
+        ]
+        return rows, page(start + _PAGE) if start + _PAGE < len(found) else None
+
+    return (yield from page(0))
+
+
+def open_questions(store: Store, task_ids: Sequence[str]) -> Op[list[Asked]]:
+    """It reads no question's text, and takes one scan for a task that asks nothing."""
+
+    def of_task(task_id: str) -> Op[list[Asked]]:
+        if not (found := [w for w in (yield from reads.waits(store, task_id)) if "question" in w]):
+            return []
+        found, _, now = yield from _in_force(store, task_id, found)
+        return [Asked(task_id, wait["step"], wait["question"]) for wait in found if _state(wait, now) == "open"]
+
+    return [asked for some in (yield from for_each(of_task, task_ids)) for asked in some]
+
+
+def _in_force(
+    store: Store, task_id: str, found: list[records.Wait]
+) -> Op[tuple[list[records.Wait], dict[int, records.Step], int]]:
+    """Those of the waits that still matter, the open ones first; with the task's steps, and the server's time."""
+    steps = {step["id"]: step for step in (yield from reads.steps(store, task_id))}
+    now = yield from reads.server_time((yield from store.open()).partition_of(task_id))
+    # A dead letter takes no signal and wakes from no sleep.
+    found = [w for w in found if w["step"] in steps and ("child" in w or steps[w["step"]]["state"] != "dead")]
+    return sorted(found, key=lambda wait: (_state(wait, now) != "open", wait["step"], wait["number"])), steps, now
+
+
+def _state(wait: records.Wait, now: int) -> WaitState:
+    """The record of a wait whose time is up stays open until its step runs again."""
+    if wait["state"] == "open" and wait.get("till", now + 1) <= now:
+        return "timed_out" if "name" in wait or "child" in wait else "done"
+    return "done" if wait["state"] == "offered" else cast(WaitState, wait["state"])
+
+
+def _question(stored: bytes | None) -> Any:
+    """None if there was none, or if it has expired with its run's other events."""
+    try:
+        return stored and canonical.decode(StoredEvent.parse(stored).data)["question"]
+    except (Damaged, ValueError):
+        return "<damaged>"
+
+
+def inboxes(store: Store, task_id: str) -> Op[list[Inbox]]:
+    found = yield from reads.inboxes(store, store.task_id(task_id))
+    return [Inbox(name, inbox["last"] - inbox["first"] + 1) for name, inbox in sorted(found.items())]
+
+
+def kept_signals(store: Store, task_id: str) -> Op[Page[KeptSignal]]:
+    """By name, and then oldest first."""
+    task_id = store.task_id(task_id)
+    held = yield from reads.inboxes(store, task_id)
+    places = [(name, number) for name in sorted(held) for number in range(held[name]["first"], held[name]["last"] + 1)]
+
+    def page(start: int) -> Op[Page[KeptSignal]]:
+        some, rows = places[start : start + _PAGE_OF_SIGNALS], []
+        for (name, number), stored in zip(some, (yield from reads.signals(store, task_id, some)), strict=True):
+            if stored:  # or a wait has just taken it
+                before, (wrapped, untrusted) = held[name]["first"] - 1, messages.opened_signal(stored)
+                place, trust = (number - before, held[name]["last"] - before), "untrusted" if untrusted else "trusted"
+                rows.append(KeptSignal(name, *place, seals.shown(wrapped), cast(Trust, trust)))
+        return rows, page(start + len(some)) if start + len(some) < len(places) else None
+
+    return (yield from page(0))
+
+
+def was_signalled(store: Store, task_id: str, name: str, key: str) -> Op[bool]:
+    """Whether a signal of that name has been sent under that key."""
+    return inspection.has_signal_key(store, store.task_id(task_id), seals.digest_of(name, store.key(key))[:32])
+
+
+def before_last_events(store: Store, task_id: str, run_id: str, count: int) -> Op[str | None]:
+    """The id after which the run has so many events. None if it has no more than that."""
+    run = RunRef(store, store.task_id(task_id), store.key(run_id, "run_id"))
+    if (record := (yield from reads.run(store, run.task_id, run.run_id))) is None:
+        raise run.missing()
+    number = record.get("events", 0) - count
+    return str(EventId(run.run_id, number)) if number > record.get("events_expired", 0) else None

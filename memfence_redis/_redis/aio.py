@@ -1,0 +1,221 @@
+"""The asyncio driver: one connection for each node, however many callers."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from hiredis import ReplyError
+from tenacity import AsyncRetrying
+
+from .._util.callables import is_async
+from .._util.outcomes import Outcome, awaited, outcome_of
+from .._util.process import PerProcess
+from .._util.threads import NoThread, in_thread, running_loop
+from ..errors import MemFenceError
+from . import failures
+from .batching import Company
+from .dialer import Node
+from .failures import LoginRefused, Resending, Retry
+from .link import Link, link_for
+from .requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep, Together
+from .topology import Topology
+
+T = TypeVar("T")
+_Route = tuple[asyncio.AbstractEventLoop, Node]
+
+
+@dataclass
+class _Links:
+    open: dict[_Route, Link] = field(default_factory=dict)
+    retiring: set[Link] = field(default_factory=set)
+    dialing: dict[_Route, asyncio.Future[Link]] = field(default_factory=dict)
+
+
+class Async:
+    def __init__(
+        self,
+        topology: Topology,
+        replicas: int,
+        patience: float,
+        background: Callable[[Any], None],
+        blocks_for: float = 0,
+    ) -> None:
+        self.topology, self._replicas, self._patience, self._background = (
+            topology,
+            replicas,
+            patience,
+            background,
+        )
+        self._extra_time = blocks_for + bool(replicas)
+        self._links = PerProcess(_Links)
+        self._company = Company(self.run)
+
+    async def run(self, op: Op[T]) -> T:
+        try:
+            request = next(op)
+            while True:
+                try:
+                    reply = await (self.call(request) if type(request) is Call else self._serve(request))
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    request = op.throw(error)
+                else:
+                    request = op.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    async def iterate(self, op: Op[Page[T]] | None) -> AsyncIterator[T]:
+        while op:
+            items, op = await self.run(op)
+            for item in items:
+                yield item
+
+    async def _serve(self, request: Any) -> Any:
+        if isinstance(request, Together):
+            return await self._company.join(request)
+        if isinstance(request, Invoke):
+            return await _invoke(request)
+        if isinstance(request, Sleep):
+            if request.unless:
+                return await asyncio.wait([asyncio.wrap_future(request.unless)], timeout=request.seconds)
+            return await asyncio.sleep(request.seconds)
+        if isinstance(request, Batch):
+            return await asyncio.gather(*map(self._once, request.calls))
+        return self._background(request)
+
+    async def _once(self, call: Call) -> Any:
+        try:
+            return await self._send(call)
+        except (Retry, MemFenceError) as error:
+            return error.final() if isinstance(error, Retry) else error
+
+    async def call(self, call: Call) -> Any:
+        started = time.time()
+        try:
+            return await self._send(call)
+        except Retry as first:
+            resending = Resending(first, call, self._patience, self.topology.reached, started)
+
+        async def send_again() -> Any:
+            resending.before_each()
+            return await self._send(call)
+
+        try:
+            return await AsyncRetrying(**resending.options())(send_again)
+        except (Retry, MemFenceError) as error:
+            raise resending.final(error) from None
+
+    async def _send(self, call: Call) -> Any:
+        topology, command, confirmed = self.topology, call.command, None
+        try:
+            node = topology.known(call.slot)
+            if node is None:
+                node = await asyncio.wrap_future(in_thread(partial(topology.find, call.slot), or_here=True))
+            route = asyncio.get_running_loop(), node
+            link = self._links().open.get(route)
+            if link is None or link.closed or link.cohort.lost:
+                link = await self._connect(route)
+            try:
+                while True:
+                    if self._replicas and call.confirm_key:
+                        reply, *confirmed = await link.send_confirmed(
+                            command, failures.confirmation(call, self._replicas)
+                        )
+                    else:
+                        reply = await link.send(command)
+                    if type(reply) is not ReplyError or not failures.lacks_script(reply):
+                        break
+                    if call.source not in link.loading:  # or else this goes again behind the call that loads it
+                        command = failures.with_source(call)
+                        link.loading.add(call.source)
+            except OSError as error:
+                link.cohort.lost = True
+                raise failures.lost_connection(topology.dialer.describe(node), error, call) from None
+            finally:
+                if command is not call.command:
+                    link.loading.discard(call.source)
+            topology.reached = True
+            if type(reply) is ReplyError:
+                failure = failures.meaning(reply, topology.dialer.describe(node), topology.sharded)
+                moved = isinstance(failure, Retry) and failure.reroute and not topology.sharded
+                if moved or isinstance(failure, LoginRefused):  # the name may lead elsewhere now, or the token expired
+                    self._retire(route, link)
+                raise failure
+            if confirmed:
+                failures.require_confirmed(confirmed[0], confirmed[1], self._replicas)
+            return reply
+        except Retry as failure:
+            if failure.reroute:
+                topology.doubt(call.slot)
+            raise
+
+    def _retire(self, route: _Route, link: Link) -> None:
+        """The link takes no more calls, and closes once those on it have their replies."""
+        links = self._links()
+        if links.open.get(route) is link and not link.closed:
+            links.retiring.add(links.open.pop(route))
+            last = link.send(("PING",))
+            last.add_done_callback(lambda _: link.close())
+            last.add_done_callback(lambda _: links.retiring.discard(link))
+
+    async def _connect(self, route: _Route) -> Link:
+        links = self._links()
+        if route not in links.dialing:
+            if suspect := links.open.get(route):
+                self._retire(route, suspect)
+            dialing = links.dialing[route] = asyncio.ensure_future(self._dial(route, links.open))
+            dialing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(links.dialing[route])
+
+    async def _dial(self, route: _Route, links: dict[_Route, Link]) -> Link:
+        try:
+            for old in [old for old in list(links) if old[0].is_closed()]:
+                if stale := links.pop(old, None):
+                    stale.close()
+            dialing = in_thread(partial(self.topology.dial, route[1]), or_here=True)
+            try:
+                wire = await asyncio.wrap_future(dialing)
+                link = links[route] = link_for(wire, self._extra_time)
+            except asyncio.CancelledError:
+                dialing.add_done_callback(lambda done: None if done.exception() else done.result().close())
+                raise
+            except NoThread as error:
+                wire.close()
+                raise Retry(error.args[0], reroute=False, tip=error.tip) from None
+            if links is not self._links().open:  # closed meanwhile
+                link.close()
+            return link
+        finally:
+            self._links().dialing.pop(route, None)
+
+    def close(self) -> None:
+        self._company.close()
+        own = self._links()
+        links, own.open = own.open, {}
+        for (loop, _), dialing in list(own.dialing.items()):
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(dialing.cancel)
+        for link in [*links.values(), *own.retiring]:
+            if link.loop.is_running() and link.loop is not running_loop():
+                link.loop.call_soon_threadsafe(link.close)
+            else:
+                link.close()
+
+
+async def _invoke(request: Invoke) -> Outcome:
+    function = request.function
+    if request.inline:
+        return await awaited(outcome_of(function))
+    future = None if is_async(function) else in_thread(partial(outcome_of, function), or_here=True)
+    try:
+        async with asyncio.timeout(request.timeout):
+            outcome = outcome_of(function) if future is None else await asyncio.wrap_future(future)
+            future = None
+            return await awaited(outcome)
+    except (TimeoutError, asyncio.CancelledError) as error:
+        cause = Overdue() if isinstance(error, TimeoutError) else error
+        raise (Abandoned(cause, future) if future else cause) from None

@@ -1,0 +1,185 @@
+"""What a client does on threads of its own, so that neither a busy caller nor a stalled event loop delays it."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
+
+from .._util import log
+from .._util.process import PerProcess
+from .._util.threads import NoThread, in_thread, start_thread
+from ..errors import MemFenceError
+from .blocking import Blocking
+from .listener import Listener
+from .requests import Afterwards, KeepSwept, Lease, Op, ReadyToRenew, Watch, in_lockstep
+from .topology import Topology
+
+SWEEP_SECONDS = 1.25
+_BATCH_WAIT = 0.5
+_SEND_WITHIN = 0.01  # what comes meanwhile is sent along
+_LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
+
+
+class Chore:
+    """Runs `work` on a thread, again after the number of seconds it returns, or sooner if asked."""
+
+    def __init__(self, name: str, work: Callable[[], float]) -> None:
+        self._name, self._work = name, work
+        self._thread: threading.Thread | None = None
+        self._due, self._changed = float("inf"), threading.Condition()
+
+    def start(self) -> None:
+        if not self._thread:
+            with self._changed:
+                self._thread = self._thread or start_thread(self._name, self._repeat)
+
+    def run_within(self, seconds: float) -> None:
+        """If its thread cannot be started, the work stays due, and the next request tries again."""
+        due = time.monotonic() + seconds
+        if due < self._due:
+            with self._changed:
+                self._due = min(due, self._due)
+                self._changed.notify()
+        try:
+            self.start()
+        except NoThread as error:
+            log.emit(logging.ERROR, "chore_failed", chore=self._name, error=str(error))
+
+    def _repeat(self) -> None:
+        changed, thread = self._changed, threading.current_thread()
+        while True:
+            with changed:
+                while self._thread is thread and (left := self._due - time.monotonic()) > 0:
+                    changed.wait(min(left, 3600))
+                if self._thread is not thread:
+                    return
+                self._due = float("inf")
+            try:
+                pause = self._work()
+            except BaseException as error:  # whatever went wrong, leases and timers must go on
+                log.emit(logging.ERROR, "chore_failed", chore=self._name, error=type(error).__name__)
+                pause = 1
+            with changed:
+                if self._thread is thread:
+                    self._due = min(self._due, time.monotonic() + pause)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._thread, self._due = None, float("inf")
+            self._changed.notify_all()
+
+
+class Background:
+    """`sweep` acts on the timers that are due, and gives the seconds until the next."""
+
+    def __init__(
+        self, topology: Topology, replicas: int, patience: float, sweep: Callable[[], Op[float | None]]
+    ) -> None:
+        self._sweep_once = sweep
+        self._renewals = Blocking(topology, 0, 0, self.serve)
+        self._sends = Blocking(topology, 0, 0, self.serve)
+        self._sends.batch_wait = _BATCH_WAIT if topology.sharded else None
+        self._chores = Blocking(topology, replicas, min(patience, 1), self.serve)
+        self._renewals.share_connections_of(self._chores)  # so a worker that is out of files has one open
+        if topology.sharded:  # or one silent shard would hold up the timers of all the others
+            self._chores.batch_wait = _BATCH_WAIT
+        self._leases = PerProcess(set[Lease])
+        self._finishing = PerProcess(set[Future[None]])
+        self._renewer = PerProcess(partial(Chore, "memfence-leases", self._renew))
+        self._sweeper = PerProcess(partial(Chore, "memfence-sweep", self._sweep))
+        self._senders = PerProcess(set[Callable[[], Op[bool]]])
+        self._sender = PerProcess(partial(Chore, "memfence-send", self._send))
+        self._listener = PerProcess(partial(Listener, topology))
+        self.sweep_every = SWEEP_SECONDS
+
+    def start(self) -> None:
+        """Starts the threads now, for a worker, which must not find out later that it cannot have them."""
+        self._renewer().start()
+        self._sweeper().start()
+
+    def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | Watch) -> None:
+        if isinstance(request, Lease):
+            self.keep(request)
+        elif isinstance(request, Watch):
+            self._listener().add(request)
+        elif isinstance(request, ReadyToRenew):
+            self._renewer().start()
+        elif isinstance(request, Afterwards):
+            if request.future:
+                request.future.add_done_callback(lambda _: self.serve(Afterwards(request.op)))
+            else:
+                finishing = in_thread(lambda: self._finish(request.op), or_here=True)
+                self._finishing().add(finishing)
+                finishing.add_done_callback(self._finishing().discard)
+        else:
+            self.sweep_within(min(request.within, self.sweep_every))
+
+    def keep(self, lease: Lease) -> None:
+        now, first = time.monotonic(), lease.interval
+        if lease.limit is not None:
+            lease.ends, first = now + lease.limit, min(first, lease.limit)
+        lease.kept_in, lease.due = self._leases(), now + first
+        lease.kept_in.add(lease)
+        self._renewer().run_within(first)
+
+    def sweep_within(self, seconds: float) -> None:
+        self._sweeper().run_within(seconds)
+
+    def send_soon(self, send_some: Callable[[], Op[bool]]) -> None:
+        """Runs the operation shortly, and again for as long as it says that there is more."""
+        if send_some not in self._senders():
+            self._senders().add(send_some)
+            self._sender().run_within(_SEND_WITHIN)
+
+    def _send(self) -> float:
+        senders = self._senders()
+        due = [senders.pop() for _ in range(len(senders))]
+        replies = self._sends.run(in_lockstep(send_some() for send_some in due))
+        senders.update(send_some for send_some, more in zip(due, replies, strict=True) if more is True)
+        # After a failure, what is unsent goes with the sender's next piece, or with its next call to Redis.
+        return 0 if True in replies else _SEND_WITHIN if senders else 3600
+
+    def _finish(self, op: Op[Any]) -> None:
+        with contextlib.suppress(MemFenceError):
+            self._chores.run(op)
+
+    def _renew(self) -> float:
+        now, due = time.monotonic(), []
+        for lease in self._leases().copy():
+            if now >= lease.ends:
+                lease.end(overdue=True)
+            elif lease.due <= now + 0.3 * lease.interval:
+                due.append(lease)
+        # A silent shard or connection is given up while there is still time to renew on another.
+        self._renewals.batch_wait = min([_BATCH_WAIT, *(lease.seconds / 4 for lease in due)])
+        replies = self._renewals.run(in_lockstep(lease.renew() for lease in due)) if due else []
+        for lease, reply in zip(due, replies, strict=True):
+            if isinstance(reply, MemFenceError):
+                # Only Redis can say that it lapsed: the renewal may have arrived.
+                lease.due = time.monotonic() + lease.seconds / 10 + min(lease.seconds / 20, 0.2)
+            elif reply:
+                lease.due = now + lease.interval
+            else:
+                lease.end(overdue=False)
+        wake = min((min(lease.due, lease.ends) for lease in self._leases().copy()), default=now + 3600)
+        return wake - time.monotonic()
+
+    def _sweep(self) -> float:
+        try:
+            due = self._chores.run(self._sweep_once())
+        except MemFenceError:
+            due = None
+        return self.sweep_every if due is None else min(due, self.sweep_every)
+
+    def close(self) -> None:
+        wait(self._finishing().copy(), _LAST_WORDS)
+        self._leases().clear()
+        for part in self._renewer(), self._sweeper(), self._sender():
+            part.stop()
+        self._listener().close()
+        for transport in self._renewals, self._sends, self._chores:
+            transport.close()

@@ -1,0 +1,133 @@
+"""A worker's claim on one step: who it is, and whether it may still act."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from .._redis.requests import Op
+from .._store import records, seals, timers
+from .._store.addresses import Address, StepId
+from .._store.store import Store
+from ..errors import Suspended
+from ..models import EMPTY_HASH, Entry
+from .scripts import RENEW_STEP, WithStep
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a role may do."""
+
+    name: str
+    writes: str | None
+    owners: tuple[str, ...]
+    reads: tuple[str, ...] | None
+    attempts: int
+    echo_guard: bool
+    max_chain: int | None
+
+
+class Lost(Suspended):
+    """The lease has lapsed, or the run was stopped."""
+
+
+class Moved(Suspended):
+    """Something the step read is no longer the head."""
+
+
+class Blocked(Suspended):
+    """The step needs a person, perhaps for some effects. With `rerun_in`, it looks again after so many seconds."""
+
+    def __init__(
+        self, reason: str, effects: Sequence[Address] = (), rerun_in: float | None = None, needs_a_person: bool = True
+    ) -> None:
+        super().__init__(reason)
+        self.effects, self.rerun_in, self.needs_a_person = effects, rerun_in, needs_a_person
+
+    def joined(self, other: "Blocked") -> "Blocked":
+        """Blocked on the effects of both, for the reason of the first that needs a person."""
+        rerun_in = min((each.rerun_in for each in (self, other) if each.rerun_in is not None), default=None)
+        first, second = (other, self) if other.needs_a_person and not self.needs_a_person else (self, other)
+        return Blocked(str(first), [*first.effects, *second.effects], rerun_in, first.needs_a_person)
+
+
+class Parked(Suspended):
+    """The step waits for a signal, a time or a child."""
+
+
+class TimedOut(Suspended):
+    """The role's time-out has passed."""
+
+
+class HandedBack(Suspended):
+    """The worker is stopping."""
+
+
+class Claim:
+    """Redis acts for a step only when shown its claim's id, and only while that claim's lease lasts."""
+
+    def __init__(self, store: Store, rules: Rules, task_id: str, reply: WithStep, lease_ms: int) -> None:
+        self.store, self.rules, self.task_id, self.lease_ms = store, rules, task_id, lease_ms
+        self.record, self._incarnation = reply["step"], reply["incarnation"]
+        self.id, self.step_id = self.record["running"]["claim"], self.record["id"]
+        self.mem_ns, self.failures = self.record["running"].get("ns"), self.record["attempts"]["failures"]
+        self.priority, self.group = reply.get("priority"), reply.get("group")
+        self.head: Entry | None = None  # of the namespace whose lock came with the claim
+        self.taken_at = time.monotonic()
+        self.reads_underway, self.last_read = 0, 0.0
+        self.interruption: Suspended | None = None
+
+    @property
+    def step(self) -> StepId:
+        return StepId(self.task_id, self._incarnation, self.step_id)
+
+    @property
+    def waiter(self) -> str:
+        return timers.waiter(self.task_id, self.step_id, self.rules.name)
+
+    @property
+    def began(self) -> int:
+        return self.record["till"] - self.lease_ms
+
+    @property
+    def start_hash(self) -> str:
+        return self.record["replay"]["start_hash"] or EMPTY_HASH
+
+    def origin(self) -> records.Origin:
+        return {
+            "task_id": self.task_id,
+            "mem_ns": self.mem_ns or "",
+            "agent_id": self.rules.name,
+            "step_id": self.step_id,
+            "mem_rev": self.head.mem_rev if self.head else 0,
+            "mem_hash": self.head.mem_hash if self.head else EMPTY_HASH,
+            "dedupe_key": seals.dedupe_key(self.task_id, self.step_id, self.start_hash),
+            "timestamp": seals.timestamp(self.began),
+        }
+
+    def renew(self, milliseconds: int | None = None) -> Op[bool]:
+        return (yield from self.extend(self.lease_ms if milliseconds is None else milliseconds)) == "renewed"
+
+    def extend(self, lease: int) -> Op[str]:
+        reply = yield from RENEW_STEP(
+            self.store, self.task_id, {"step": self.step_id, "claim": self.id, "lease": lease}
+        )
+        return reply["outcome"]
+
+    def interrupt(self, interruption: Suspended) -> Suspended:
+        """Remembers the first one, so that a handler that swallows it can still do nothing more."""
+        self.interruption = self.interruption or interruption
+        return self.interruption
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """A step does not park while one of its branches is in the middle of a read."""
+        self.reads_underway += 1
+        try:
+            yield
+        finally:
+            self.reads_underway, self.last_read = self.reads_underway - 1, time.monotonic()
+
+    def raise_if_interrupted(self) -> None:
+        if self.interruption:
+            raise self.interruption

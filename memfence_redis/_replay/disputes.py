@@ -1,0 +1,41 @@
+"""Asking a person whether a call that matches nothing is an earlier call in another form."""
+
+from .._effects import refusals
+from .._effects.intents import Intent
+from .._effects.scripts import DISPUTE_EFFECT, DisputeReply
+from .._redis.requests import Op, Sleep, backoff
+from .._store import seals
+from .._store.addresses import Address
+from .claim import Blocked
+from .journal import Journal
+from .replay import Item
+
+ADVICE = "If it is that call:"
+"""Where the error's account of the two calls ends."""
+
+
+def dispute(journal: Journal, intent: Intent, earlier: Item) -> Op[DisputeReply]:
+    """The outcome is "same", "new" or "not_started". Until a person has ruled, it raises Blocked."""
+    claim, entry = journal.claim, earlier.entry
+    address = Address(entry["key"], None if "business" in entry else claim.task_id)
+    call = seals.digest_of(intent.tool.name, intent.hash)[:16]
+    for pause in backoff(0.004, 0.2):
+        yield from journal.checkpoints.pin(request=address)
+        reply = yield from DISPUTE_EFFECT(claim.store, address, {"waiter": claim.waiter, "call": call})
+        if reply["outcome"] != "running":
+            break
+        yield Sleep(pause)
+    if reply["outcome"] not in ("disputed", "unknown"):
+        return reply
+    change = "other arguments" if entry["args"] != intent.hash else "another name or key"
+    resolve = f"memfence resolve {refusals.id_of(reply['effect'])}"
+    question = (
+        f"{ADVICE} {resolve} --applied. If it is a new call: {resolve} --not-applied"
+        if reply["outcome"] == "disputed"
+        else f"Nobody knows whether that one happened. Find out first: {resolve} --applied (or --not-applied)"
+    )
+    raise Blocked(
+        f"The step now calls {intent.tool.name} {intent.shown}. An earlier attempt made a call with {change}, which "
+        f"this one has not: {entry['tool']} {entry.get('shown', '(its arguments were not kept)')}. {question}",
+        [address],
+    )

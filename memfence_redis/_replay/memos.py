@@ -1,0 +1,105 @@
+"""One memo of a step: replays it, or computes and stores it."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .._redis.requests import Abandoned, Invoke, Op, Sleep
+from .._store import canonical, seals
+from .._util.callables import is_async
+from .._util.outcomes import Outcome, as_ordinary, summary_of, text_of
+from .._util.threads import strand
+from ..errors import InvalidInput
+from .journal import Journal
+from .replay import Item
+
+_NEEDS_THE_LOOPS_THREAD = re.compile("no (running|current) event loop|can only be used in that same thread")
+
+
+def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) -> Op[Any]:
+    if not callable(compute):
+        raise InvalidInput("memo() needs a function, so that a retry can skip it.", "Pass lambda: ...")
+    name, call = journal.claim.store.key(name, "A memo's name"), journal.siblings.new(is_memo=True)
+    with call:
+        yield from journal.siblings.require_room(call)
+        with journal.lock:
+            item = journal.unmatched.memo(name, call.inside)
+            item = item and journal.unmatched.take(item)
+        if item and "cancelled" in item.entry:
+            yield from _await_cancellation(journal, item)
+        if item and ("failure" in item.entry or name in journal.memos):
+            yield from journal.replay(item, ())
+            for later in journal.unmatched.memos_named(name):  # the value may be from one of these tries
+                journal.outlet.keep(each.number for each in (later, *journal.unmatched.within(later)))
+        if name not in journal.memos:
+            item = journal.rewrite(call, item, {}) if item else journal.add(call, {"memo": name})
+            yield from _compute(journal, item, compute, model)
+    return _as_model(seals.unwrap(journal.memos[name], f"memo {name!r}"), name, model)
+
+
+def _await_cancellation(journal: Journal, item: Item) -> Op[None]:
+    """The handler gave up on it before, and went on. It is given well as long to do so again."""
+    try:
+        yield Sleep(2 * item.entry["cancelled"] / 1000 + 5)
+    except asyncio.CancelledError as cancelled:
+        journal.stand_for(item, cancelled)
+        raise
+    del item.entry["cancelled"]
+    journal.checkpoints.note(item.number, item.entry)
+
+
+def _compute(journal: Journal, item: Item, compute: Callable[[], Any], model: Any) -> Op[None]:
+    name, checkpoints, started = item.entry["memo"], journal.checkpoints, time.monotonic()
+    try:
+        yield from checkpoints.pin()  # a step that must start again should not pay for this first
+        value, error = yield from _invoke(compute)
+    except asyncio.CancelledError as cancelled:
+        journal.note_failure(item, cancelled, cancelled_after=time.monotonic() - started)
+        raise
+    journal.note_end(item)
+    try:
+        if error is not None:
+            journal.claim.raise_if_interrupted()
+            raise as_ordinary(error, f"The memo {name!r}")
+        data = _encoded(journal, value, name, model)
+    except Exception as failure:
+        journal.note_failure(item, failure)
+        journal.finish_events(item.number, failed=True)
+        raise
+    journal.finish_events(item.number, *(later.number for later in journal.unmatched.memos_named(name)))
+    journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(data)))["value"] or b""
+
+
+def _invoke(compute: Callable[[], Any]) -> Op[Outcome]:
+    try:
+        outcome: Outcome = yield Invoke(compute)
+    except Abandoned as left:  # its thread runs on, and nothing will be made of it
+        raise left.cause from None
+    if isinstance(strand(), asyncio.Task) and outcome.error is not None and not is_async(compute):
+        return Outcome(error=_with_remedy(outcome.error))
+    return outcome
+
+
+def _with_remedy(error: BaseException) -> BaseException:
+    if not _NEEDS_THE_LOOPS_THREAD.search(text_of(error)):
+        return error
+    refusal = InvalidInput(
+        f"A memo's plain function runs on another thread, and this one needs the event loop's: {summary_of(error)}",
+        "Make it `async def`.",
+    )
+    refusal.__cause__ = error
+    return refusal
+
+
+def _encoded(journal: Journal, value: Any, name: str, model: Any) -> bytes:
+    """With a model, as that validates it: a bad one must not be replayed for ever, nor a default be made anew."""
+    limits = journal.claim.store.limits
+    data, as_json = canonical.encode(value, limits, "memo", model)
+    return data if model is None else canonical.settled(data, _as_model(as_json, name, model), limits, "memo", model)
+
+
+def _as_model(value: Any, name: str, model: Any) -> Any:
+    tip = "Change the function or the model. `memfence retry --fresh` forgets a stored memo."
+    return value if model is None else canonical.read_as(value, model, f"The memo {name!r}", tip)

@@ -1,0 +1,95 @@
+"""What a step has read.
+
+A read is watched: if its head moves, the step runs again. From the step's first memo or effect on it is pinned
+instead: every later attempt reads that same revision, so that it asks for the same effects.
+"""
+
+from .._memory import heads, history, lists, writes
+from .._memory.scripts import HeadRef
+from .._redis.requests import Op
+from .._store import reads, seals
+from ..errors import NotOwner
+from ..models import Entry
+from .claim import Claim, Moved
+
+
+class Reads:
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._entries: dict[str, Entry] = {}
+        self._pins = claim.record["replay"].get("pins", {})
+        self.own_head: Entry | None = None  # as the handler sees it
+
+    def watched(self) -> list[HeadRef]:
+        return [writes.head_ref(entry) for name, entry in self._entries.items() if name not in self._pins]
+
+    def pinned(self, watched: list[HeadRef]) -> None:
+        """Notes that Redis has pinned these."""
+        self._pins |= {read["ns"]: read["rev"] for read in watched}
+
+    def is_pinned(self, mem_ns: str) -> bool:
+        return mem_ns in self._pins
+
+    def require_allowed(self, mem_ns: str) -> None:
+        rules = self._claim.rules
+        if rules.reads is None or mem_ns == self._claim.mem_ns:
+            return
+        if not any(f"{mem_ns}/".startswith(f"{name}/") for name in rules.reads):
+            raise NotOwner(f"{rules.name} may not read {mem_ns!r}.", "Add it to the role's reads=.")
+
+    def read(self, mem_ns: str, task_id: str | None = None) -> Op[Entry]:
+        """The same entry each time. It leaves the step's trust alone, since a prompt may yet leave the entry out."""
+        claim = self._claim
+        claim.raise_if_interrupted()
+        mem_ns = claim.store.namespace(mem_ns)
+        self.require_allowed(mem_ns)
+        if task_id is not None and claim.store.task_id(task_id) != claim.task_id:
+            return (yield from heads.head(claim.store, task_id, mem_ns))
+        if self.own_head and mem_ns == self.own_head.mem_ns:
+            return self.own_head
+        return (yield from self._watch(mem_ns))
+
+    def items(self, mem_ns: str, task_id: str | None, last: int | None) -> Op[Entry]:
+        """As read(), unfolded. The role's own items are pinned too, since an append does not depend on them."""
+        entry = yield from self.read(mem_ns, task_id)
+        if entry is self.own_head:
+            entry = yield from self._watch(entry.mem_ns, entry)
+        return (yield from self.unfold(entry, last))
+
+    def unfold(self, entry: Entry, last: int | None = None) -> Op[Entry]:
+        while True:
+            try:
+                return (yield from lists.unfold(self._claim.store, entry, last))
+            except lists.Replaced as replaced:
+                if entry is self._entries.get(entry.mem_ns):
+                    if not self.is_pinned(entry.mem_ns):
+                        raise self._claim.interrupt(Moved(entry.mem_ns)) from None
+                    self._entries[entry.mem_ns] = replaced.head  # as for any pinned revision that was pruned
+                entry = replaced.head
+
+    def own_head_has_moved(self) -> bool:
+        """Whether the step has pinned an older revision of its own namespace than it would write onto."""
+        head = self._claim.head
+        return head is not None and self._pins.get(head.mem_ns, head.mem_rev) != head.mem_rev
+
+    def _watch(self, mem_ns: str, head: Entry | None = None) -> Op[Entry]:
+        claim = self._claim
+        if mem_ns not in self._entries:
+            entry = (yield from self._read_pinned(mem_ns)) or head
+            self._entries.setdefault(mem_ns, entry or (yield from heads.head(claim.store, claim.task_id, mem_ns)))
+        return self._entries[mem_ns]
+
+    def load_own_head(self) -> Op[None]:
+        """A wait that follows a memo pins it, since the step gives up its lock while it is parked."""
+        self.own_head = head = self._claim.head
+        if head and self.own_head_has_moved():
+            self.own_head = (yield from self._read_pinned(head.mem_ns)) or head
+
+    def _read_pinned(self, mem_ns: str) -> Op[Entry | None]:
+        store, task_id, rev = self._claim.store, self._claim.task_id, self._pins.get(mem_ns)
+        if not rev:
+            return None if rev is None else seals.empty_head(task_id, mem_ns)
+        raw = yield from reads.entry(store, task_id, mem_ns, rev)
+        if raw is None and (yield from history.was_removed(store, task_id, mem_ns, rev)):
+            return None  # pruned: the head will have to do, and changed arguments still never run
+        return store.sealer.open(task_id, mem_ns, rev, raw)

@@ -1,0 +1,1 @@
+"""Runs and tasks, from outside a step: submitting, following, listing, stopping, timers, schedules and retention."""

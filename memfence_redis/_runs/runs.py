@@ -1,0 +1,146 @@
+"""Starting a run, and following it."""
+
+import contextlib
+from typing import Any
+
+from .._redis.requests import Op
+from .._store import canonical, reads, records, seals
+from .._store.addresses import ids_of_run
+from .._store.records import PRIORITIES
+from .._store.store import Store
+from .._util import checks
+from .._util.hints import IfBusy
+from ..errors import InvalidInput, MemFenceError, QueueFull, RunFailed
+from ..models import Priority, RunStatus, Trust
+from . import following, handlers, hooks, listing, stopping, waking
+from .following import RunRef
+from .retention import after_any_delete
+from .scripts import REDRIVE, RESULT, SUBMIT, SubmitArgs
+
+
+def reference(store: Store, task_id: str, run_id: str) -> RunRef:
+    return RunRef(store, store.task_id(task_id), store.key(run_id, "run_id"))
+
+
+def submit(
+    store: Store,
+    role: Any,
+    input: Any,
+    task_id: str | None,
+    key: str | None,
+    delay: float | None,
+    budget: int | None,
+    deadline: float | None,
+    max_depth: int | None,
+    trust: Trust,
+    if_busy: IfBusy = "queue",
+    priority: Priority = "normal",
+    group: str | None = None,
+) -> Op[RunRef]:
+    role, types = handlers.resolve(store, role)
+    if flaw := types.result_flaw:
+        raise InvalidInput(flaw.args[0], flaw.tip)
+    trust = checks.one_of(trust, "trust", "trusted", "untrusted")
+    stored = seals.wrap(canonical.encode(input, store.limits, "input", types.input)[0])
+    new_task_id, run_id = ids_of_run(role, None if key is None else store.key(key))
+    task_id = new_task_id if task_id is None else store.task_id(task_id)
+    trace = hooks.trace_context(hooks.installed)
+    args: SubmitArgs = {
+        "run": run_id,
+        "roles": [role],
+        "input": stored,
+        "delay": checks.delay(delay),
+        "budget": None if budget is None else checks.count(budget, "budget"),
+        "deadline": None if deadline is None else checks.milliseconds(deadline, "deadline"),
+        "inherited": records.inheritance({"untrusted": trust == "untrusted", "trace": trace}),
+        "retention": store.retention,
+    }
+    if_busy = checks.one_of(if_busy, "if_busy", "queue", "cancel", "reject")
+    if if_busy != "queue":
+        args["if_busy"] = if_busy
+    priority = checks.one_of(priority, "priority", *PRIORITIES)
+    if priority != "normal" or group is not None:
+        args["priority"], args["group"] = priority, None if group is None else store.key(group, "group")
+    if max_depth is not None:
+        checks.count(max_depth, "max_depth")
+        depth, _ = yield from listing.depth(store, role)
+        args["full"] = depth["queued"] + depth["waiting"] + depth["held"] >= max_depth
+    reply = yield from after_any_delete(SUBMIT, store, task_id, args)
+    if reply["outcome"] == "full":
+        raise QueueFull(f"The queue of {role} has reached max_depth.")
+    if reply["outcome"] == "busy":
+        raise QueueFull(f"Task {task_id!r} is busy with a run of {role}.", "Nothing was submitted. Wait for that run.")
+    with contextlib.suppress(MemFenceError):  # their timers will do it
+        for cancelled in reply.get("cancelled", ()):
+            yield from stopping.stop(store, task_id, cancelled, cancel=False)
+    return RunRef(store, task_id, run_id, types.result)
+
+
+def _record(run: RunRef) -> Op[records.Run]:
+    record = yield from reads.run(run.store, run.task_id, run.run_id)
+    if record is None:
+        raise run.missing()
+    return record
+
+
+def status(run: RunRef) -> Op[RunStatus]:
+    return (yield from _status(run, (yield from _record(run))))
+
+
+def _status(run: RunRef, record: records.Run) -> Op[RunStatus]:
+    return (yield from listing.with_unserved_roles(run.store, [listing.run_status(run.task_id, run.run_id, record)]))[0]
+
+
+def wait(run: RunRef, timeout: float | None) -> Op[RunStatus]:
+    return _wait(run, following.deadline(timeout), for_reconcilers=False)
+
+
+def _wait(run: RunRef, give_up: float, *, for_reconcilers: bool) -> Op[RunStatus]:
+    def has_stopped(record: records.Run, _: object) -> bool:
+        settling = for_reconcilers and record["state"] == "blocked" and "reconciling" in record
+        return not (record["state"] == "running" or settling)
+
+    return (yield from _status(run, (yield from following.follow(run, give_up, has_stopped))[0]))
+
+
+_TIPS = {
+    "running": "Wait longer, and check with `memfence queues` that its roles have workers.",
+    "blocked": "It goes on by itself once that is settled; `memfence show` for the task says how.",
+    "failed": "See `memfence show` for the task. Dead letters can be sent round again with `memfence retry`.",
+    "cancelled": "Submit it again if it is still wanted.",
+}
+
+
+def result(run: RunRef, timeout: float | None) -> Op[Any]:
+    give_up = following.deadline(timeout)
+    while (ended := (yield from _wait(run, give_up, for_reconcilers=True))).state == "done":
+        reply = yield from RESULT(run.store, run.task_id, {"run": run.run_id})
+        if reply["outcome"] == "done":
+            what = f"result of run {run.run_id}"
+            value = None if reply["result"] is None else seals.unwrap(reply["result"], what)
+            tip = "Correct the handler's return annotation, or get the JSON from run(task_id, run_id).result()."
+            return value if run.result_type is None else canonical.read_as(value, run.result_type, f"The {what}", tip)
+    verb = "has" if ended.state == "failed" else "is"
+    why = f"is still running after {timeout} s" if ended.state == "running" else f"{verb} {ended.state}"
+    why += f": {ended.reason}" if ended.reason else "."
+    raise RunFailed(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
+
+
+def cancel(run: RunRef) -> Op[bool]:
+    yield from _record(run)
+    return (yield from stopping.stop(run.store, run.task_id, run.run_id, cancel=True))
+
+
+def retry(run: RunRef, step_id: int | None, fresh: bool) -> Op[int]:
+    yield from _record(run)
+    stuck = [
+        (step["id"], step["role"])
+        for step in (yield from listing.steps_of_run(run.store, run.task_id, run.run_id))
+        if (step["state"] in ("dead", "blocked") if step_id is None else step["id"] == step_id)
+    ]
+    redriven = 0
+    for number, role in sorted(stuck):
+        reply = yield from REDRIVE(run.store, run.task_id, {"step": number, "roles": [role], "fresh": fresh})
+        yield from waking.do_the_rest(run.store, reply)
+        redriven += reply["outcome"] == "redriven"
+    return redriven

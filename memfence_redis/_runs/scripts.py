@@ -1,0 +1,254 @@
+"""The calls of the scripts in lua/runs/."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from .._store import records
+from .._store.script import Script
+from .._store.scripts import Waking
+from ..models import Priority
+
+
+class WakeArgs(TypedDict):
+    step: int
+    roles: list[str]
+    settled: NotRequired[str | None]
+
+
+class WakeReply(Waking):
+    outcome: Literal["woken", "taken_over", "blocked", "early", "gone"]
+    effect: NotRequired[str]
+
+
+WAKE = Script("runs/wake", WakeArgs, WakeReply, confirm=False)
+
+
+class PageArgs(TypedDict):
+    """Where a removal that takes several calls has got to, and the queues that it has come to need."""
+
+    cursor: str
+    roles: list[str]
+
+
+class PageReply(TypedDict, total=False):
+    cursor: str | int
+    need: str  # a role whose queue must be declared before this page can be finished
+
+
+def turn_page(args: PageArgs, reply: PageReply) -> None:
+    if "need" in reply:
+        args["roles"].append(reply["need"])
+    else:
+        args["cursor"] = str(reply["cursor"])
+
+
+class StopArgs(PageArgs):
+    run: str
+    cancel: NotRequired[bool]
+
+
+class StopReply(PageReply, Waking):
+    outcome: Literal["stopped", "more", "unchanged"]
+    first: NotRequired[bool]  # this call stopped the run, or discarded something of a run that was done
+
+
+STOP = Script("runs/stop", StopArgs, StopReply)
+
+
+class DeleteArgs(PageArgs, total=False):
+    start: Literal["now", "if_expired"] | None
+    erase: bool
+    erased: list[str] | None
+
+
+class DeleteReply(PageReply, Waking):
+    outcome: Literal["deleted", "more", "checking", "kept", "missing"]
+    erase: NotRequired[list[str]]  # effects' keys
+
+
+DELETE = Script("runs/delete", DeleteArgs, DeleteReply)
+
+
+class ExpireArgs(TypedDict, total=False):
+    after: int | None
+
+
+class ExpireReply(TypedDict):
+    outcome: Literal["set", "missing"]
+
+
+EXPIRE = Script("runs/expire", ExpireArgs, ExpireReply)
+
+
+class RunArgs(TypedDict):
+    run: str
+
+
+class DiscardArgs(RunArgs):
+    roles: list[str]
+
+
+class DiscardReply(Waking):
+    outcome: Literal["discarded", "more"]
+    need: NotRequired[str]
+
+
+DISCARD = Script("runs/discard", DiscardArgs, DiscardReply, confirm=False)
+
+
+class ExpireEventsReply(TypedDict):
+    outcome: Literal["expired"]
+
+
+EXPIRE_EVENTS = Script("runs/expire_events", RunArgs, ExpireEventsReply)
+
+
+class _NewRun(TypedDict):
+    run: str
+    roles: list[str]
+    input: bytes
+    inherited: NotRequired[str | None]
+    delay: NotRequired[int | None]
+    retention: NotRequired[int | None]
+    priority: NotRequired[Priority | None]
+    group: NotRequired[str | None]
+
+
+class SubmitArgs(_NewRun):
+    budget: NotRequired[int | None]
+    deadline: NotRequired[int | None]
+    full: NotRequired[bool]  # refuse it, unless it is a repeat
+    if_busy: NotRequired[Literal["cancel", "reject"] | None]
+
+
+class SubmitReply(TypedDict):
+    outcome: Literal["submitted", "duplicate", "full", "busy", "deleting"]
+    cancelled: NotRequired[list[str]]
+
+
+SUBMIT = Script("runs/submit", SubmitArgs, SubmitReply)
+
+
+class DeliverArgs(_NewRun):
+    latest: int
+
+
+class DeliverReply(TypedDict):
+    outcome: Literal["submitted", "duplicate", "late", "deleting"]
+
+
+DELIVER = Script("runs/deliver", DeliverArgs, DeliverReply)
+
+
+class RunStepsArgs(TypedDict):
+    run: str
+    first: int
+
+
+class RunStepsReply(TypedDict):
+    outcome: Literal["listed"]
+    more: NotRequired[int]
+    steps: NotRequired[list[bytes]]
+
+
+RUN_STEPS = Script("runs/run_steps", RunStepsArgs, RunStepsReply)
+
+
+class RedriveArgs(TypedDict):
+    step: int
+    roles: list[str]
+    fresh: NotRequired[bool]
+
+
+class RedriveReply(Waking):
+    outcome: Literal["redriven", "unchanged"]
+
+
+REDRIVE = Script("runs/redrive", RedriveArgs, RedriveReply)
+
+
+class ResultArgs(TypedDict):
+    run: str
+
+
+class ResultReply(TypedDict):
+    outcome: Literal["done", "not_done"]
+    result: NotRequired[bytes | None]
+
+
+RESULT = Script("runs/result", ResultArgs, ResultReply)
+
+
+Counted = records.StepState | Literal["unreadable"]
+
+
+class DepthArgs(TypedDict):
+    roles: list[str]
+
+
+class DepthReply(TypedDict):
+    outcome: Literal["depth"]
+    steps: dict[Counted, int]
+    age: int
+
+
+DEPTH = Script("runs/depth", DepthArgs, DepthReply)
+
+
+class SignalArgs(TypedDict):
+    name: str
+    signal: bytes
+    most: int
+    key: NotRequired[str | None]
+    reply_to: NotRequired[str | None]
+    retention: NotRequired[int | None]
+
+
+class SignalReply(Waking):
+    outcome: Literal["sent", "duplicate", "full", "unasked", "deleting"]
+    kept: NotRequired[int]
+
+
+SIGNAL = Script("runs/signal", SignalArgs, SignalReply)
+
+
+class FollowArgs(TypedDict):
+    run: str
+    after: NotRequired[int | None]
+
+
+class FollowReply(TypedDict):
+    outcome: Literal["run", "missing"]
+    run: NotRequired[records.Run]
+    events: NotRequired[list[bytes]]
+
+
+FOLLOW = Script("runs/follow", FollowArgs, FollowReply)
+
+
+class DeclareArgs(TypedDict):
+    version: str
+    since: int
+    next: int
+    definition: records.ScheduleDefinition
+
+
+class DeclareReply(TypedDict):
+    outcome: Literal["declared"]
+    after: int
+
+
+DECLARE_SCHEDULE = Script("runs/declare_schedule", DeclareArgs, DeclareReply)
+
+
+class FireArgs(DeliverArgs):
+    schedule: str
+    version: str
+    instant: int
+    next: int
+
+
+class FireReply(TypedDict):
+    outcome: Literal["started", "skipped", "passed", "untimely", "undeclared", "deleting"]
+
+
+FIRE_SCHEDULE = Script("runs/fire_schedule", FireArgs, FireReply)

@@ -1,1 +1,0 @@
-"""Runs, and what happens to a step between its claim and its landing."""

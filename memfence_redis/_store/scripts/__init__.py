@@ -1,1 +1,0 @@
-"""A typed call for each script in `lua/`, in the same folders. Durations are in milliseconds."""

@@ -1,0 +1,1 @@
+"""A worker's parts: finding steps, limits, one attempt, and landing or suspending it."""

@@ -1,0 +1,172 @@
+"""The loop that fills a worker's free slots with the steps on offer."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from .._redis.requests import pause_after
+from .._store import timers
+from .._store.keys import Partition
+from .._store.timers import Timer
+from .._util import log
+from ..app import OUTBOX_ROLE, Role
+from .attempt import Attempt
+from .context import Context
+from .offers import Message, Offer
+from .permits import Permit
+from .scripts import TAKE, Ask, TakeArgs, TakeReply
+from .turns import Queue, Turn, Turns
+from .watch import Watch
+
+_TAKE_PATIENCE = 1  # the intake reports an outage and asks again, and a stopping worker waits for its takes
+_SLOW_LOOK = 0.05  # a shard that takes longer holds up no other
+_PERMIT_POLL = 0.05
+
+
+class Intake:
+    """The attempts that it has started are in `attempts` for as long as they run."""
+
+    def __init__(self, context: Context, attempts: set[Attempt], shards: Sequence[Sequence[Partition]]) -> None:
+        self._context, self._attempts = context, attempts
+        self._slots, self._run_op = context.slots, context.engine.aio.run
+        self._turns = context.turns = Turns()
+        self.watches = [Watch(context, (*context.roles.values(), OUTBOX_ROLE), shard) for shard in shards]
+        self._watch_of = {each: watch for watch, shard in zip(self.watches, shards, strict=True) for each in shard}
+
+    async def run(self) -> None:
+        slots, turns = self._slots, self._turns
+        try:
+            while True:
+                await slots.changed.wait()
+                if slots.free and (stale := [watch for watch in self.watches if watch.is_stale]):
+                    await asyncio.wait([self._context.spawn(watch.refresh()) for watch in stale], timeout=_SLOW_LOOK)
+                slots.changed.clear()
+                for turn in turns.share(slots.free):
+                    self._start(turn)
+                if slots.free:
+                    for watch in self.watches:
+                        watch.listen()
+                else:
+                    self._pass_on()
+        finally:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        """Has another worker woken for the offers that this one has no room for."""
+        for queue in self._turns.offered():
+            if queue.woken and not queue.taking:
+                self._start(Turn(queue, 0, None))
+
+    def _start(self, turn: Turn) -> None:
+        self._slots.free -= turn.steps
+        turn.queue.taking, turn.queue.woken = True, False
+        if turn.steps and turn.queue.role.limit:
+            self._turns.paused[turn.queue.role.rules.name] = math.inf  # it asks for one permit at a time
+        self._context.spawn(self._take_turn(turn))
+
+    async def _take_turn(self, turn: Turn) -> None:
+        """Whatever it starts, or asks a permit for, has one of the turn's slots and releases that itself."""
+        queue, role, used = turn.queue, turn.queue.role, 0
+        try:
+            if turn.steps and role.limit:
+                used = await self._take_with_permit(turn)
+            else:
+                used = await self._take(turn, ())
+        except Exception as error:
+            self._watch_of[queue.partition].fail(error)
+        finally:
+            queue.taking = False
+            self._slots.release(turn.steps - used)
+
+    async def _take_with_permit(self, turn: Turn) -> int:
+        role, used, pause = turn.queue.role, 0, 0.0
+        permit = Permit(self._context.engine.store, role, self._context.lease_ms)
+        try:
+            if not await self._run_op(permit.ask()):
+                pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
+                return 0
+            try:
+                return (used := await self._take(turn, (permit,)))
+            finally:
+                if not used:
+                    await self._run_op(permit.give_back(used=False))
+        finally:
+            self._pause(role, pause)
+
+    def _pause(self, role: Role, seconds: float) -> None:
+        self._turns.paused[role.rules.name] = time.monotonic() + seconds
+        asyncio.get_running_loop().call_later(seconds and seconds + 0.001, self._slots.changed.set)
+
+    async def _take(self, turn: Turn, permits: Sequence[Permit]) -> int:
+        queue, args = turn.queue, self._take_args(turn.queue, turn.steps)
+        args["owed"] = turn.owed
+        reply = await self._send_take(queue, args, permits)
+        if asks := reply.get("asks", ()):
+            # A group that gets its permit has a turn again, so what is to start next is not known until then.
+            with self._turns.asking(queue, {ask["priority"] for ask in asks}):
+                asking = [self._context.spawn(self._take_of_group(queue, ask, permits)) for ask in asks]
+                await asyncio.wait(asking, timeout=_SLOW_LOOK)
+        return len(reply.get("messages", ())) + len(asks)
+
+    async def _take_of_group(self, queue: Queue, ask: Ask, permits: Sequence[Permit]) -> None:
+        """If this fails, the group's timer ends its rest."""
+        args, is_started = self._take_args(queue, 1), False
+        rest = timers.rest(queue.partition, queue.role.rules.name, ask["group"])
+        permit = Permit(self._context.engine.store, queue.role, self._context.lease_ms, rest)
+        try:
+            if await self._run_op(permit.ask(ask["steps"])):
+                permits = (*permits, permit)
+                args.update({"group": ask["group"], "priority": permit.priority, "is_next": permit.is_next})
+                is_started = "messages" in await self._send_take(queue, args, permits)
+        except Exception as error:
+            self._watch_of[queue.partition].fail(error)
+        finally:
+            self._slots.release(0 if is_started else 1)
+        if not is_started:
+            self._turns.missed(queue, ask["priority"])
+            await self._give_back(queue.role, permits, used=False)
+
+    def _take_args(self, queue: Queue, count: int) -> TakeArgs:
+        role, lease = queue.role, self._context.lease_ms
+        return {"roles": [role.rules.name], "count": count, "lease": lease, "limits": bool(role.group_limit)}
+
+    async def _send_take(self, queue: Queue, args: TakeArgs, permits: Sequence[Permit]) -> TakeReply:
+        """Starts an attempt for each step that it gets."""
+        store, partition = self._context.engine.store, queue.partition
+        reply = await self._run_op(TAKE(store, "", args, partition=partition, patience=_TAKE_PATIENCE))
+        self._note(queue, reply.get("offer"))
+        for message_id, step in reply.get("messages", ()):
+            self._context.spawn(self._run(self._attempt_at(queue, Message(message_id, Timer.parse(step))), permits))
+        if "unreadable" in reply:
+            log.emit(logging.ERROR, "message_unreadable", agent_id=args["roles"][0], moved_to=partition.unreadable)
+        return reply
+
+    def _note(self, queue: Queue, offer: str | None) -> None:
+        if offer or not queue.woken:  # or else a newer one has come meanwhile
+            self._turns.note(queue, Offer.parse(offer) if offer else None)
+
+    def _attempt_at(self, queue: Queue, message: Message) -> Attempt:
+        return Attempt(self._context, queue.role, queue.partition, message.step.task_id, message)
+
+    async def _run(self, attempt: Attempt, permits: Sequence[Permit]) -> None:
+        used, attempt.permits = True, permits
+        self._attempts.add(attempt)
+        try:
+            used = await attempt.run()
+        finally:
+            self._attempts.discard(attempt)
+            if attempt.successor:
+                self._context.spawn(self._run(attempt.successor, ()))
+            else:
+                self._slots.release(1)
+            if permits:
+                await self._give_back(attempt.role, permits, used)
+
+    async def _give_back(self, role: Role, permits: Sequence[Permit], used: bool) -> None:
+        for permit in permits:
+            await self._run_op(permit.give_back(used))
+        has_made_room = role.limit.concurrency or (role.limit.rate and not used)
+        if has_made_room and self._turns.paused.get(role.rules.name) != math.inf:
+            self._pause(role, 0)

@@ -1,0 +1,43 @@
+"""An outbox step's work: submitting to another task, which a landing cannot reach."""
+
+import contextlib
+
+from .._redis.requests import RESEND_WINDOW, Call, Op
+from .._replay.running import RunningStep
+from .._runs.retention import after_any_delete
+from .._runs.scripts import DELIVER, DeliverArgs
+from .._store import canonical, records, seals
+from .._store.addresses import run_id_of_outbox
+from .._store.store import Store
+from ..errors import MemFenceError, Unavailable
+
+
+def deliver(step: RunningStep) -> Op[None]:
+    """Does an outbox step's work. The run's id comes from the step's, so a second delivery changes nothing."""
+    outbox, store = step.claim.record["outbox"], step.claim.store
+    args: DeliverArgs = {
+        "run": run_id_of_outbox(step.claim.step),
+        "latest": step.claim.record["till"] + int(0.8 * RESEND_WINDOW * 1000),
+        "roles": [outbox["role"]],
+        "input": seals.wrap(canonical.encode(step.input, canonical.NO_LIMITS)[0]),
+        "delay": outbox.get("delay"),
+        "inherited": records.inheritance({"untrusted": step.taint.untrusted, "trace": step.inherited.get("trace")}),
+        "priority": step.claim.priority,
+        "group": step.claim.group,
+        "retention": store.retention,
+    }
+    if (yield from after_any_delete(DELIVER, store, outbox["task"], args))["outcome"] == "late":
+        raise Unavailable("The submit came long after its step began.", "A new attempt will make it.")
+
+
+def close_delivery(step: RunningStep) -> Op[None]:
+    """After the outbox step has landed."""
+    claim = step.claim
+    with contextlib.suppress(MemFenceError):  # the proof expires by itself
+        yield from _shorten_delivery(claim.store, claim.record["outbox"]["task"], run_id_of_outbox(claim.step))
+
+
+def _shorten_delivery(store: Store, task_id: str, run_id: str) -> Op[None]:
+    """Once its outbox step has landed, a proof of delivery is needed only against re-sends."""
+    partition = (yield from store.open()).partition_of(task_id)
+    yield Call(partition.slot, ("PEXPIRE", partition.delivery(run_id), int(RESEND_WINDOW * 1000)), patience=1)

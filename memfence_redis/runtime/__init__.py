@@ -1,1 +1,0 @@
-"""Roles, steps, and the workers that run them."""
