@@ -9,10 +9,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 # The engine, and what leans on a dependency: dialling, the embedded server, the command line and the search.
-CORE_TESTS := tests/core tests/release tests/deployment/test_own_clients.py tests/deployment/test_urls.py \
-	tests/servers/test_fakeredis_server.py tests/cli/test_cli_project.py tests/workers/test_documents.py \
-	tests/workers/test_search.py tests/types/test_typed_programs.py
-FRAMEWORK_TESTS := tests/agents tests/langgraph_saver tests/deployment/test_own_clients.py
+CORE_TESTS := $(addprefix tests/,store memory effects runs replay worker release redis/test_resend.py \
+	redis/test_own_clients.py redis/test_urls.py embedded/test_fakeredis_server.py cli/test_cli_project.py \
+	workers/test_documents.py workers/test_search.py types/test_typed_programs.py)
+FRAMEWORK_TESTS := tests/integrations tests/redis/test_own_clients.py tests/release/test_private_parts.py
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
 SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # These build, type-check, load or browse the whole product, and take half of the time.
