@@ -131,7 +131,7 @@ class BaseStep(HasInput[In_co]):
         """Sends a JSON value to the readers of the run's events(). A replay skips it, or retracts it."""
         journal = self._running.journal
         journal.emit(canonical.encode(data, self._claim.store.limits, "event")[0])
-        self._engine.background.send_soon(journal.outlet.send_some)
+        self._engine.background.send_soon(journal.emitter.send_some)
 
     def write(
         self,

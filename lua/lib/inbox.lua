@@ -1,5 +1,5 @@
 -- Waits, and the inboxes in which signals and waits meet. An inbox holds either signals, numbered `first` to `last`,
--- or a line of waits, numbered `front` to `back`.
+-- or the open waits, oldest first, numbered `front` to `back`.
 --
 --   open -> offered (a signal that its handler has yet to take) -> done
 --   open -> done or failed (a child), timed_out, or dropped (nobody is waiting any more), which may open again
@@ -26,7 +26,7 @@ local function signal_field(name, number)
 end
 
 local function place_field(name, number)
-  return 'line:' .. number .. ':' .. name
+  return 'place:' .. number .. ':' .. name
 end
 
 local function close_wait(wait, state)
@@ -63,7 +63,7 @@ local function hand_signal(wait, signal)
   close_wait(wait, 'offered')
 end
 
--- Offers the signal to the wait that a place in line or a question names. If that is over, it is closed instead.
+-- Offers the signal to the wait that a place in the inbox or a question names. If that is over, it is closed instead.
 local function offer(named, signal)
   local wait, step = get(K.work, wait_field(named.step, named.number)), find_step(named.step)
   if wait.till and wait.till <= now() then

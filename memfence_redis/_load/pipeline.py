@@ -26,7 +26,7 @@ def charging(journal: Journal) -> Tool[..., Any]:
     async def charge(order: str) -> str:
         receipt = secrets.token_hex(8)
         journal.note("effect", order, receipt)
-        await asyncio.sleep(0.002)  # for rivals and faults to find it running
+        await asyncio.sleep(0.002)  # for other writers and faults to find it running
         return receipt
 
     return tool(charge)

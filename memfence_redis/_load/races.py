@@ -65,8 +65,10 @@ async def play(
     if deadline is None and chance.random() < 0.5:
         await _until_landed(run, chance.randrange(1 + SUBMITS), patience)
     elif (await run.wait(timeout=patience)).state == "blocked":
-        rivals = [_approve(fence, journal, task_id, effect.id) for effect in [e async for e in fence.effects(task_id)]]
-        await asyncio.gather(*rivals, *([] if deadline else [_cancel_soon(run, chance)]))
+        approvals = [
+            _approve(fence, journal, task_id, effect.id) for effect in [e async for e in fence.effects(task_id)]
+        ]
+        await asyncio.gather(*approvals, *([] if deadline else [_cancel_soon(run, chance)]))
     await (run.wait(timeout=patience) if deadline else run.cancel())
     return await run.status()
 

@@ -178,7 +178,9 @@ def recover(plan: Plan, fence: MemFence, folder: Path, own: Journal) -> int:
             for race in [run for run in fence.runs(state="blocked") if run.task_id.startswith(races.SENDER)]:
                 fence.run(race.task_id, race.run_id).cancel()  # its client did not get to it
             # Work moves between these counts, so each is taken after those that feed it.
-            left = _runs_in(fence, "running", "blocked", "running") + stored.errands() + _runs_in(fence, "running")
+            left = (
+                _runs_in(fence, "running", "blocked", "running") + stored.pending_chores() + _runs_in(fence, "running")
+            )
             left += sum(effect.state == "running" for effect in fence.effects() if effect.tool in _TOOLS)
             if left < fewest:
                 fewest, give_up = left, time.monotonic() + _STUCK_AFTER + 3 * plan.lease

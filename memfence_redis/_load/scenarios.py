@@ -42,7 +42,7 @@ _CONFLICTS = (StaleHead, LockBusy, LeaseLost)
 
 @dataclass
 class Tally:
-    """Counts for one pass through a scenario: calls that Redis answered, tries, and tries that met a rival.
+    """Counts for one pass through a scenario: calls that Redis answered, tries, and tries that met a conflict.
 
     Steps are counted afterwards, in census.py.
     """

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from redis.crc import key_slot
 
 from .._base import engine_of
-from .._redis.requests import Batch, Call, Op
+from .._redis.requests import Call, Op, Pipeline
 from ..client import MemFence
 
 _PAGE = 1000
@@ -124,7 +124,7 @@ class Stored:
 
     def task(self, task_id: str) -> Task:
         keys = [self.key(kind, task_id) for kind in _TASK_KINDS]
-        pages = self._run(ask(Batch([call_on(key, "HSCAN", 0, "COUNT", _PAGE) for key in keys])))
+        pages = self._run(ask(Pipeline([call_on(key, "HSCAN", 0, "COUNT", _PAGE) for key in keys])))
         memory, data, work, records = map(self._hash, keys, pages)
         logs: dict[str, dict[int, Revision]] = {}
         for field, raw in data.items():
@@ -133,7 +133,7 @@ class Stored:
                 logs.setdefault(mem_ns, {})[int(rev)] = _revision(task_id, mem_ns, raw)
         return Task(logs, memory, data, work, records)
 
-    def errands(self) -> int:
+    def pending_chores(self) -> int:
         """Above 0 while a submit is still to be delivered or a request to be withdrawn. Those outlast their runs."""
         count = 0
         for partition in self._layout.partitions:
@@ -163,7 +163,7 @@ class Stored:
         while keys := list(self.keys()):
             self.call(keys[0], "UNLINK")  # a batch hides its errors, and this raises them
             for start in range(1, len(keys), _PAGE):
-                self._run(ask(Batch([call_on(key, "UNLINK") for key in keys[start : start + _PAGE]])))
+                self._run(ask(Pipeline([call_on(key, "UNLINK") for key in keys[start : start + _PAGE]])))
 
     def _hash(self, key: str, first_page: object = None) -> dict[str, bytes]:
         """A first page that a batch failed to get is asked for again."""

@@ -87,7 +87,7 @@ class Holder:
                 reply = yield from UNLOCK(
                     self.store, self.task_id, {"ns": self.mem_ns, "holder": self.id}, patience=patience
                 )
-                yield from waking.do_the_rest(self.store, reply)
+                yield from waking.act_on_named_timers(self.store, reply)
 
     def commit(
         self,

@@ -15,13 +15,13 @@ from .asking import ask, each_of
 from .awaited import Asked, Wait
 from .findings import about_effect
 from .listings import Listing, Paging
-from .locating import Holder, Leads
+from .locating import Holder, LastSearch
 from .schedules import unkept
 
 _EFFECTS_COUNTED = 500
 RUNS_SEARCHED = 200  # for questions, unless more are asked for
 _SEARCHES_REMEMBERED = 64
-_leads: WeakKeyDictionary[MemFence, dict[Hashable, Leads]] = WeakKeyDictionary()
+_last_searches: WeakKeyDictionary[MemFence, dict[Hashable, LastSearch]] = WeakKeyDictionary()
 
 
 class Survey(NamedTuple):
@@ -80,7 +80,7 @@ def survey(fence: MemFence, queues: list[QueueStatus], most: int = RUNS_SEARCHED
     depths: tuple[Depth, ...] = "parked", "blocked"
     for depth in depths:
         if count := sum(getattr(queue, depth) for queue in queues):
-            found = ask(fence, locating.holders, depth, None, most, _leads_of(fence, (depth, most)))
+            found = ask(fence, locating.holders, depth, None, most, _last_search(fence, (depth, most)))
             task_ids += [holder.run.task_id for holder in found]
             unsearched += max(count - sum(holder.steps for holder in found), 0) if len(found) == most else 0
     return Survey(ask(fence, awaited.open_questions, list(dict.fromkeys(task_ids))), unsearched)
@@ -113,11 +113,13 @@ def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None =
     """The runs behind one count of `queues`, or without `role`, behind a whole column."""
     if depth not in DEPTHS:
         raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
-    return paging.take(ask(fence, locating.holders, depth, role, paging.rows_needed, _leads_of(fence, (depth, role))))
+    return paging.take(
+        ask(fence, locating.holders, depth, role, paging.rows_needed, _last_search(fence, (depth, role)))
+    )
 
 
-def _leads_of(fence: MemFence, search: Hashable) -> Leads:
-    known = _leads.setdefault(fence, {})
+def _last_search(fence: MemFence, search: Hashable) -> LastSearch:
+    known = _last_searches.setdefault(fence, {})
     if len(known) > _SEARCHES_REMEMBERED:
         known.clear()
-    return known.setdefault(search, Leads())
+    return known.setdefault(search, LastSearch())

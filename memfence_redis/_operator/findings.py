@@ -10,12 +10,12 @@ from .._memory.listing import Standing
 from .._store.records import OUTBOX
 from ..models import Effect, QueueStatus, RunStatus, StepStatus
 from .awaited import Wait
-from .rivals import Rival
+from .conflicts import ConflictingCall
 from .values import clipped, revealed, to_judge
 
 CHECK_SECRET = "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS; if they are right, this is a forgery."
 PLACEHOLDER = "VALUE"
-_RIVALS = 3
+_CONFLICTS_SHOWN = 3
 _WORKER = "memfence worker MODULE:APP"
 
 
@@ -70,7 +70,9 @@ def about_lost_heads(task_id: str, names: list[str]) -> Finding:
     return Finding("damaged", True, text, (command("verify", task_id), command("rebuild", task_id, names[0])))
 
 
-def about_effect(effect: Effect, rivals: Sequence[Rival] = (), task_id: str | None = None) -> Finding | None:
+def about_effect(
+    effect: Effect, conflicts: Sequence[ConflictingCall] = (), task_id: str | None = None
+) -> Finding | None:
     """What a person has to decide about the effect, if anything, as it is said on the page of `task_id`."""
     if not (effect.state in ("unknown", "pending") or effect.duplicate or effect.mismatch):
         return None
@@ -93,16 +95,18 @@ def about_effect(effect: Effect, rivals: Sequence[Rival] = (), task_id: str | No
         kind, text = "duplicate", f"{call} landed after it was marked not applied, so it may have happened twice."
     else:
         kind, text = "mismatch", f"{call} is {effect.state}, and was called again with other arguments."
-        commands += (decision("resolve", "--not-applied"),) if any(rival.may_be_new for rival in rivals) else ()
+        commands += (
+            (decision("resolve", "--not-applied"),) if any(conflict.may_be_new for conflict in conflicts) else ()
+        )
     if origin := effect.origin:
-        first = "First called" if rivals else "Called"
+        first = "First called" if conflicts else "Called"
         text += f" {first} by {origin.agent_id} in {place(origin.step_id, origin.task_id)}."
     if kind == "mismatch" and effect.arguments is None:
         text += " That call's arguments were not kept."
-    for rival in sorted(rivals, key=lambda rival: rival.task_id != task_id)[:_RIVALS]:
-        text += f" It blocks {place(rival.step_id, rival.task_id)}. {revealed(rival.account)}"
-    if len(rivals) > _RIVALS:
-        text += f" A decision also falls on {counted(len(rivals) - _RIVALS, 'more step')}: see `memfence effects`."
+    for conflict in sorted(conflicts, key=lambda conflict: conflict.task_id != task_id)[:_CONFLICTS_SHOWN]:
+        text += f" It blocks {place(conflict.step_id, conflict.task_id)}. {revealed(conflict.account)}"
+    if len(conflicts) > _CONFLICTS_SHOWN:
+        text += f" A decision also falls on {counted(len(conflicts) - _CONFLICTS_SHOWN, 'more step')}: see `memfence effects`."
     return Finding(kind, True, text, commands, effect_id=effect.id)
 
 
@@ -111,10 +115,12 @@ def explain(
     steps: list[StepStatus],
     effects: list[Effect],
     queues: list[QueueStatus],
-    rivals: Mapping[str, list[Rival]] | None = None,
+    conflicts: Mapping[str, list[ConflictingCall]] | None = None,
     task_id: str | None = None,
 ) -> Iterator[Finding]:
-    open_effects = [found for one in effects if (found := about_effect(one, (rivals or {}).get(one.id, ()), task_id))]
+    open_effects = [
+        found for one in effects if (found := about_effect(one, (conflicts or {}).get(one.id, ()), task_id))
+    ]
     yield from open_effects
     explained = {finding.effect_id for finding in open_effects}
     cancelled = {run.run_id for run in runs if run.state == "cancelled"}

@@ -12,7 +12,7 @@ from .lookups import require_namespace, revision
 from .values import Change
 
 
-class Item(NamedTuple):
+class ListItem(NamedTuple):
     """With the revision that holds it. Its trust is that of the whole list at that revision."""
 
     value: Any
@@ -23,7 +23,7 @@ class Item(NamedTuple):
     trust: Trust
 
 
-def items(fence: MemFence, paging: Paging, task_id: str, mem_ns: str) -> Listing[Item]:
+def items(fence: MemFence, paging: Paging, task_id: str, mem_ns: str) -> Listing[ListItem]:
     """Newest first. It reads back from the head only as far as the page needs."""
     found = paging.take(_newest_first(fence, task_id, mem_ns))
     if not found.rows:
@@ -31,12 +31,12 @@ def items(fence: MemFence, paging: Paging, task_id: str, mem_ns: str) -> Listing
     return found
 
 
-def _newest_first(fence: MemFence, task_id: str, mem_ns: str) -> Iterator[Item]:
+def _newest_first(fence: MemFence, task_id: str, mem_ns: str) -> Iterator[ListItem]:
     for entry in fence.history(task_id, mem_ns, reverse=True):
         if not isinstance(entry.payload, list):
             raise InvalidInput(f"{mem_ns!r} in task {task_id!r} is not a list.", "`memfence show` prints its payload.")
         for value in reversed(entry.payload):
-            yield Item(value, entry.mem_rev, entry.agent_id, entry.step_id, entry.timestamp, entry.trust)
+            yield ListItem(value, entry.mem_rev, entry.agent_id, entry.step_id, entry.timestamp, entry.trust)
         if not entry.appended:
             return
 

@@ -34,20 +34,20 @@ class Holder(NamedTuple):
 
 
 @dataclass
-class Leads:
+class LastSearch:
     """What the last search learnt, so that a page that keeps asking does not walk old runs each time."""
 
     runs: list[RunId] = field(default_factory=list)
     in_vain: dict[tuple[str, int], float] = field(default_factory=dict)  # when a partition stayed so many short
 
 
-def holders(store: Store, depth: Depth, role: str | None, most: int, leads: Leads) -> Op[list[Holder]]:
+def holders(store: Store, depth: Depth, role: str | None, most: int, last: LastSearch) -> Op[list[Holder]]:
     """Up to `most` runs with steps of that kind: those found before, then others."""
     search = _Search(store, (yield from store.open()), depth, role and store.role(role, "role"), most)
-    unchecked = yield from search.look_at(leads.runs)
+    unchecked = yield from search.look_at(last.runs)
     counts = yield from for_each(search.count, search.layout.partitions)
     search.expected = dict(zip(search.layout.partitions, counts, strict=True))
-    recent = {short: at for short, at in leads.in_vain.items() if at > time.monotonic() - _SEARCH_AGAIN_AFTER}
+    recent = {short: at for short, at in last.in_vain.items() if at > time.monotonic() - _SEARCH_AGAIN_AFTER}
     partitions = [each for each in search.expected if (each.tag, search.missing(each)) not in recent]
     states: list[RunState] = ["failed", "blocked", "running", "done"] if depth == "dead" else ["blocked", "running"]
     for state in states:
@@ -55,7 +55,7 @@ def holders(store: Store, depth: Depth, role: str | None, most: int, leads: Lead
             yield from search.walk(partition, state)
     if depth == "dead" and len(search.found) < most:  # the others are among unfinished runs, and change all the time
         recent |= {(each.tag, short): time.monotonic() for each in partitions if (short := search.missing(each))}
-    leads.runs, leads.in_vain = list(dict.fromkeys([*search.found, *unchecked])), recent
+    last.runs, last.in_vain = list(dict.fromkeys([*search.found, *unchecked])), recent
     return list(search.found.values())[:most]
 
 

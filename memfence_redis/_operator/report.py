@@ -14,10 +14,10 @@ from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
 from . import awaited
 from .asking import ask, each_of
 from .awaited import Wait
+from .conflicts import conflicting_calls
 from .families import sort_key
 from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
 from .lookups import lost_heads, no_task, standings
-from .rivals import rivals
 
 T = TypeVar("T")
 INCIDENTS = {
@@ -87,7 +87,7 @@ def report(fence: MemFence, task_id: str) -> Report:
         findings.append(about_lost_heads(task_id, lost))
     if not (places or runs or steps or incidents or effects or findings or ask(fence, awaited.inboxes, task_id)):
         raise no_task(task_id)
-    at_odds = {effect.id: unless_damaged(partial(ask, fence, rivals, effect)) for effect in effects}
+    at_odds = {effect.id: unless_damaged(partial(ask, fence, conflicting_calls, effect)) for effect in effects}
     cancelled = {run.run_id for run in runs if run.state == "cancelled"}
     waits = unless_damaged(lambda: each_of(fence, awaited.waits, task_id, None)) if steps else []
     waits = [wait for wait in waits if wait.run_id not in cancelled]

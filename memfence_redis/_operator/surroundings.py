@@ -15,7 +15,7 @@ class Surroundings(NamedTuple):
     """Items and events are the last ones, newest first."""
 
     signals: Listing[KeptSignal]
-    items: dict[str, Listing[lists.Item]]  # of each namespace whose head is an append
+    items: dict[str, Listing[lists.ListItem]]  # of each namespace whose head is an append
     run_id: str | None  # the current run, whose events these are
     events: Listing[Event]
     schedule: schedules.Outlook | None

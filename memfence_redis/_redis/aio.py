@@ -16,11 +16,11 @@ from .._util.process import PerProcess
 from .._util.threads import NoThread, in_thread, running_loop
 from ..errors import MemFenceError
 from . import failures
-from .batching import Company
+from .batching import Batcher
 from .dialer import Node
 from .failures import LoginRefused, Resending, Retry
 from .link import Link, link_for
-from .requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep, Together
+from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
 from .topology import Topology
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Async:
         )
         self._extra_time = blocks_for + bool(replicas)
         self._links = PerProcess(_Links)
-        self._company = Company(self.run)
+        self._batcher = Batcher(self.run)
 
     async def run(self, op: Op[T]) -> T:
         try:
@@ -75,15 +75,15 @@ class Async:
                 yield item
 
     async def _serve(self, request: Any) -> Any:
-        if isinstance(request, Together):
-            return await self._company.join(request)
+        if isinstance(request, BatchMember):
+            return await self._batcher.join(request)
         if isinstance(request, Invoke):
             return await _invoke(request)
         if isinstance(request, Sleep):
             if request.unless:
                 return await asyncio.wait([asyncio.wrap_future(request.unless)], timeout=request.seconds)
             return await asyncio.sleep(request.seconds)
-        if isinstance(request, Batch):
+        if isinstance(request, Pipeline):
             return await asyncio.gather(*map(self._once, request.calls))
         return self._background(request)
 
@@ -193,7 +193,7 @@ class Async:
             self._links().dialing.pop(route, None)
 
     def close(self) -> None:
-        self._company.close()
+        self._batcher.close()
         own = self._links()
         links, own.open = own.open, {}
         for (loop, _), dialing in list(own.dialing.items()):

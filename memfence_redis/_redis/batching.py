@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Hashable
 from itertools import zip_longest
 from typing import Any
 
-from .requests import Op, Together
+from .requests import BatchMember, Op
 
 MOST_MEMBERS = 16
 _Members = dict[asyncio.Future[Any], Any]
 
 
-class Company:
+class Batcher:
     """A call has a task of its own, so that a member who is cancelled takes no other along."""
 
     def __init__(self, run: Callable[[Op[list[Any]]], Awaitable[list[Any]]]) -> None:
@@ -19,7 +19,7 @@ class Company:
         self._gathering: dict[Hashable, _Members] = {}
         self._sending: set[asyncio.Task[None]] = set()
 
-    def join(self, request: Together) -> asyncio.Future[Any]:
+    def join(self, request: BatchMember) -> asyncio.Future[Any]:
         loop, members = asyncio.get_running_loop(), self._gathering.get(request.key)
         if members is None or len(members) == MOST_MEMBERS:
             members = self._gathering[request.key] = {}
@@ -30,7 +30,7 @@ class Company:
         members[future] = request.member
         return future
 
-    async def _send(self, first: Together, members: _Members) -> None:
+    async def _send(self, first: BatchMember, members: _Members) -> None:
         if self._gathering.get(first.key) is members:
             del self._gathering[first.key]
         try:

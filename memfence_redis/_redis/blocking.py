@@ -18,7 +18,7 @@ from ..errors import MemFenceError, OutcomeUnknown
 from . import failures
 from .dialer import Node
 from .failures import Resending, Retry
-from .requests import Abandoned, Batch, Call, Invoke, Op, Overdue, Page, Sleep, Together
+from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
 from .topology import Topology
 from .wire import Wire, pack
 
@@ -126,9 +126,9 @@ class Blocking:
             return _invoke(request)
         if isinstance(request, Sleep):
             return wait([request.unless], request.seconds) if request.unless else time.sleep(request.seconds)
-        if isinstance(request, Batch):
+        if isinstance(request, Pipeline):
             return self._batch(request.calls)
-        if isinstance(request, Together):
+        if isinstance(request, BatchMember):
             return self.run(request.send([request.member]))[0]
         return self._background(request)
 

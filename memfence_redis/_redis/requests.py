@@ -36,14 +36,14 @@ class Call:
 
 
 @dataclass(slots=True)
-class Batch:
+class Pipeline:
     """Calls that are sent together, once. Each gets its reply, or the MemFenceError that stands for it."""
 
     calls: list[Call]
 
 
 @dataclass(slots=True)
-class Together:
+class BatchMember:
     """Asks for `send` to be run once for this member and others who ask at the same moment under the same key.
 
     It gives a list of their replies, in order. A member that the list does not reach gets None.
@@ -194,7 +194,7 @@ def in_lockstep(ops: Iterable[Op[T]]) -> Op[list[T | MemFenceError]]:
                 results[op] = done.value
             except MemFenceError as error:
                 results[op] = error
-        replies = dict(zip(calls, (yield Batch(list(calls.values()))), strict=True)) if calls else {}
+        replies = dict(zip(calls, (yield Pipeline(list(calls.values()))), strict=True)) if calls else {}
     return list(results.values())
 
 

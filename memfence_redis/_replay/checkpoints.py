@@ -9,7 +9,7 @@ from .._store import records
 from .._store.addresses import Address
 from .._store.records import JournalEntry
 from .claim import Claim, Lost, Moved
-from .outlet import Outlet
+from .emitter import Emitter
 from .reads import Reads
 from .scripts import PIN, Conditions, PinArgs, PinReply
 
@@ -17,8 +17,8 @@ _MOST_SENT_ALONG = 8
 
 
 class Checkpoints:
-    def __init__(self, claim: Claim, reads: Reads, taint: Taint, outlet: Outlet) -> None:
-        self._claim, self._reads, self._taint, self._outlet = claim, reads, taint, outlet
+    def __init__(self, claim: Claim, reads: Reads, taint: Taint, emitter: Emitter) -> None:
+        self._claim, self._reads, self._taint, self._emitter = claim, reads, taint, emitter
         self._unsent: dict[str, str] = {}
         self._storing = threading.Lock()
         self.last_entry = claim.record["replay"].get("journal", 0)
@@ -29,7 +29,7 @@ class Checkpoints:
 
     def conditions(self, request: Address | None = None) -> Op[Conditions]:
         """`request` is an effect that the step asks for or waits on, to be withdrawn by whatever ends the step."""
-        yield from self._outlet.flush()
+        yield from self._emitter.flush()
         pauses = backoff(0.001, 0.01)
         while len(self._unsent) > _MOST_SENT_ALONG:  # or each of many parallel calls would carry them all
             if self._storing.acquire(blocking=False):

@@ -8,13 +8,13 @@ from .._store import seals
 from .._store.addresses import Address
 from .claim import Blocked
 from .journal import Journal
-from .replay import Item
+from .unmatched import Recorded
 
 ADVICE = "If it is that call:"
 """Where the error's account of the two calls ends."""
 
 
-def dispute(journal: Journal, intent: Intent, earlier: Item) -> Op[DisputeReply]:
+def dispute(journal: Journal, intent: Intent, earlier: Recorded) -> Op[DisputeReply]:
     """The outcome is "same", "new" or "not_started". Until a person has ruled, it raises Blocked."""
     claim, entry = journal.claim, earlier.entry
     address = Address(entry["key"], None if "business" in entry else claim.task_id)

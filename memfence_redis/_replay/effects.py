@@ -18,9 +18,9 @@ from .claim import Blocked, Parked
 from .disputes import dispute
 from .journal import Journal
 from .matching import Matcher
-from .replay import Item
 from .scripts import Conditions
 from .siblings import STILL_IN_PARALLEL, STILL_IN_SEQUENCE
+from .unmatched import Recorded
 
 
 class StepCall:
@@ -62,7 +62,7 @@ class StepCall:
                 if call.key is not None:
                     self._matcher.business = yield from call.locate()
                 found = self._item or (yield from self._place())
-                if isinstance(found, Item):
+                if isinstance(found, Recorded):
                     return (yield from self._replay_or_run(found))
                 return call.replayed(found["effect"], found["result"])
             except (ApprovalRequired, EffectMismatch, EffectUnknown) as error:
@@ -77,7 +77,7 @@ class StepCall:
                 journal.taint.add(call.is_untrusted)  # what it raises is outside content too
             yield from journal.siblings.suspend(self.underway, blocked)
 
-    def _place(self) -> Op[Item | DisputeReply]:
+    def _place(self) -> Op[Recorded | DisputeReply]:
         """Its item; or the earlier effect, if a person has ruled that it is that one."""
         journal, matcher = self._journal, self._matcher
 
@@ -86,17 +86,17 @@ class StepCall:
                 return matcher.is_plain()
 
         def still_for() -> float:
-            return STILL_IN_SEQUENCE if self._in_sequence or journal.is_astray else STILL_IN_PARALLEL
+            return STILL_IN_SEQUENCE if self._in_sequence or journal.has_waited_in_vain else STILL_IN_PARALLEL
 
         if not is_plain():
             if self._call.verdict()[0] == "never":  # it will not run, whichever effect it is
                 with journal.lock:
                     return matcher.add()
             yield from journal.siblings.wait(self.underway, still_for, unless=is_plain)
-        ruled_out: tuple[Item, ...] = ()
+        ruled_out: tuple[Recorded, ...] = ()
         while True:
             with journal.lock:
-                journal.is_astray |= not matcher.is_plain()
+                journal.has_waited_in_vain |= not matcher.is_plain()
                 if item := matcher.take_match() or matcher.take_moved() or matcher.borrow_failure():
                     return item
                 if not (earlier := matcher.lookalike(ruled_out)):
@@ -111,7 +111,7 @@ class StepCall:
                     return reply
             ruled_out += (earlier,)
 
-    def _replay_or_run(self, item: Item) -> Op[Any]:
+    def _replay_or_run(self, item: Recorded) -> Op[Any]:
         journal, call, effect = self._journal, self._call, item.effect
         if call.key is None:
             call.address = Address(item.entry["key"], self._claim.task_id)
@@ -135,7 +135,7 @@ class StepCall:
                 journal.last_raised[self.intent.tool.name] = item
             raise
 
-    def _run(self, item: Item) -> Op[Any]:
+    def _run(self, item: Recorded) -> Op[Any]:
         journal, call = self._journal, self._call
         journal.go_on_from_failures()
         try:
@@ -186,7 +186,7 @@ class StepCall:
 
     def tool_ended(self, failed: bool) -> Op[None]:
         self._journal.finish_events(self.underway.number, failed=failed)
-        return self._journal.outlet.flush()
+        return self._journal.emitter.flush()
 
     def tool_returned(self, call: EffectCall) -> None:
         for hook in self._journal.hooks:

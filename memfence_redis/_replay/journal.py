@@ -17,12 +17,12 @@ from .._util.threads import strand
 from . import caught
 from .checkpoints import Checkpoints
 from .claim import Claim
+from .emitter import Emitter
 from .loading import load_journal
 from .order import FirstOrder
-from .outlet import Outlet
 from .reads import Reads
-from .replay import Item, Unmatched
 from .siblings import Siblings, Underway
+from .unmatched import Recorded, Unmatched
 
 
 class Journal:
@@ -30,31 +30,31 @@ class Journal:
 
     def __init__(self, claim: Claim, reads: Reads, taint: Taint, hooks: Sequence[Hook]) -> None:
         self.claim, self.taint, self.hooks = claim, taint, hooks
-        self.outlet = Outlet(claim)
-        self.checkpoints, self.siblings = Checkpoints(claim, reads, taint, self.outlet), Siblings(claim)
+        self.emitter = Emitter(claim)
+        self.checkpoints, self.siblings = Checkpoints(claim, reads, taint, self.emitter), Siblings(claim)
         self.unmatched, self.lock = Unmatched(()), threading.RLock()
         self.counts = Counter[str]()  # by tool, the highest number that an unnamed call has had
         self._numbered = Counter[tuple[str, int]]()  # by name, and by the memo or the tool that asked
-        self.last_raised: dict[str, Item] = {}  # by tool, until it is called again
-        self.is_astray = False  # it has already waited in vain for a sibling to match an earlier call
+        self.last_raised: dict[str, Recorded] = {}  # by tool, until it is called again
+        self.has_waited_in_vain = False  # it has already waited in vain for a sibling to match an earlier call
         self.effect_existed: bool | None = None  # whether one had been claimed before; None while there are none
         self.unawaited: set[Underway] = set()
         self.memos: dict[str, bytes] = {}
         self.failed_children: list[tuple[int, BaseException]] = []  # the numbers of their waits, and what those raised
         # The waits for children that have given no result, and `siblings.begun` when they raised, if they did.
         self.unanswered: dict[int, int | None] = {}
-        self._raised: list[tuple[Item, BaseException]] = []
-        self._unsettled: list[tuple[Item, JournalEntry]] = []  # memos' failures that no effect has followed yet
-        self._finished: list[Item] = []  # by earlier attempts
+        self._raised: list[tuple[Recorded, BaseException]] = []
+        self._unsettled: list[tuple[Recorded, JournalEntry]] = []  # memos' failures that no effect has followed yet
+        self._finished: list[Recorded] = []  # by earlier attempts
         self._ends = 0
         self._first_order: FirstOrder | None = None
-        self._given_up: list[tuple[Item, int]] = []  # cancelled waits, and the last entry at the time
+        self._given_up: list[tuple[Recorded, int]] = []  # cancelled waits, and the last entry at the time
 
     def load(self) -> Op[None]:
         items = yield from load_journal(self.claim)
         self.memos = {item.entry["memo"]: item.result for item in items if "memo" in item.entry and item.result}
         self.unmatched = Unmatched(items)
-        yield from self.outlet.load()
+        yield from self.emitter.load()
         self._finished = [
             item for item in items if item.result is not None or item.entry.keys() & {"failure", "business"}
         ]
@@ -73,12 +73,12 @@ class Journal:
             self._numbered[name, inside] += 1
             return f"{name} #{f'{inside}.' if inside else ''}{self._numbered[name, inside]}"
 
-    def add(self, call: Underway, entry: JournalEntry) -> Item:
+    def add(self, call: Underway, entry: JournalEntry) -> Recorded:
         with self.lock:
             self.checkpoints.last_entry += 1
-            return self.rewrite(call, Item(self.checkpoints.last_entry, {}), entry)
+            return self.rewrite(call, Recorded(self.checkpoints.last_entry, {}), entry)
 
-    def rewrite(self, call: Underway, item: Item, entry: JournalEntry) -> Item:
+    def rewrite(self, call: Underway, item: Recorded, entry: JournalEntry) -> Recorded:
         """Makes the item this call's."""
         call.number = item.number
         entry = {**item.entry, **entry, "inside": call.inside}
@@ -87,7 +87,7 @@ class Journal:
             self.checkpoints.note(item.number, entry)
         return item
 
-    def note_end(self, item: Item) -> None:
+    def note_end(self, item: Recorded) -> None:
         """Only parallel ones can end in another order than they began."""
         if self.siblings.were_parallel:
             with self.lock:
@@ -95,7 +95,7 @@ class Journal:
                 item.entry["ended"] = self._ends
                 self.checkpoints.note(item.number, item.entry)
 
-    def note_failure(self, item: Item, error: BaseException, cancelled_after: float | None = None) -> None:
+    def note_failure(self, item: Recorded, error: BaseException, cancelled_after: float | None = None) -> None:
         """If the handler goes on from it to an effect, a replay fails in the same way. A second try might work, on top
         of the fallback that the handler has already taken."""
         failure: JournalEntry = {"attempt": self.claim.failures}
@@ -112,7 +112,7 @@ class Journal:
                 if "wait" in item.entry:
                     self._given_up.append((item, self.checkpoints.last_entry))
 
-    def _store_failure(self, item: Item, failure: JournalEntry) -> None:
+    def _store_failure(self, item: Recorded, failure: JournalEntry) -> None:
         item.entry = {**item.entry, **failure}
         self.checkpoints.note(item.number, item.entry)
 
@@ -123,7 +123,7 @@ class Journal:
                 self._store_failure(item, failure)
             self._unsettled = []
 
-    def replay(self, item: Item, expected: Iterable[type[Exception]]) -> Op[None]:
+    def replay(self, item: Recorded, expected: Iterable[type[Exception]]) -> Op[None]:
         """Returns when it is the item's turn to end, or raises what it raised."""
         if self._first_order and isinstance(strand(), asyncio.Task):
             yield Invoke(partial(self._first_order.wait, item.entry.get("ended", math.inf)), inline=True)
@@ -133,11 +133,11 @@ class Journal:
         if error is not None:
             raise error
 
-    def stand_for(self, item: Item, error: BaseException | None = None) -> None:
+    def stand_for(self, item: Recorded, error: BaseException | None = None) -> None:
         """A memo or a call that is replayed stands for all that happened inside it."""
         with self.lock:
             inside = [self.unmatched.take(inner) for inner in self.unmatched.within(item)]
-            self.outlet.keep(each.number for each in (item, *inside))
+            self.emitter.keep(each.number for each in (item, *inside))
             self._raised += [] if error is None else [(item, error)]
 
     def emit(self, data: bytes) -> None:
@@ -145,14 +145,14 @@ class Journal:
         owner = self.siblings.innermost()
         if not (owner and owner.is_in_a_tool):
             self.claim.raise_if_interrupted()
-            self.outlet.require_room()
-        self.outlet.emit(owner.number if owner else 0, data)
+            self.emitter.require_room()
+        self.emitter.emit(owner.number if owner else 0, data)
 
     def keep_finished_events(self) -> None:
         """For a step that dies. A redrive replays these without running them, so it could not emit them again."""
         with self.lock:
             for item in self._finished:
-                self.outlet.keep(each.number for each in (item, *self.unmatched.within(item)))
+                self.emitter.keep(each.number for each in (item, *self.unmatched.within(item)))
 
     def finish_events(self, *numbers: int, failed: bool = False) -> None:
         """A memo or a tool has run again. What it has not come to this time, and what was inside that, did not last.
@@ -160,8 +160,8 @@ class Journal:
         If it has failed, a retry may yet replay what was inside it.
         """
         with self.lock:
-            inside = [inner.number for number in numbers for inner in self.unmatched.within(Item(number, {}))]
-            self.outlet.finish(numbers if failed else [*numbers, *inside])
+            inside = [inner.number for number in numbers for inner in self.unmatched.within(Recorded(number, {}))]
+            self.emitter.finish(numbers if failed else [*numbers, *inside])
 
     def children_to_redrive(self, escaped: BaseException | None) -> set[int]:
         """Those that the step died of, and those beside them, unless the handler has gone on from their failure."""

@@ -3,11 +3,11 @@
 from .._redis.requests import Op
 from .._store import records
 from .claim import Claim
-from .replay import Item
 from .scripts import JOURNAL, JournalArgs
+from .unmatched import Recorded
 
 
-def load_journal(claim: Claim) -> Op[list[Item]]:
+def load_journal(claim: Claim) -> Op[list[Recorded]]:
     items, number = [], 0
     while (left := claim.record["replay"].get("journal", 0) - number) > 0:
         args: JournalArgs = {"step": claim.step_id, "first": number + 1, "count": left}
@@ -18,12 +18,12 @@ def load_journal(claim: Claim) -> Op[list[Item]]:
     return items
 
 
-def _item(number: int, entry: records.JournalEntry, record: bytes | None, value: bytes | None) -> Item:
+def _item(number: int, entry: records.JournalEntry, record: bytes | None, value: bytes | None) -> Recorded:
     if record is None:
-        return Item(number, entry, result=value)
+        return Recorded(number, entry, result=value)
     if "wait" in entry:
-        return Item(number, entry, result=value, wait=records.parse(record, "a wait"))
+        return Recorded(number, entry, result=value, wait=records.parse(record, "a wait"))
     effect = records.parse(record, "an effect")
     if "failure" not in entry:
         entry["args"] = effect["args"]  # a request may have been replaced since
-    return Item(number, entry, effect, value)
+    return Recorded(number, entry, effect, value)

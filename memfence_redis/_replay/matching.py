@@ -5,8 +5,8 @@ from .._effects.intents import Intent
 from .._store.addresses import Address, address_in_step
 from .._store.records import JournalEntry
 from .journal import Journal
-from .replay import Item
 from .siblings import Underway
+from .unmatched import Recorded
 
 
 class Matcher:
@@ -24,14 +24,14 @@ class Matcher:
         """Whether there is nothing to wait for: it has its match, or no earlier call could be taken for it."""
         return bool(self._equal() or not (self.lookalike(()) or self._next_of_its_tool()))
 
-    def take_match(self) -> Item | None:
+    def take_match(self) -> Recorded | None:
         return self._take(self._equal())
 
-    def take_moved(self) -> Item | None:
+    def take_moved(self) -> Recorded | None:
         """An equal call that was in another memo."""
         return None if self._name else self._take(self._unmatched.equal_call(self._intent, None))
 
-    def borrow_failure(self) -> Item | None:
+    def borrow_failure(self) -> Recorded | None:
         """If its tool's next call raised and was caught, this may be that call with other arguments: so it raises the
         same. If it was another call after all, that exception ends the attempt, and the next attempt runs it."""
         calls = [] if self._name else list(self._unmatched.calls_of(self._intent))
@@ -42,11 +42,11 @@ class Matcher:
         lender.is_accounted_for = True
         return self.add({"failure": lender.entry["failure"], "attempt": -1, "borrowed": True})
 
-    def lookalike(self, ruled_out: tuple[Item, ...]) -> Item | None:
+    def lookalike(self, ruled_out: tuple[Recorded, ...]) -> Recorded | None:
         found = self._unmatched.lookalikes(self._intent, self._name)
         return next((item for item in found if item not in ruled_out), None)
 
-    def replace_or_add(self) -> Item:
+    def replace_or_add(self) -> Recorded:
         """Takes the place of a call that failed or was only asked for, so that no request is left behind."""
         for item in () if self._name else self._unmatched.calls_of(self._intent):
             was_denied = item.was_refused and "borrowed" not in item.entry
@@ -55,7 +55,7 @@ class Matcher:
                 return self._journal.rewrite(self._call, self._unmatched.take(item), self._entry())
         return self.add()
 
-    def add(self, more: JournalEntry | None = None) -> Item:
+    def add(self, more: JournalEntry | None = None) -> Recorded:
         entry, last, known = self._entry() | (more or {}), self._just_raised, self._unmatched.known_keys
         if self._name:
             keys = self._keys_by_name()
@@ -71,20 +71,20 @@ class Matcher:
         known.add(entry["key"])
         return self._unmatched.take(self._journal.add(self._call, entry))
 
-    def _repeats(self, last: Item) -> bool:
+    def _repeats(self, last: Recorded) -> bool:
         """Trying the same again straight after it raised is the same effect, with the same key for its provider."""
         is_free = last.entry["key"] not in self._unmatched.keys_in_use
         return is_free and not last.is_named and last.entry["args"] == self._intent.hash
 
-    def _equal(self) -> Item | None:
+    def _equal(self) -> Recorded | None:
         if self._name:
             return self._unmatched.at(self._keys_by_name())
         return self._unmatched.equal_call(self._intent, self._call.inside)
 
-    def _next_of_its_tool(self) -> Item | None:
+    def _next_of_its_tool(self) -> Recorded | None:
         return None if self._name else next(self._unmatched.calls_of(self._intent), None)
 
-    def _take(self, item: Item | None) -> Item | None:
+    def _take(self, item: Recorded | None) -> Recorded | None:
         return item and self._journal.rewrite(self._call, self._unmatched.take(item), self._entry())
 
     def _entry(self) -> JournalEntry:

@@ -13,7 +13,7 @@ from .._util.outcomes import Outcome, as_ordinary, summary_of, text_of
 from .._util.threads import strand
 from ..errors import InvalidInput
 from .journal import Journal
-from .replay import Item
+from .unmatched import Recorded
 
 _NEEDS_THE_LOOPS_THREAD = re.compile("no (running|current) event loop|can only be used in that same thread")
 
@@ -32,14 +32,14 @@ def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) ->
         if item and ("failure" in item.entry or name in journal.memos):
             yield from journal.replay(item, ())
             for later in journal.unmatched.memos_named(name):  # the value may be from one of these tries
-                journal.outlet.keep(each.number for each in (later, *journal.unmatched.within(later)))
+                journal.emitter.keep(each.number for each in (later, *journal.unmatched.within(later)))
         if name not in journal.memos:
             item = journal.rewrite(call, item, {}) if item else journal.add(call, {"memo": name})
             yield from _compute(journal, item, compute, model)
     return _as_model(seals.unwrap(journal.memos[name], f"memo {name!r}"), name, model)
 
 
-def _await_cancellation(journal: Journal, item: Item) -> Op[None]:
+def _await_cancellation(journal: Journal, item: Recorded) -> Op[None]:
     """The handler gave up on it before, and went on. It is given well as long to do so again."""
     try:
         yield Sleep(2 * item.entry["cancelled"] / 1000 + 5)
@@ -50,7 +50,7 @@ def _await_cancellation(journal: Journal, item: Item) -> Op[None]:
     journal.checkpoints.note(item.number, item.entry)
 
 
-def _compute(journal: Journal, item: Item, compute: Callable[[], Any], model: Any) -> Op[None]:
+def _compute(journal: Journal, item: Recorded, compute: Callable[[], Any], model: Any) -> Op[None]:
     name, checkpoints, started = item.entry["memo"], journal.checkpoints, time.monotonic()
     try:
         yield from checkpoints.pin()  # a step that must start again should not pay for this first

@@ -14,9 +14,9 @@ from .._util import checks, log
 from ..errors import CallFailed, InvalidInput, MemFenceError, Suspended
 from .claim import Blocked, Lost
 from .journal import Journal
-from .replay import Item
 from .scripts import WAIT, WaitArgs, WaitFor
 from .siblings import STILL_IN_PARALLEL, STILL_IN_SEQUENCE, Awaited
+from .unmatched import Recorded
 
 # Makes what the handler gets of a wait that has ended, and of what it was given.
 _Outcome = Callable[[records.Wait, bytes], Any]
@@ -30,7 +30,7 @@ def for_signal(
     details: WaitFor = {"name": name, "timeout": _milliseconds(timeout, "timeout")}
     if question is not None:
         details["question"] = canonical.encode({"name": name, "question": question}, store.limits, "question")[0]
-        details["events_kept"] = journal.outlet.kept_ms
+        details["events_kept"] = journal.emitter.kept_ms
 
     def outcome(wait: records.Wait, given: bytes) -> Any:
         if wait["state"] == "timed_out":
@@ -111,14 +111,14 @@ class _Wait:
         with journal.lock:
             self._item = self._take_match() or (None if self._may_have_changed() else self._add())
 
-    def _take_match(self) -> Item | None:
+    def _take_match(self) -> Recorded | None:
         return self._journal.unmatched.take_wait(self._entry, self._underway.inside)
 
     def _may_have_changed(self) -> bool:
         """Whether an earlier child of this role, with another input, may be this one."""
         return "args" in self._entry and self._journal.unmatched.has_child(self._entry["wait"], self._underway.inside)
 
-    def _add(self) -> Item:
+    def _add(self) -> Recorded:
         return self._journal.unmatched.remember_wait(self._journal.add(self._underway, self._entry))
 
     def run(self) -> Op[Any]:
@@ -143,7 +143,7 @@ class _Wait:
             journal.unanswered.pop(item.number, None)
         return self._outcome(wait, item.result or b"")
 
-    def _place(self) -> Op[Item]:
+    def _place(self) -> Op[Recorded]:
         """Starting another child on each replay would repeat its effects, so the step blocks instead."""
         journal, still_for = self._journal, STILL_IN_SEQUENCE if self._in_sequence else STILL_IN_PARALLEL
 
@@ -161,13 +161,13 @@ class _Wait:
         with journal.lock:
             return self._add()
 
-    def _await_cancellation(self, item: Item) -> Op[None]:
+    def _await_cancellation(self, item: Recorded) -> Op[None]:
         """The handler gave up on it before, and went on. It is given the time to do so again."""
         yield from self._siblings.wait(self._underway, lambda: STILL_IN_PARALLEL, unless=lambda: False)
         del item.entry["cancelled"]
         self._journal.checkpoints.note(item.number, item.entry)
 
-    def _see_it_end(self, item: Item) -> Op[records.Wait]:
+    def _see_it_end(self, item: Recorded) -> Op[records.Wait]:
         wait = item.wait
         # If it has ended since the journal was read, Redis will not let the step park.
         if not wait or wait["state"] != "open" or wait.get("till", float("inf")) <= self._claim.began:
@@ -209,7 +209,7 @@ class _Wait:
                 fields["outcome"] = "done" if kind == "sleep" else wait["state"]
             log.emit(logging.DEBUG, event, **fields, kind=kind, name=name, child=wait.get("child"))
 
-    def _ask_redis(self, item: Item, details: WaitFor) -> Op[records.Wait | None]:
+    def _ask_redis(self, item: Recorded, details: WaitFor) -> Op[records.Wait | None]:
         journal, claim, store = self._journal, self._claim, self._claim.store
         journal.go_on_from_failures()
         conditions = yield from journal.checkpoints.conditions()
@@ -220,6 +220,6 @@ class _Wait:
             yield from stopping.stop(store, claim.task_id, claim.record["run"], cancel=False)
             raise claim.interrupt(Lost())
         journal.checkpoints.require_met(conditions, reply["outcome"], reply.get("ns"))
-        yield from waking.do_the_rest(store, reply)
+        yield from waking.act_on_named_timers(store, reply)
         item.result = reply.get("value")
         return reply.get("wait")

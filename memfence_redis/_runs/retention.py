@@ -35,7 +35,7 @@ def _delete(store: Store, task_id: str, start: Literal["now", "if_expired"] | No
     args: DeleteArgs = {"start": start, "erase": erase, "cursor": "0", "roles": []}
     while True:
         reply = yield from DELETE(store, task_id, args)
-        yield from waking.do_the_rest(store, reply)
+        yield from waking.act_on_named_timers(store, reply)
         if reply["outcome"] not in ("more", "checking"):
             return reply["outcome"] == "deleted" or args["start"] != start
         if reply["outcome"] == "more" and args["start"]:

@@ -141,6 +141,6 @@ def retry(run: RunRef, step_id: int | None, fresh: bool) -> Op[int]:
     redriven = 0
     for number, role in sorted(stuck):
         reply = yield from REDRIVE(run.store, run.task_id, {"step": number, "roles": [role], "fresh": fresh})
-        yield from waking.do_the_rest(run.store, reply)
+        yield from waking.act_on_named_timers(run.store, reply)
         redriven += reply["outcome"] == "redriven"
     return redriven

@@ -56,5 +56,5 @@ def send(
             f"No step of task {task_id!r} is waiting for {name!r} in reply to {reply_to!r}.",
             "The question was answered, timed out or withdrawn. Without reply_to=, it is kept for the next wait.",
         )
-    yield from waking.do_the_rest(store, reply)
+    yield from waking.act_on_named_timers(store, reply)
     return sent

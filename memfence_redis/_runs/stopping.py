@@ -12,7 +12,7 @@ def stop(store: Store, task_id: str, run_id: str, *, cancel: bool) -> Op[bool]:
     stopped = False
     while True:
         reply = yield from STOP(store, task_id, args)
-        yield from waking.do_the_rest(store, reply)
+        yield from waking.act_on_named_timers(store, reply)
         stopped = stopped or "first" in reply
         if reply["outcome"] != "more":
             return stopped

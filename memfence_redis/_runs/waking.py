@@ -31,7 +31,7 @@ def wake(store: Store, step: Timer, settled: Address | None = None) -> Op[None]:
         yield from wake_if_settled(
             store, timers.waiter(step.task_id, step_id, step.role), Address.parse(reply["effect"])
         )
-    yield from do_the_rest(store, reply)
+    yield from act_on_named_timers(store, reply)
 
 
 def wake_if_settled(store: Store, waiter: str, address: Address) -> Op[None]:
@@ -56,7 +56,9 @@ def discard(store: Store, timer: Timer) -> Op[None]:
     args: DiscardArgs = {"run": timer.id, "roles": []}
     while True:
         reply = yield from DISCARD(store, timer.task_id, args)
-        yield from do_the_rest(store, {"wake": [name for name in reply.get("wake", ()) if name != ":".join(timer)]})
+        yield from act_on_named_timers(
+            store, {"wake": [name for name in reply.get("wake", ()) if name != ":".join(timer)]}
+        )
         if reply["outcome"] == "discarded":
             return
         args["roles"] += [reply["need"]] if "need" in reply else []
@@ -95,7 +97,7 @@ NAMED_BY_SCRIPTS: dict[str, Callable[[Store, Timer], Op[None]]] = {
 }
 
 
-def do_the_rest(store: Store, reply: Waking) -> Op[None]:
+def act_on_named_timers(store: Store, reply: Waking) -> Op[None]:
     """Acts on the timers that a script has named: it queues steps, withdraws requests and discards children."""
     with contextlib.suppress(MemFenceError):  # the caller's own work is done, and a sweep will do this
         for timer in map(Timer.parse, dict.fromkeys(reply.get("wake", ()))):

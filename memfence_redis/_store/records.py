@@ -221,7 +221,7 @@ class Wait(TypedDict):
     till: NotRequired[int]
     value: NotRequired[str]  # the field that holds what it was given
     name: NotRequired[str]  # its signal's
-    place: NotRequired[int]  # in that inbox's line
+    place: NotRequired[int]  # among that inbox's waits
     question: NotRequired[str]  # the id of the event that asked for it
     child: NotRequired[int]
     error: NotRequired[str]  # the child's
@@ -229,7 +229,7 @@ class Wait(TypedDict):
 
 
 class Inbox(TypedDict):
-    """The numbers of a name's kept signals, and of the waits in its line. One of the two ranges is empty."""
+    """The numbers of a name's kept signals, and of its open waits. One of the two ranges is empty."""
 
     first: int
     last: int

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, get_args
 
 import orjson
 
-from .._redis.requests import Call, Op, Together
+from .._redis.requests import BatchMember, Call, Op
 from ..errors import OutcomeUnknown
 from . import contracts, receipts
 from .addresses import Address
@@ -125,9 +125,9 @@ class Script(Generic[Args, Reply]):
 class BatchedScript(Script[Args, Reply]):
     """A script that makes its transition for several tasks of a partition in one call. See lua/lib/batch.lua."""
 
-    def in_company(self, store: Store, task_id: str, args: Args, partition: Partition) -> Op[Reply]:
+    def batched(self, store: Store, task_id: str, args: Args, partition: Partition) -> Op[Reply]:
         """Shares its call with those who ask at the same moment. One that gets no answer from it goes again alone."""
-        answer = yield Together((self, partition), (task_id, args), partial(self._send_all, partition))
+        answer = yield BatchMember((self, partition), (task_id, args), partial(self._send_all, partition))
         return self.read([answer]) if answer else (yield from self(store, task_id, args, partition=partition))
 
     def _send_all(self, partition: Partition, members: list[tuple[str, Args]]) -> Op[list[Any]]:

@@ -97,7 +97,7 @@ class Attempt:
             "roles": [self.role.rules.name],
             "claimant": claimant,
         }
-        reply = await engine.aio.run(BEGIN.in_company(engine.store, self._task_id, args, self._partition))
+        reply = await engine.aio.run(BEGIN.batched(engine.store, self._task_id, args, self._partition))
         if "step" in reply:
             self._work = Begun(reply, reply["input"])
         return reply
@@ -184,7 +184,7 @@ class Attempt:
         if not role or role.limit or self.role.limit or self._context.stopping.is_set():
             return None
         now = time.monotonic()
-        return role if self._context.turns.lines_seen + _LINES_LINGER < now < self._slice_ends else None
+        return role if self._context.backlog.lines_seen + _LINES_LINGER < now < self._slice_ends else None
 
     async def _handle(self, step: RunningStep) -> Any:
         role, context = self.role, self._context
@@ -252,8 +252,8 @@ def _report(
         fields |= {"next_mem_rev": write["rev"] + 1, "next_mem_hash": write["next_hash"]}
         if step.staged.is_append:
             fields["appended"] = step.staged.items_appended
-    if step.begun_journal and ((outlet := step.journal.outlet).emitted or outlet.retracted):
-        fields |= {"emitted": outlet.emitted, "retracted": outlet.retracted}
+    if step.begun_journal and ((emitter := step.journal.emitter).emitted or emitter.retracted):
+        fields |= {"emitted": emitter.emitted, "retracted": emitter.retracted}
     if step.begun_journal and step.journal.effect_existed is not None:
         fields["effect_existed"] = step.journal.effect_existed
     if failure is not None and not isinstance(failure, Suspended):

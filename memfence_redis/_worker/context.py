@@ -10,9 +10,9 @@ from .._engine import Engine
 from .._runs.hooks import Hook
 from .._store.receipts import new_id
 from ..app import Role
+from .backlog import Backlog
 from .scripts import Claimant
 from .slots import Slots
-from .turns import Turns
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class Context:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)  # take no more steps
     leaving: asyncio.Event = field(default_factory=asyncio.Event)  # hand back those that are running
     has_suspect: bool = False  # one of its steps may have crashed other workers, and it runs only one such at a time
-    turns: Turns = field(default_factory=Turns)
+    backlog: Backlog = field(default_factory=Backlog)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     variables: contextvars.Context = field(default_factory=contextvars.Context)
 

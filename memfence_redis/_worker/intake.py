@@ -13,11 +13,11 @@ from .._store.timers import Timer
 from .._util import log
 from ..app import OUTBOX_ROLE, Role
 from .attempt import Attempt
+from .backlog import Backlog, Queue, Share
 from .context import Context
 from .offers import Message, Offer
 from .permits import Permit
 from .scripts import TAKE, Ask, TakeArgs, TakeReply
-from .turns import Queue, Turn, Turns
 from .watch import Watch
 
 _TAKE_PATIENCE = 1  # the intake reports an outage and asks again, and a stopping worker waits for its takes
@@ -31,20 +31,20 @@ class Intake:
     def __init__(self, context: Context, attempts: set[Attempt], shards: Sequence[Sequence[Partition]]) -> None:
         self._context, self._attempts = context, attempts
         self._slots, self._run_op = context.slots, context.engine.aio.run
-        self._turns = context.turns = Turns()
+        self._backlog = context.backlog = Backlog()
         self.watches = [Watch(context, (*context.roles.values(), OUTBOX_ROLE), shard) for shard in shards]
         self._watch_of = {each: watch for watch, shard in zip(self.watches, shards, strict=True) for each in shard}
 
     async def run(self) -> None:
-        slots, turns = self._slots, self._turns
+        slots, backlog = self._slots, self._backlog
         try:
             while True:
                 await slots.changed.wait()
                 if slots.free and (stale := [watch for watch in self.watches if watch.is_stale]):
                     await asyncio.wait([self._context.spawn(watch.refresh()) for watch in stale], timeout=_SLOW_LOOK)
                 slots.changed.clear()
-                for turn in turns.share(slots.free):
-                    self._start(turn)
+                for share in backlog.share_out(slots.free):
+                    self._start(share)
                 if slots.free:
                     for watch in self.watches:
                         watch.listen()
@@ -55,40 +55,40 @@ class Intake:
 
     def _pass_on(self) -> None:
         """Has another worker woken for the offers that this one has no room for."""
-        for queue in self._turns.offered():
+        for queue in self._backlog.offered():
             if queue.woken and not queue.taking:
-                self._start(Turn(queue, 0, None))
+                self._start(Share(queue, 0, None))
 
-    def _start(self, turn: Turn) -> None:
-        self._slots.free -= turn.steps
-        turn.queue.taking, turn.queue.woken = True, False
-        if turn.steps and turn.queue.role.limit:
-            self._turns.paused[turn.queue.role.rules.name] = math.inf  # it asks for one permit at a time
-        self._context.spawn(self._take_turn(turn))
+    def _start(self, share: Share) -> None:
+        self._slots.free -= share.steps
+        share.queue.taking, share.queue.woken = True, False
+        if share.steps and share.queue.role.limit:
+            self._backlog.paused[share.queue.role.rules.name] = math.inf  # it asks for one permit at a time
+        self._context.spawn(self._take_share(share))
 
-    async def _take_turn(self, turn: Turn) -> None:
-        """Whatever it starts, or asks a permit for, has one of the turn's slots and releases that itself."""
-        queue, role, used = turn.queue, turn.queue.role, 0
+    async def _take_share(self, share: Share) -> None:
+        """Whatever it starts, or asks a permit for, has one of the share's slots and releases that itself."""
+        queue, role, used = share.queue, share.queue.role, 0
         try:
-            if turn.steps and role.limit:
-                used = await self._take_with_permit(turn)
+            if share.steps and role.limit:
+                used = await self._take_with_permit(share)
             else:
-                used = await self._take(turn, ())
+                used = await self._take(share, ())
         except Exception as error:
             self._watch_of[queue.partition].fail(error)
         finally:
             queue.taking = False
-            self._slots.release(turn.steps - used)
+            self._slots.release(share.steps - used)
 
-    async def _take_with_permit(self, turn: Turn) -> int:
-        role, used, pause = turn.queue.role, 0, 0.0
+    async def _take_with_permit(self, share: Share) -> int:
+        role, used, pause = share.queue.role, 0, 0.0
         permit = Permit(self._context.engine.store, role, self._context.lease_ms)
         try:
             if not await self._run_op(permit.ask()):
                 pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
                 return 0
             try:
-                return (used := await self._take(turn, (permit,)))
+                return (used := await self._take(share, (permit,)))
             finally:
                 if not used:
                     await self._run_op(permit.give_back(used=False))
@@ -96,16 +96,16 @@ class Intake:
             self._pause(role, pause)
 
     def _pause(self, role: Role, seconds: float) -> None:
-        self._turns.paused[role.rules.name] = time.monotonic() + seconds
+        self._backlog.paused[role.rules.name] = time.monotonic() + seconds
         asyncio.get_running_loop().call_later(seconds and seconds + 0.001, self._slots.changed.set)
 
-    async def _take(self, turn: Turn, permits: Sequence[Permit]) -> int:
-        queue, args = turn.queue, self._take_args(turn.queue, turn.steps)
-        args["owed"] = turn.owed
+    async def _take(self, share: Share, permits: Sequence[Permit]) -> int:
+        queue, args = share.queue, self._take_args(share.queue, share.steps)
+        args["owed"] = share.owed
         reply = await self._send_take(queue, args, permits)
         if asks := reply.get("asks", ()):
             # A group that gets its permit has a turn again, so what is to start next is not known until then.
-            with self._turns.asking(queue, {ask["priority"] for ask in asks}):
+            with self._backlog.asking(queue, {ask["priority"] for ask in asks}):
                 asking = [self._context.spawn(self._take_of_group(queue, ask, permits)) for ask in asks]
                 await asyncio.wait(asking, timeout=_SLOW_LOOK)
         return len(reply.get("messages", ())) + len(asks)
@@ -125,7 +125,7 @@ class Intake:
         finally:
             self._slots.release(0 if is_started else 1)
         if not is_started:
-            self._turns.missed(queue, ask["priority"])
+            self._backlog.missed(queue, ask["priority"])
             await self._give_back(queue.role, permits, used=False)
 
     def _take_args(self, queue: Queue, count: int) -> TakeArgs:
@@ -145,7 +145,7 @@ class Intake:
 
     def _note(self, queue: Queue, offer: str | None) -> None:
         if offer or not queue.woken:  # or else a newer one has come meanwhile
-            self._turns.note(queue, Offer.parse(offer) if offer else None)
+            self._backlog.note(queue, Offer.parse(offer) if offer else None)
 
     def _attempt_at(self, queue: Queue, message: Message) -> Attempt:
         return Attempt(self._context, queue.role, queue.partition, message.step.task_id, message)
@@ -168,5 +168,5 @@ class Intake:
         for permit in permits:
             await self._run_op(permit.give_back(used))
         has_made_room = role.limit.concurrency or (role.limit.rate and not used)
-        if has_made_room and self._turns.paused.get(role.rules.name) != math.inf:
+        if has_made_room and self._backlog.paused.get(role.rules.name) != math.inf:
             self._pause(role, 0)

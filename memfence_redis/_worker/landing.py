@@ -45,8 +45,8 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     if staged.is_whole_write and step.reads.own_head_has_moved():
         raise PinnedParentMoved(f"{claim.mem_ns!r} moved after the step pinned it: a whole write would undo that.")
     if step.begun_journal:
-        step.journal.outlet.finish()
-        yield from step.journal.outlet.flush()
+        step.journal.emitter.finish()
+        yield from step.journal.emitter.flush()
     sealed, in_branch = staged.seal(), "branch" in claim.record
     write = sealed.write if sealed else None
     args: LandArgs = {
@@ -77,7 +77,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         reply = yield from LAND(store, claim.task_id, args, waits_for_room=not args["grows"])
     else:
         layout = store.layout or (yield from store.open())
-        reply = yield from LAND.in_company(store, claim.task_id, args, layout.partition_of(claim.task_id))
+        reply = yield from LAND.batched(store, claim.task_id, args, layout.partition_of(claim.task_id))
     outcome = reply["outcome"]
     if outcome == "over_budget":
         yield from stopping.stop(store, claim.task_id, claim.record["run"], cancel=False)
@@ -89,7 +89,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
             raise PinnedParentMoved(f"{real.mem_ns!r}, a parent of the bridge, moved after the step pinned it.")
         raise replies.refusal(outcome, real, reply, claim.rules.name)
     if "wake" in reply:
-        yield from waking.do_the_rest(store, reply)
+        yield from waking.act_on_named_timers(store, reply)
     if "step" in reply:
         head = sealed.entry if sealed and "head" not in reply else None
         return Landing(outcome, write, Begun(reply, staged.inputs[0], head, staged.first_sent))
@@ -145,10 +145,10 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         if setback.state == "dead":
             args["died_of"] = {str(number): True for number in journal.children_to_redrive(raised)} or None
             journal.keep_finished_events()
-            journal.outlet.finish()
+            journal.emitter.finish()
         if setback.patience is None:
             with contextlib.suppress(MemFenceError):  # a replay emits them again
-                yield from journal.outlet.flush()
+                yield from journal.emitter.flush()
     if setback.effects:
         args["effect"], args["delay"] = str(setback.effects[0]), args["delay"] or _BLOCKED_RECHECK_MS
     if setback.error:
@@ -158,7 +158,7 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
     reply = yield from SUSPEND(claim.store, claim.task_id, args, patience=setback.patience)
     if reply["outcome"] == "lost":
         raise Lost
-    yield from waking.do_the_rest(claim.store, reply)
+    yield from waking.act_on_named_timers(claim.store, reply)
     if setback.state != "dead" and (till := args.get("till")):
         yield KeepSwept(max(till - claim.began, 0) / 1000 - (time.monotonic() - claim.taken_at))
     for effect in dict.fromkeys(setback.effects):

@@ -13,9 +13,9 @@ from .._store.keys import Partition
 from .._util import log
 from ..app import Role
 from . import offers
+from .backlog import Queue
 from .context import Context
 from .scripts import WATCH, WatchArgs
-from .turns import Queue
 
 _LOOK_EVERY = 2.0  # in case the worker that was woken has died
 _FRESH = 0.005  # for so long, a busy worker goes by the offers that it knows
@@ -28,7 +28,7 @@ class Watch:
 
     def __init__(self, context: Context, roles: Sequence[Role], partitions: Sequence[Partition]) -> None:
         self._context, self._partitions, self._slot = context, partitions, partitions[0].slot
-        self._turns = context.turns
+        self._backlog = context.backlog
         self._streams = [each.key("ready").encode() for each in partitions]
         self._queues = {
             (stream, role.rules.name): Queue(partition, role)
@@ -83,7 +83,7 @@ class Watch:
         self.trouble = log.describe(error)
         for queue in self._queues.values():
             queue.woken = False
-            self._turns.note(queue, None)
+            self._backlog.note(queue, None)
         self._has_room.set()
         self.tried.set()
 
@@ -106,7 +106,7 @@ class Watch:
         for stream, role, offer in offers.offers_in(reply):
             if queue := self._queues.get((stream, role)):
                 queue.woken, is_foreign = True, False
-                self._turns.note(queue, offer)
+                self._backlog.note(queue, offer)
         if is_foreign:
             self._foreign_until = max(self._foreign_until, now - _FOREIGN_BURST) + _FOREIGN_GAP
             await asyncio.sleep(self._foreign_until - now)
@@ -123,16 +123,16 @@ class Watch:
             self._context.slots.changed.set()
 
     async def _look(self) -> None:
-        turns, call = self._turns, self._context.engine.aio.call
+        backlog, call = self._backlog, self._context.engine.aio.call
         self._next_look = time.monotonic() + _LOOK_EVERY
         found = {
             queue: offer
             for stream, role, offer in offers.offers_in(await call(offers.look(self._slot, self._streams)))
             if (queue := self._queues.get((stream, role)))
         }
-        for queue in turns.offered():
+        for queue in backlog.offered():
             if queue.partition in self._partitions and queue not in found and not queue.woken:
-                turns.note(queue, None)
+                backlog.note(queue, None)
         for queue, offer in found.items():
-            turns.note(queue, offer)
+            backlog.note(queue, offer)
         self._fresh_until = time.monotonic() + _FRESH * (1 + len(found) / 100)

@@ -6,9 +6,9 @@ import typer
 
 from .._operator import attention, decisions, listings, search
 from .._operator.asking import ask
+from .._operator.conflicts import ConflictingCall, conflicting_calls
 from .._operator.findings import about_effect
 from .._operator.listings import Paging
-from .._operator.rivals import Rival, rivals
 from .._operator.values import clipped, parse, revealed, to_judge
 from .._store.addresses import Address
 from .._store.records import Verdict
@@ -43,7 +43,7 @@ def effects(
     with common.connect(url, prefix) as fence:
         task_id = task_id and search.task_meant(fence, task_id)
         found, more = listings.effects(fence, Paging(limit, page), task_id)
-        rivals = [] if as_json else [ask(fence, rivals, effect) for effect in found]
+        conflicts = [] if as_json else [ask(fence, conflicting_calls, effect) for effect in found]
         queues = fence.queues() if task_id is None and not (found or as_json) else []
         asked = attention.survey(fence, queues)
     if as_json:
@@ -52,14 +52,14 @@ def effects(
         output.no_rows("No open effects." if task_id is None else "No effects.", page)
         output.stuck_steps(queues, asked)
     else:
-        for effect, at_odds in zip(found, rivals, strict=True):
+        for effect, at_odds in zip(found, conflicts, strict=True):
             _print_effect(effect, at_odds)
     output.next_page(more, page)
 
 
-def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
+def _print_effect(effect: Effect, conflicts: list[ConflictingCall]) -> None:
     """Not a table: the id must be copied, and the arguments read to their end before they are approved."""
-    origin, finding = effect.origin, about_effect(effect, rivals)
+    origin, finding = effect.origin, about_effect(effect, conflicts)
     flag = output.text(f" ({finding.kind})" if finding and finding.kind != effect.state else "", "red")
     output.say(
         output.text(effect.tool, "bold"), "  ", output.state(effect.state), flag, "  ", output.ago(effect.changed)
@@ -78,9 +78,9 @@ def _print_effect(effect: Effect, rivals: list[Rival]) -> None:
     for name, value in facts.items():
         if value:
             output.say(output.text(f"  {name:<12}", "dim"), value)
-    for rival in rivals:
-        where = f"{rival.role}, in step {rival.step_id} of task {rival.task_id}"
-        output.say(output.text(f"  {'blocks':<12}", "dim"), f"{where}. {revealed(rival.account)}")
+    for conflict in conflicts:
+        where = f"{conflict.role}, in step {conflict.step_id} of task {conflict.task_id}"
+        output.say(output.text(f"  {'blocks':<12}", "dim"), f"{where}. {revealed(conflict.account)}")
     for command in finding.commands if finding else ():
         output.say("  ", output.text(command, "cyan"))
     output.say()

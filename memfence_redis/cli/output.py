@@ -12,7 +12,7 @@ from rich.text import Text
 
 from .._operator.attention import Survey, unserved
 from .._operator.findings import Finding, counted
-from .._operator.lists import Item
+from .._operator.lists import ListItem
 from .._operator.values import clipped, compact, gist, pretty, revealed
 from ..models import Entry, QueueStatus, RunStatus
 from .common import plain, print_json
@@ -194,10 +194,10 @@ def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:
     table(columns, map(row, found), spare=("branches", "steps", "role", "run", "changed"))
 
 
-def items(found: Sequence[Item], longest: int = sys.maxsize) -> None:
+def items(found: Sequence[ListItem], longest: int = sys.maxsize) -> None:
     """They come newest first, and are printed oldest first."""
 
-    def row(item: Item) -> tuple[object, ...]:
+    def row(item: ListItem) -> tuple[object, ...]:
         trust = text(item.trust, "magenta") if item.trust == "untrusted" else None
         return item.mem_rev, item.agent_id, ago(item.timestamp), trust, clipped(compact(item.value), longest)
 

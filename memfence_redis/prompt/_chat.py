@@ -12,7 +12,7 @@ from typing import Any
 from ._encoding import escape, quote
 from ._history import Call, ChatMessage, Part
 from ._layout import TOOLS, section
-from ._turns import Turn
+from ._turns import Exchange
 
 _UNFIT = re.compile(r"[^A-Za-z0-9_-]")  # in a tool's name, and in Anthropic's ids
 _LONGEST_NAME = 64
@@ -20,7 +20,7 @@ _MISSING = "No result is shown for this call. It may or may not have run."
 _NO_RESULT = ChatMessage("tool", (section(TOOLS, [quote(_MISSING)]),), is_error=True)
 
 
-def openai_messages(system: str, turns: Iterable[Turn]) -> list[Any]:
+def openai_messages(system: str, turns: Iterable[Exchange]) -> list[Any]:
     converted: list[dict[str, Any]] = [{"role": "system", "content": system}]
     taken: set[str] = set()
     for turn in turns:
@@ -42,7 +42,7 @@ def _openai_call(call: Call, call_id: str) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": function, **copy.deepcopy(call.opaque)}
 
 
-def anthropic_messages(turns: Iterable[Turn]) -> list[Any]:
+def anthropic_messages(turns: Iterable[Exchange]) -> list[Any]:
     converted: list[dict[str, Any]] = []
     taken: set[str] = set()
 

@@ -46,7 +46,7 @@ class ToolResult:
 
 
 @dataclass(frozen=True)
-class Item:
+class Excerpt:
     text: str
     source: Mapping[str, object] = field(default_factory=dict)
     untrusted: bool = True
@@ -60,7 +60,7 @@ class Item:
         return f"{label(number, facts)}\n{quote(self.text, datamark=datamark)}"
 
 
-def items_from(values: Iterable[Any], argument: str, *, stable: bool = False) -> list[Item]:
+def items_from(values: Iterable[Any], argument: str, *, stable: bool = False) -> list[Excerpt]:
     return [
         _item(value, f"{argument}[{index}]", stable)
         for index, value in enumerate(listed(values, argument))
@@ -68,7 +68,7 @@ def items_from(values: Iterable[Any], argument: str, *, stable: bool = False) ->
     ]
 
 
-def stable_order(item: Item) -> tuple[str, str, str]:
+def stable_order(item: Excerpt) -> tuple[str, str, str]:
     return str(item.source.get("namespace", "")), item.text, repr(item)
 
 
@@ -77,20 +77,20 @@ def _is_entry(value: object) -> TypeGuard[Entry]:
     return hasattr(value, "mem_hash") and hasattr(value, "payload") and hasattr(value, "trust")
 
 
-def _item(value: Any, where: str, stable: bool) -> Item:
+def _item(value: Any, where: str, stable: bool) -> Excerpt:
     if _is_entry(value):
         return _entry_item(value, where, stable)
     if not isinstance(value, ToolResult):
-        return Item(as_text(value, where))
+        return Excerpt(as_text(value, where))
     facts = {"tool": value.name, "call": value.call_id, "error": bool(value.is_error)}
     source = {key: fact for key, fact in facts.items() if fact}
     call = Call(exact(value.call_id), exact(value.name), as_text(value.arguments, where)) if value.call_id else None
     reply = None if value.reply is None else read_reply(value.reply, value.call_id, f"{where}.reply")
     untrusted = not value.trusted or bool(reply and reply.untrusted)
-    return Item(as_text(value.content, where), source, untrusted, call=call, reply=reply)
+    return Excerpt(as_text(value.content, where), source, untrusted, call=call, reply=reply)
 
 
-def _entry_item(entry: Entry, where: str, stable: bool) -> Item:
+def _entry_item(entry: Entry, where: str, stable: bool) -> Excerpt:
     payload: Any = entry.payload
     payload = json_form(payload) if hasattr(payload, "model_dump") else _payload_form(payload)
     source: dict[str, object] = {
@@ -104,7 +104,7 @@ def _entry_item(entry: Entry, where: str, stable: bool) -> Item:
             payload = {**payload, "evidence": evidence}
         if names := [name for name in map(_name_of, evidence) if name is not None]:
             source["cites"] = names
-    return Item(as_text(payload, where), source, untrusted=entry.trust != "trusted", internal=entry.internal)
+    return Excerpt(as_text(payload, where), source, untrusted=entry.trust != "trusted", internal=entry.internal)
 
 
 def _payload_form(payload: Any) -> Any:

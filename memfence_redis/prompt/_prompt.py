@@ -12,7 +12,7 @@ from ..errors import InvalidInput
 from . import _chat
 from ._encoding import escape, quote
 from ._history import ChatMessage, exchanges, read_history
-from ._items import Item, items_from, stable_order
+from ._items import Excerpt, items_from, stable_order
 from ._layout import (
     CLOSING,
     DATAMARK_NOTICE,
@@ -28,7 +28,7 @@ from ._layout import (
     section,
 )
 from ._parse import ParsedPrompt, parse
-from ._turns import Turn, rounds_of, turns_of
+from ._turns import Exchange, rounds_of, turns_of
 
 
 class Prompt:
@@ -42,7 +42,7 @@ class Prompt:
         history: earlier chat messages, in OpenAI's or Anthropic's form. Mark one with "trust": "untrusted".
         datamark: write `^` for each space in memory and tool output.
         budget: the largest size of `text()`, by `measure` (characters, unless you pass a token counter).
-        user_facing: leave out entries marked internal. Turn it off only if no user sees the reply.
+        user_facing: leave out entries marked internal. Exchange it off only if no user sees the reply.
         stable: sort memory and its evidence, so that the order of retrieval cannot change the prompt.
         reorder: reverse the sections after the rules, for the stability probe.
     """
@@ -133,13 +133,13 @@ class Prompt:
         earlier = [*(message.render(self._datamark) for message in history), label("current")] if history else []
         return section(USER, [*earlier, quote(self._user)], self._left_out[USER])
 
-    def _numbered(self, title: str) -> list[tuple[int, Item]]:
+    def _numbered(self, title: str) -> list[tuple[int, Excerpt]]:
         return list(enumerate(self._items[title], 1))
 
-    def _listing(self, title: str, items: Iterable[tuple[int, Item]]) -> str:
+    def _listing(self, title: str, items: Iterable[tuple[int, Excerpt]]) -> str:
         return section(title, (item.render(number, self._datamark) for number, item in items), self._left_out[title])
 
-    def _conversation(self) -> list[Turn]:
+    def _conversation(self) -> list[Exchange]:
         """The conversation after the rules. Results of the model's own calls follow the user's message."""
         results = self._numbered(TOOLS)
         sections = {
@@ -154,7 +154,7 @@ class Prompt:
                 fenced = section(TOOLS, [item.render(number, self._datamark)])
                 result = ChatMessage("tool", (fenced,), item.call.id, is_error="error" in item.source)
                 answers.append((item.call, item.reply and self._fenced(item.reply), result))
-        return [*earlier, Turn.of(asked), *rounds_of(answers, earlier[-1] if earlier else None)]
+        return [*earlier, Exchange.of(asked), *rounds_of(answers, earlier[-1] if earlier else None)]
 
     def _fenced(self, message: ChatMessage) -> ChatMessage:
         if message.role == "tool":

@@ -9,14 +9,14 @@ from ._history import Call, ChatMessage
 
 
 @dataclass
-class Turn:
+class Exchange:
     """The user's or the assistant's message, with a place for the result of each of its calls."""
 
     message: ChatMessage
     results: list[ChatMessage | None]
 
     @classmethod
-    def of(cls, message: ChatMessage) -> Turn:
+    def of(cls, message: ChatMessage) -> Exchange:
         return cls(message, [None] * len(message.calls))
 
     def take(self, result: ChatMessage, name: str | None = None) -> bool:
@@ -28,34 +28,34 @@ class Turn:
         return False
 
 
-def turns_of(history: Iterable[ChatMessage]) -> list[Turn]:
-    turns: list[Turn] = []
+def turns_of(history: Iterable[ChatMessage]) -> list[Exchange]:
+    turns: list[Exchange] = []
     for message in history:
         if message.role == "tool":
             turns[-1].take(message)
         else:
-            turns.append(Turn.of(message))
+            turns.append(Exchange.of(message))
     return turns
 
 
-def rounds_of(results: Iterable[tuple[Call, ChatMessage | None, ChatMessage]], last: Turn | None) -> list[Turn]:
+def rounds_of(results: Iterable[tuple[Call, ChatMessage | None, ChatMessage]], last: Exchange | None) -> list[Exchange]:
     """The model's turns after the user's message, from each result with its call and the reply that made it.
 
     A result goes to `last`, the end of the history, if that is still waiting for it. Results that come without a reply
     share a turn that is made up of their calls.
     """
-    rounds: list[Turn] = []
-    made_up: Turn | None = None
+    rounds: list[Exchange] = []
+    made_up: Exchange | None = None
     for call, reply, result in results:
         turn = rounds[-1] if rounds else last
         if turn and reply in (None, turn.message) and turn.take(result, None if reply else call.name):
             continue
         if reply:
-            rounds.append(Turn.of(reply))
+            rounds.append(Exchange.of(reply))
             rounds[-1].take(result)
             continue
         if not made_up or turn is not made_up:
-            rounds.append(made_up := Turn.of(ChatMessage("assistant", ())))
+            rounds.append(made_up := Exchange.of(ChatMessage("assistant", ())))
         made_up.message = replace(made_up.message, parts=(*made_up.message.parts, call))
         made_up.results.append(result)
     return rounds

@@ -129,12 +129,12 @@ def test_recovery_sees_a_submit_that_is_still_to_be_delivered(traces, standing):
     step = hand.only()
     step.submit("receive", task_id="target")
     hand.land(step)
-    assert traces.stored.errands()
+    assert traces.stored.pending_chores()
     carrier = Hand(bench, "@outbox")
     step = carrier.only()
-    assert traces.stored.errands()
+    assert traces.stored.pending_chores()
     carrier.land(step)
-    assert not carrier.ready() and not traces.stored.errands()
+    assert not carrier.ready() and not traces.stored.pending_chores()
 
 
 def test_the_checks_of_the_schedule_can_fail(traces):

@@ -13,11 +13,11 @@ from memfence_redis._embedded import binaries
 from memfence_redis._load import backlog, probes, target
 from memfence_redis._load.evidence import GUARANTEES, Evidence
 from memfence_redis._load.plan import Plan
-from memfence_redis._replay import replay
+from memfence_redis._replay import unmatched
+from memfence_redis._replay.emitter import Emitter
 from memfence_redis._replay.journal import Journal
 from memfence_redis._replay.matching import Matcher
-from memfence_redis._replay.outlet import Outlet
-from memfence_redis._replay.replay import Unmatched
+from memfence_redis._replay.unmatched import Unmatched
 from memfence_redis._store import canonical, forms
 
 # The check that must fail, the file, the guard's text there, and what takes its place.
@@ -220,12 +220,12 @@ def nothing(*args, **options):
 
 # The check that must fail, where the guard is in the client, its name, and what takes its place.
 CLIENT_MUTATIONS = [
-    ("true-stream/replayed-memo", Outlet, "keep", nothing),
-    ("true-stream/shorter-replay", Outlet, "finish", nothing),
+    ("true-stream/replayed-memo", Emitter, "keep", nothing),
+    ("true-stream/shorter-replay", Emitter, "finish", nothing),
     ("same-replay/effect-in-a-memo", Unmatched, "within", lambda *args: ()),
     ("same-replay/moved-calls", Unmatched, "equal_call", lambda self, intent, _: next(self.calls_of(intent), None)),
     ("same-replay/call-moved-into-a-memo", Matcher, "take_moved", nothing),
-    ("same-replay/renamed-tool", replay, "names_of", lambda tool: (tool.name,)),
+    ("same-replay/renamed-tool", unmatched, "names_of", lambda tool: (tool.name,)),
     ("same-replay/unannounced-rename", Matcher, "lookalike", nothing),
     ("same-replay/caught-exception", Journal, "note_failure", nothing),
     ("faithful/approved-value", canonical, "own_copy", lambda value: value),

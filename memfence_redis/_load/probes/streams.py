@@ -19,7 +19,7 @@ def _say(bench: Bench, step: SyncStep, letters: str) -> None:
     journal = step._running.journal
     for letter in letters:
         journal.emit(json.dumps(letter).encode())
-    bench.run(journal.outlet.flush())
+    bench.run(journal.emitter.flush())
 
 
 def _require_shown(bench: Bench, step: SyncStep, letters: str, otherwise: str) -> None:

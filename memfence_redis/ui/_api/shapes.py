@@ -5,10 +5,10 @@ from typing import Any
 from ..._operator import events, values
 from ..._operator.asking import ask
 from ..._operator.awaited import KeptSignal, Wait
+from ..._operator.conflicts import conflicting_calls
 from ..._operator.findings import about_effect
-from ..._operator.lists import Item
+from ..._operator.lists import ListItem
 from ..._operator.locating import Holder
-from ..._operator.rivals import rivals
 from ...client import MemFence
 from ...models import Effect, Event, StepStatus
 from .fields import Reply
@@ -38,8 +38,9 @@ def effect(fence: MemFence, found: Effect) -> Reply:
         "result": text_of(found.result) if found.state == "done" and not found.erased else None,
         "erased": found.erased,
         "needs": finding and finding.kind,
-        "rivals": [
-            rival._asdict() | {"account": values.revealed(rival.account)} for rival in ask(fence, rivals, found)
+        "conflicts": [
+            conflict._asdict() | {"account": values.revealed(conflict.account)}
+            for conflict in ask(fence, conflicting_calls, found)
         ],
     }
 
@@ -61,7 +62,7 @@ def signal(found: KeptSignal) -> Reply:
     return found._asdict() | {"value": _row_of(found.value)}
 
 
-def item(found: Item) -> Reply:
+def item(found: ListItem) -> Reply:
     return found._asdict() | {"value": _row_of(found.value)}
 
 

@@ -6,13 +6,13 @@ import { facts, h, taskLink } from "./dom.js";
 export const calledBy = ({ origin }) =>
   origin && [`${origin.agent_id}, in step ${origin.step_id} of `, taskLink(origin.task_id)];
 
-export const rivalsOf = (effect) =>
-  effect.rivals.map((rival) =>
-    h("p.rival", {}, `It blocks ${rival.role}, in step ${rival.step_id} of `, taskLink(rival.task_id), ". ", rival.account));
+export const conflictsOf = (effect) =>
+  effect.conflicts.map((conflict) =>
+    h("p.conflict", {}, `It blocks ${conflict.role}, in step ${conflict.step_id} of `, taskLink(conflict.task_id), ". ", conflict.account));
 
 export const request = (effect, kind = "") => [
   effect.has_invisible && h("p.warning", {}, "It holds characters that cannot be seen, shown here as \\u and four digits."),
-  rivalsOf(effect),
+  conflictsOf(effect),
   effect.needs === "mismatch" && !effect.arguments && h("p.warning", {}, "The earlier call's arguments were not kept."),
   effect.arguments && h("div", {},
     h("h3", {}, effect.needs === "mismatch" ? "The earlier call's arguments" : "Arguments"),
@@ -21,7 +21,7 @@ export const request = (effect, kind = "") => [
 ];
 
 // A consequence says only what is sure to follow.
-function choices({ tool, needs, rivals }) {
+function choices({ tool, needs, conflicts }) {
   const approve = {
     action: "approve", label: "Approve", kind: "primary", question: `Let ${tool} run?`,
     consequence: "It may then run once, with exactly these arguments: when a step that waits for it resumes, or when it is next called.",
@@ -50,7 +50,7 @@ function choices({ tool, needs, rivals }) {
     action: "not_applied", label: "It is a new call", kind: "danger", question: "Treat the step's call as a new one?",
     consequence: "The new call goes ahead, under its tool's policy. The earlier one stays done, so both may have happened.",
   };
-  const mismatch = rivals.some((rival) => rival.may_be_new) ? [same, distinct] : [same];
+  const mismatch = conflicts.some((conflict) => conflict.may_be_new) ? [same, distinct] : [same];
   return { pending: [approve, deny], unknown: [happened, didNot], duplicate: [noted], mismatch }[needs];
 }
 

@@ -16,7 +16,7 @@ import { answerButton, signalsTable, waitsTable } from "./waits.js";
 const LABELS = { pending: "approval", unknown: "in doubt", dead: "dead letter", no_worker: "no worker", unknown_secret: "secret" };
 
 function findingRow({ kind, text, commands, effect, wait, run_id }, task) {
-  const named = effect ? [effect.origin, ...effect.rivals].map((place) => place?.task_id) : [];
+  const named = effect ? [effect.origin, ...effect.conflicts].map((place) => place?.task_id) : [];
   const others = [...new Set(named)].filter((other) => other && other !== task);
   const buttons = effect ? effectButtons(effect) : wait ? answerButton(wait) : run_id && retryButton(task, run_id);
   return h("div.finding", {},

@@ -1,7 +1,7 @@
 // Whatever needs a person, across the store.
 
 import { badge, button, clipped, counted, empty, h, number, oneLine, region, taskLink, time, title } from "./dom.js";
-import { calledBy, effectButtons, rivalsOf } from "./effects.js";
+import { calledBy, effectButtons, conflictsOf } from "./effects.js";
 import { holderRow, holdersLink, stepsCounted } from "./holders.js";
 import { BY_AGE, pager } from "./pager.js";
 import { answerButton } from "./waits.js";
@@ -13,9 +13,9 @@ const effectRow = (effect) =>
     badge(effect.state === "pending" ? "pending" : "unknown", NEEDS[effect.needs]),
     h("div", {},
       h("b", {}, effect.tool), " ", h("code", {}, clipped(oneLine(effect.arguments), 200)),
-      rivalsOf(effect),
+      conflictsOf(effect),
       h("p.muted", {},
-        effect.rivals.length > 0 && effect.origin && "first called by ", calledBy(effect) ?? `key ${effect.key}`,
+        effect.conflicts.length > 0 && effect.origin && "first called by ", calledBy(effect) ?? `key ${effect.key}`,
         " · ", time(effect.changed), effect.error && ` · ${clipped(effect.error, 200)}`)),
     effectButtons(effect));
 

@@ -15,7 +15,7 @@ from memfence_redis.integrations.langgraph import MemFenceSaver
 
 def import_thread(old, new):
     """As the manual says."""
-    manual, names = (Path(__file__).parents[2] / "docs" / "langgraph.md").read_text("utf-8"), {}
+    manual, names = (Path(__file__).parents[3] / "docs" / "langgraph.md").read_text("utf-8"), {}
     exec(re.search(r"def import_thread.*?(?=```)", manual, re.S)[0], names)
     names["import_thread"](old, new, "t")
 

@@ -235,13 +235,13 @@ def test_no_success_is_lost_when_many_workers_really_race(fence):
 async def test_of_tasks_on_one_loop_that_start_from_one_checkpoint_exactly_one_wins(client):
     loaded = asyncio.Barrier(8)
 
-    class Together(MemFenceSaver):
+    class BatchMember(MemFenceSaver):
         async def aget_tuple(self, config):
             found = await super().aget_tuple(config)
             await loaded.wait()
             return found
 
-    graph = chain(Together(client), reply)
+    graph = chain(BatchMember(client), reply)
     outcomes = await asyncio.gather(*(graph.ainvoke(note(str(n)), thread()) for n in range(8)), return_exceptions=True)
     (winner,) = [outcome for outcome in outcomes if not isinstance(outcome, StaleHead)]
     assert stored(graph) == texts(winner)

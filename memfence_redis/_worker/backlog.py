@@ -32,16 +32,18 @@ class Queue:
     role: Role
     woken: bool = False  # this worker alone was told of the offer, so it must take it up or pass it on
     taking: bool = False
-    last_turn: int = 0
+    last_served: int = 0
 
 
-class Turn(NamedTuple):
+class Share(NamedTuple):
+    """So many of the worker's free slots, for one take from one queue."""
+
     queue: Queue
     steps: int
     owed: Priority | None
 
 
-class Turns:
+class Backlog:
     def __init__(self) -> None:
         self._offered: dict[str, dict[Queue, Offer]] = {}  # by role, the one that was served longest ago first
         self._passed = defaultdict[str, Counter[Priority]](Counter)
@@ -83,22 +85,22 @@ class Turns:
         waiting = set[Priority]().union(*on_offer, *self._asking[name].values())
         return [each for each in PRIORITIES if each in waiting]
 
-    def share(self, free: int) -> Iterator[Turn]:
-        """Shares out so many slots. Each turn must be begun before the next is asked for."""
+    def share_out(self, free: int) -> Iterator[Share]:
+        """Shares out so many slots. Each share must be begun before the next is asked for."""
         roles, now = list(self._offered), time.monotonic()
         for name in roles:  # which grows, so that they take turns until none can use another
-            turn = self._turn_of(name, free) if free and self.paused.get(name, 0) <= now else None
-            if turn:
-                turn.queue.last_turn, free = next(self._numbers), free - turn.steps
+            share = self._share_of(name, free) if free and self.paused.get(name, 0) <= now else None
+            if share:
+                share.queue.last_served, free = next(self._numbers), free - share.steps
                 self._offered[name] = self._offered.pop(name)
                 roles.append(name)
-                yield turn
+                yield share
 
-    def _turn_of(self, name: str, free: int) -> Turn | None:
+    def _share_of(self, name: str, free: int) -> Share | None:
         offers = self._offered[name]
         if not (self._asking[name] or any(offer.has_lines for offer in offers.values())):
             # A backlog is taken a batch at a time, since begins and landings share a call only within a partition.
-            return _turn_among(offers, offers, min(free, max(MOST_MEMBERS, free // len(offers))))
+            return _share_among(offers, offers, min(free, max(MOST_MEMBERS, free // len(offers))))
         waiting, passed = self._waiting(name), self._passed[name]
         owed = max((each for each in waiting[1:] if passed[each] >= _OWED_AFTER), key=passed.__getitem__, default=None)
         priority = owed or waiting[0]
@@ -106,15 +108,15 @@ class Turns:
         if not queues:
             return None
         most = min([math.ceil(free / len(queues)), *(max(_OWED_AFTER - passed[each], 1) for each in waiting[1:])])
-        turn = _turn_among(queues, offers, min(most, MOST_MEMBERS))
-        if turn:
-            self._passed[name] = Counter({each: passed[each] + turn.steps for each in waiting if each != priority})
+        share = _share_among(queues, offers, min(most, MOST_MEMBERS))
+        if share:
+            self._passed[name] = Counter({each: passed[each] + share.steps for each in waiting if each != priority})
         # One partition keeps the count itself, but does not know of a miss.
-        return turn and turn._replace(owed=owed if len(offers) > 1 or passed[priority] >= _MISSED else None)
+        return share and share._replace(owed=owed if len(offers) > 1 or passed[priority] >= _MISSED else None)
 
 
-def _turn_among(queues: Iterable[Queue], offers: dict[Queue, Offer], most: int) -> Turn | None:
-    queue = min((each for each in queues if not each.taking), key=lambda each: each.last_turn, default=None)
+def _share_among(queues: Iterable[Queue], offers: dict[Queue, Offer], most: int) -> Share | None:
+    queue = min((each for each in queues if not each.taking), key=lambda each: each.last_served, default=None)
     if queue is None:
         return None
-    return Turn(queue, 1 if queue.role.limit else min(offers[queue].steps, most, _LARGEST_TAKE), None)
+    return Share(queue, 1 if queue.role.limit else min(offers[queue].steps, most, _LARGEST_TAKE), None)

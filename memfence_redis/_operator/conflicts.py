@@ -15,7 +15,7 @@ from . import inspection
 _MOST = 16
 
 
-class Rival(NamedTuple):
+class ConflictingCall(NamedTuple):
     """`account` says what the step asks for, as far as its journal or its error tells: the start of its arguments."""
 
     task_id: str
@@ -25,7 +25,7 @@ class Rival(NamedTuple):
     may_be_new: bool  # it has no id or key that makes it this effect, so it can be ruled a call of its own
 
 
-def rivals(store: Store, listed: Effect) -> Op[list[Rival]]:
+def conflicting_calls(store: Store, listed: Effect) -> Op[list[ConflictingCall]]:
     if not (listed.mismatch or (listed.state == "pending" and listed.key)):
         return []
     address = Address.parse(listed.id)
@@ -37,7 +37,11 @@ def rivals(store: Store, listed: Effect) -> Op[list[Rival]]:
         some, page = yield from page
         found += [each for each in some if waiters.open_conflict(effect, each) or _is_behind_a_request(effect, each)]
     found = sorted(found, key=lambda each: each["step"])[:_MOST]
-    return [rival for rival in (yield from for_each(lambda each: _rival(store, address, effect, each), found)) if rival]
+    return [
+        conflict
+        for conflict in (yield from for_each(lambda each: _described(store, address, effect, each), found))
+        if conflict
+    ]
 
 
 def _is_behind_a_request(effect: records.Effect, waiter: records.Waiter) -> bool:
@@ -46,10 +50,12 @@ def _is_behind_a_request(effect: records.Effect, waiter: records.Waiter) -> bool
     return is_waiting and waiter["step"] != effect["request"].get("asker")
 
 
-def _rival(store: Store, address: Address, effect: records.Effect, waiter: records.Waiter) -> Op[Rival | None]:
-    (_, number, role, task_id), conflict = Timer.parse(waiter["step"]), waiters.open_conflict(effect, waiter)
+def _described(
+    store: Store, address: Address, effect: records.Effect, waiter: records.Waiter
+) -> Op[ConflictingCall | None]:
+    (_, number, role, task_id), stored = Timer.parse(waiter["step"]), waiters.open_conflict(effect, waiter)
     step, account = (yield from reads.step(store, task_id, int(number))), ""
-    is_disputed = "call" in (conflict or ())
+    is_disputed = "call" in (stored or ())
     if step and is_disputed:
         said, _, advice = step["attempts"].get("error", "").rpartition(f" {ADVICE} ")
         account = said if address.key in advice else ""  # a step gives only its first reason
@@ -57,7 +63,7 @@ def _rival(store: Store, address: Address, effect: records.Effect, waiter: recor
         call = yield from inspection.last_call(store, task_id, step, address.key)
         if call and call["args"] != effect["args"] and "shown" in call:
             account = f"The step now calls {call['tool']} {call['shown']} under the same key."
-    if not (account or conflict):
+    if not (account or stored):
         return None
     account = account or "The step makes another call, whose arguments were not kept."
-    return Rival(task_id, int(number), role, account, is_disputed)
+    return ConflictingCall(task_id, int(number), role, account, is_disputed)

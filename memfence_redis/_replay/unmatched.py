@@ -11,11 +11,11 @@ from .._store import records
 from .._store.records import ANYWHERE, JournalEntry
 
 _STARTED = ("running", "done", "unknown")
-_Index = defaultdict[str, dict[int, "Item"]]
+_Index = defaultdict[str, dict[int, "Recorded"]]
 
 
 @dataclass(eq=False, slots=True)
-class Item:
+class Recorded:
     """One memo, call or wait: its numbered journal entry, and what Redis held for it when the attempt began."""
 
     number: int
@@ -48,11 +48,11 @@ def _wait_key(entry: JournalEntry, inside: int) -> str:
 class Unmatched:
     """The items of earlier attempts that this one has not come to yet."""
 
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, items: Iterable[Recorded]) -> None:
         self._by_memo, self._by_tool, self._by_args, self._by_key = (_Index(dict) for _ in range(4))
         self._by_wait, self._children = _Index(dict), _Index(dict)
-        self._waits_by_id: dict[str, Item] = {}
-        self._inside: defaultdict[int, list[Item]] = defaultdict(list)
+        self._waits_by_id: dict[str, Recorded] = {}
+        self._inside: defaultdict[int, list[Recorded]] = defaultdict(list)
         self.known_keys: set[str] = set()
         self.keys_in_use: set[str] = set()  # by a call of this attempt that has not raised
         for item in items:
@@ -61,7 +61,7 @@ class Unmatched:
             for items_alike in self._places(item):
                 items_alike[item.number] = item
 
-    def _places(self, item: Item) -> list[dict[int, Item]]:
+    def _places(self, item: Recorded) -> list[dict[int, Recorded]]:
         entry = item.entry
         if "memo" in entry:
             return [self._by_memo[entry["memo"]]]
@@ -71,8 +71,8 @@ class Unmatched:
             return [self._by_wait[_wait_key(entry, entry["inside"])], *children]
         return [self._by_tool[entry["tool"]], self._by_args[entry["args"]], self._by_key[entry["key"]]]
 
-    def take(self, item: Item) -> Item:
-        """Unless it is to raise again, it also ends the later tries at the same effect: there will be none."""
+    def take(self, item: Recorded) -> Recorded:
+        """Marks it as matched. If its call will succeed, later tries at the same effect will not come, so they go too."""
         taken = [item]
         if "key" in item.entry and "failure" not in item.entry:
             self.keys_in_use.add(item.entry["key"])
@@ -82,25 +82,25 @@ class Unmatched:
                 items_alike.pop(each.number, None)
         return item
 
-    def within(self, item: Item) -> Iterator[Item]:
+    def within(self, item: Recorded) -> Iterator[Recorded]:
         for inner in self._inside.get(item.number, ()):
             yield inner
             yield from self.within(inner)
 
-    def memo(self, name: str, inside: int) -> Item | None:
+    def memo(self, name: str, inside: int) -> Recorded | None:
         found = self._by_memo[name].values()
         return next(chain((item for item in found if item.entry.get("inside", 0) == inside), found), None)
 
-    def memos_named(self, name: str) -> list[Item]:
+    def memos_named(self, name: str) -> list[Recorded]:
         return list(self._by_memo[name].values())
 
-    def take_wait(self, entry: JournalEntry, inside: int) -> Item | None:
+    def take_wait(self, entry: JournalEntry, inside: int) -> Recorded | None:
         """The first such wait in that memo. One with an id may be anywhere, and may be asked for again."""
         key = _wait_key(entry, inside)
         item = self._waits_by_id.get(key) or next(iter(self._by_wait[key].values()), None)
         return item and self.remember_wait(self.take(item))
 
-    def remember_wait(self, item: Item) -> Item:
+    def remember_wait(self, item: Recorded) -> Recorded:
         if "id" in item.entry:
             self._waits_by_id[_wait_key(item.entry, 0)] = item
         return item
@@ -108,11 +108,11 @@ class Unmatched:
     def has_child(self, wait: str, inside: int) -> bool:
         return bool(self._children[f"{wait} {inside}"])
 
-    def at(self, keys: Iterable[str]) -> Item | None:
+    def at(self, keys: Iterable[str]) -> Recorded | None:
         """The first call under one of these effect keys."""
         return next((item for key in keys for item in self._by_key[key].values()), None)
 
-    def equal_call(self, intent: Intent, inside: int | None) -> Item | None:
+    def equal_call(self, intent: Intent, inside: int | None) -> Recorded | None:
         """The first unnamed call with that tool and those arguments: in that memo or tool, or with None, anywhere."""
         names = names_of(intent.tool)
         for item in self._by_args[intent.hash].values():
@@ -121,18 +121,18 @@ class Unmatched:
                 return item
         return None
 
-    def calls_of(self, intent: Intent) -> Iterator[Item]:
+    def calls_of(self, intent: Intent) -> Iterator[Recorded]:
         """The unnamed calls of that tool."""
         return (item for name in names_of(intent.tool) for item in self._by_tool[name].values() if not item.is_named)
 
-    def lookalikes(self, intent: Intent, name: Collection[str]) -> Iterator[Item]:
+    def lookalikes(self, intent: Intent, name: Collection[str]) -> Iterator[Recorded]:
         """The calls that may have happened, and that this one may be in another form. The likeliest come first.
 
         `name` has the spellings of its `id=` or `key=`, if it has one. Two different names are two calls.
         """
         tools = names_of(intent.tool)
 
-        def is_alike(item: Item) -> bool:
+        def is_alike(item: Recorded) -> bool:
             given = item.entry.get("id") or item.entry.get("business")
             if name and item.is_named:
                 return given in name

@@ -16,7 +16,7 @@ from .scripts import EMIT, EMITTED, EmitArgs
 _BATCH, _BATCH_BYTES = 500, 2**20
 
 
-class Outlet:
+class Emitter:
     """An owner is the number of a memo or a call in the step's journal, or 0 for the handler.
 
     The handler and a background thread may both be sending. Each sends all that is not known to be stored, and the
