@@ -3,7 +3,7 @@
 -- which wakes the next if steps are left.
 --
 -- An offer is `<kinds> <steps>`. The kinds are the first letters of the priorities whose lines have a turn, and `s` for
--- the role's stream.
+-- the role's stream. If that has the only step, the message's id and text follow.
 --#include queue
 
 local offers, to_offer = {}, {}
@@ -28,6 +28,10 @@ local function describe_steps(role, with_lines)
       return kinds .. (steps > 0 and 's' or ''), math.max(steps + count_in_lines(role), 1) -- a turn may be empty
     end
     redis.call('HDEL', K.counts, passed_field(role))
+  end
+  if steps == 1 then
+    local only = redis.call('XRANGE', QUEUE[role], '-', '+')[1]
+    return 's', '1 ' .. only[1] .. ' ' .. (only[2][1] == 'step' and only[2][2] or '')
   end
   return steps > 0 and 's', steps
 end

@@ -1,9 +1,10 @@
 -- Begins a step that was taken: claims it under a lease, with the lock on the namespace it writes.
--- The reply has the `step` only while the claim holds.
+-- With `untaken` it first takes the message, if the admission rule has no other step to choose, which spares an idle
+-- worker a round trip. The reply has the `step` only while the claim holds.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step message roles claimant
+-- args: step message roles claimant untaken?
 -- outcomes: begun gone locked suspect
--- reply: priority group step drift input head synced incarnation entry
+-- reply: offer priority group step drift input head synced incarnation entry
 --#include batch
 --#include start
 
@@ -31,6 +32,15 @@ local function wait_for_replaced_runs(step)
   end
 end
 
+-- A whole take, written at once: if what follows fails, the timer brings the step back.
+local function take_if_first(role)
+  local first = not has_lines(role) and redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', '1')[1]
+  if first and first[1] == A.message then
+    redis.call('ZADD', K.due, now() + A.claimant.lease, first[2][2])
+    return redis.call('XDEL', QUEUE[role], A.message)
+  end
+end
+
 local function begin(role, claimant)
   local step = find_task() and find_step(A.step)
   if not (step and step.queued and (step.queued.message or step.queued.place) == A.message) then
@@ -55,7 +65,14 @@ local function begin(role, claimant)
 end
 
 return transitions(function()
-  return begin(A.roles[1], A.claimant)
+  local role = A.roles[1]
+  if not A.untaken then
+    return begin(role, A.claimant)
+  end
+  local is_taken, left = take_if_first(role), renew_offer(role)
+  local reply = is_taken and begin(role, A.claimant) or { outcome = 'gone' }
+  reply.offer = left
+  return reply
 end, function(reply)
   local step = reply.outcome == 'begun' and describe_step(reply, A.step, A.claimant)
   if step then

@@ -106,7 +106,8 @@ def about_effect(
     for conflict in sorted(conflicts, key=lambda conflict: conflict.task_id != task_id)[:_CONFLICTS_SHOWN]:
         text += f" It blocks {place(conflict.step_id, conflict.task_id)}. {revealed(conflict.account)}"
     if len(conflicts) > _CONFLICTS_SHOWN:
-        text += f" A decision also falls on {counted(len(conflicts) - _CONFLICTS_SHOWN, 'more step')}: see `memfence effects`."
+        more = counted(len(conflicts) - _CONFLICTS_SHOWN, "more step")
+        text += f" A decision also falls on {more}: see `memfence effects`."
     return Finding(kind, True, text, commands, effect_id=effect.id)
 
 

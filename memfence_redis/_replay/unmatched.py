@@ -72,7 +72,7 @@ class Unmatched:
         return [self._by_tool[entry["tool"]], self._by_args[entry["args"]], self._by_key[entry["key"]]]
 
     def take(self, item: Recorded) -> Recorded:
-        """Marks it as matched. If its call will succeed, later tries at the same effect will not come, so they go too."""
+        """Marks it as matched. If its call is to succeed, the later tries at its effect will not come, and go too."""
         taken = [item]
         if "key" in item.entry and "failure" not in item.entry:
             self.keys_in_use.add(item.entry["key"])

@@ -70,12 +70,12 @@ class Attempt:
         """Returns whether a handler was started."""
         context = self._context
         try:
-            if isinstance(self._work, Message) and (await self._begin())["outcome"] == "suspect":
+            if isinstance(self._work, Message) and (await self.begin())["outcome"] == "suspect":
                 if context.has_suspect:
                     context.engine.background.sweep_within(0.5)
                 else:
                     self._alone = context.has_suspect = True
-                    await self._begin()
+                    await self.begin()
             if isinstance(self._work, Begun):
                 await self._under_lease(self._work)
         except MemFenceError as error:
@@ -86,7 +86,8 @@ class Attempt:
                 context.has_suspect = False
         return self._step is not None
 
-    async def _begin(self) -> BeginReply:
+    async def begin(self, *, untaken: bool = False, patience: float | None = None) -> BeginReply:
+        """Claims the message's step. With `untaken`, it takes the message first."""
         assert isinstance(self._work, Message)
         engine, claimant = self._context.engine, self._context.claimant(self.role)
         if self._alone:
@@ -96,8 +97,13 @@ class Attempt:
             "message": self._work.id,
             "roles": [self.role.rules.name],
             "claimant": claimant,
+            "untaken": untaken,
         }
-        reply = await engine.aio.run(BEGIN.batched(engine.store, self._task_id, args, self._partition))
+        if untaken:
+            beginning = BEGIN(engine.store, self._task_id, args, partition=self._partition, patience=patience)
+        else:
+            beginning = BEGIN.batched(engine.store, self._task_id, args, self._partition)
+        reply = await engine.aio.run(beginning)
         if "step" in reply:
             self._work = Begun(reply, reply["input"])
         return reply

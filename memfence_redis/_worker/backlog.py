@@ -30,6 +30,7 @@ class Queue:
 
     partition: Partition
     role: Role
+    offer: Offer | None = None
     woken: bool = False  # this worker alone was told of the offer, so it must take it up or pass it on
     taking: bool = False
     last_served: int = 0
@@ -53,7 +54,7 @@ class Backlog:
         self.lines_seen = -math.inf
 
     def note(self, queue: Queue, offer: Offer | None) -> None:
-        name = queue.role.rules.name
+        name, queue.offer = queue.role.rules.name, offer
         if offer:
             self._offered.setdefault(name, {})[queue] = offer
             if offer.has_lines:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -28,11 +29,12 @@ class Offer(NamedTuple):
 
     kinds: str
     steps: int
+    only: str = ""  # the id and the text of its message, if it had just one
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        kinds, steps = text.split(" ")
-        return cls(kinds, int(steps))
+        kinds, steps, *only = text.split(" ", 2)
+        return cls(kinds, int(steps), *only)
 
     @property
     def has_lines(self) -> bool:
@@ -41,6 +43,12 @@ class Offer(NamedTuple):
     @property
     def priorities(self) -> set[Priority]:
         return {_KINDS[kind] for kind in self.kinds if kind in _KINDS}
+
+    def lone_message(self, role: str) -> Message | None:
+        """The message, if there is just one and it names a step of this role."""
+        message_id, _, name = self.only.partition(" ")
+        is_step = re.fullmatch(rf"step:[0-9]{{1,14}}:{re.escape(role)}:.+", name, re.DOTALL)  # Lua keeps 14 digits
+        return Message(message_id, Timer.parse(name)) if is_step else None
 
 
 def group_of(roles: Iterable[str]) -> str:

@@ -93,10 +93,12 @@ class BeginArgs(TypedDict):
     message: str
     roles: list[str]
     claimant: Claimant
+    untaken: NotRequired[bool]
 
 
 class BeginReply(WithStep):
     outcome: Literal["begun", "gone", "locked", "suspect"]
+    offer: NotRequired[str]
     input: NotRequired[bytes | None]
 
 
