@@ -140,11 +140,12 @@ class EffectCall:
         self.denied_in: float | None = None  # the seconds that its request has left, if it can time out
         self.existed = self.ran = self.raised = False  # it had been claimed before; this call started it; it raised
 
-    def locate(self) -> Op[tuple[Address, Address]]:
+    def locate(self) -> Op[tuple[Address, ...]]:
         """Finds the address of its business key. A step gives each of its own effects one."""
         assert self.key is not None
-        self.address, self._present_address = yield from renames.locate(self.store, self.tool, self.key)
-        return self.address, self._present_address
+        places = yield from renames.locate(self.store, self.tool, self.key)
+        self.address, self._present_address = places[:2]
+        return places
 
     def verdict(self, tool: Tool[..., Any] | None = None, arguments: Any = None) -> tuple[Verdict, str]:
         """The policy for this call, or for one that its tool makes directly; and what to say if it is "never"."""

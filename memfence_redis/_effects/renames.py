@@ -20,8 +20,8 @@ def spellings(store: Store, key: str, what: str) -> tuple[str, ...]:
     return (text,) if spelled == text else (text, spelled)
 
 
-def locate(store: Store, tool: Tool[..., Any], key: str) -> Op[tuple[Address, Address]]:
-    """Where to claim the effect, and where it is under the tool's present name.
+def locate(store: Store, tool: Tool[..., Any], key: str) -> Op[tuple[Address, ...]]:
+    """Where to claim the effect; then where it is under the tool's present name, and under each of its others.
 
     A new one is claimed under the oldest name, since workers that still run the old code look nowhere else.
     """
@@ -30,8 +30,8 @@ def locate(store: Store, tool: Tool[..., Any], key: str) -> Op[tuple[Address, Ad
     for address in addresses if len(addresses) > 1 else ():
         found = (yield from EFFECT(store, address, {})).get("effect")
         if found and found["state"] != "failed":
-            return address, addresses[0]
-    return business_address(store.prefix, tool.was[0], keys[0]) if tool.was else addresses[0], addresses[0]
+            return address, *addresses
+    return business_address(store.prefix, tool.was[0], keys[0]) if tool.was else addresses[0], *addresses
 
 
 def copy(store: Store, original: Address, to: Address, tool: str) -> Op[records.Effect | None]:

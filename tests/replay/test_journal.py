@@ -1,6 +1,8 @@
 """Matching a step's calls with those of its earlier attempts, under new code too."""
 
 import asyncio
+import contextlib
+import sqlite3
 import threading
 import uuid
 
@@ -141,25 +143,40 @@ def test_a_replay_reads_its_journal_in_pages_and_the_steps_record_does_not_grow(
     assert sizes[0] < 500
 
 
-def test_a_plain_memo_leaves_the_event_loop_free_unless_it_needs_it(client):
+def test_a_plain_memo_leaves_the_event_loop_free(client):
     both = threading.Barrier(2)
-
-    async def one():
-        return 1
-
-    def hidden_gather():
-        return asyncio.get_running_loop().run_in_executor(None, int, "2")
 
     async def handler(step):
         await step.memo("waits", lambda: both.wait(30) * 0)
-        return [
-            await step.memo("gathers", lambda: asyncio.gather(one(), step.effect(one))),
-            await step.memo("needs the loop", lambda: hidden_gather()),
-            await step.effect(tool(lambda: current_step().step_id, name="which")),
-        ]
+        return await step.effect(tool(lambda: current_step().step_id, name="which"))
 
     with Worker(app_of(handler), client):
-        assert [run.result(60) for run in (client.submit("a"), client.submit("a"))] == [[[1, 1], 2, 1]] * 2
+        assert [run.result(60) for run in (client.submit("a"), client.submit("a"))] == [1, 1]
+
+
+@pytest.mark.parametrize("needs", ["the loop", "its thread"])
+def test_a_plain_memo_that_needs_the_loops_thread_is_called_once_and_told_so(client, needs):
+    paid = []
+
+    async def handler(step):
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            uses = asyncio.get_running_loop if needs == "the loop" else database.cursor
+            await step.memo("m", lambda: paid.append(1) or uses())
+
+    run = client.submit("a")
+    run_to_end(app_of(handler), run)
+    assert "Make it `async def`" in run.status().reason and paid == [1]
+
+
+def test_a_renamed_tool_under_a_business_key_is_replayed(client):
+    sent = []
+
+    def handler(step):
+        return step.effect(tool(lambda: sent.append(1) or "sent", name="post", was=["mail"]), key="k")
+
+    run = client.submit("a")
+    run_to_end(app_of(handler), run, redeliver="a")
+    assert (run.result(0), sent) == ("sent", [1])
 
 
 def test_a_run_says_which_role_has_no_worker(client):
