@@ -20,6 +20,12 @@ T = TypeVar("T")
 Op: TypeAlias = Generator[Any, Any, T]
 # A page of a listing, and the operation that fetches the next.
 Page: TypeAlias = tuple[list[T], "Op[Any] | None"]
+SLOTS = 16384
+RESEND_WINDOW = 300.0  # seconds for which Redis keeps a receipt
+
+
+def slot_of(tag: str) -> int:
+    return crc_hqx(tag.encode(), 0) % SLOTS
 
 
 @dataclass(slots=True)
@@ -221,13 +227,3 @@ def pause_after(failures: int, first: float, longest: float) -> float:
 
 def backoff(first: float, longest: float) -> Iterator[float]:
     return (pause_after(failures, first, longest) for failures in count(1))
-
-
-SLOTS = 16384
-
-
-def slot_of(tag: str) -> int:
-    return crc_hqx(tag.encode(), 0) % SLOTS
-
-
-RESEND_WINDOW = 300.0  # seconds for which Redis keeps a receipt

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals and Uni
 
 PARENT = """
 import os, sys, time, redis
-from memfence_redis._servers.embedded import Embedded
+from memfence_redis._embedded.embedded import Embedded
 server = Embedded()
 if "fork" in sys.argv and os.fork() == 0:
     sys.stdin.read()

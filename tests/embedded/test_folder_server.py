@@ -77,6 +77,8 @@ def test_it_keeps_its_data_through_kill_9(path, victims):
         keeper = int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(server)]))
         for name in victims.split(" and "):
             os.kill({"user": process.pid, "server": server, "keeper": keeper}[name], signal.SIGKILL)
+        if "user" in victims:
+            process.wait()
         if victims != "keeper and user":
             eventually(lambda: is_down(url))
         assert items(path) == ["one"]

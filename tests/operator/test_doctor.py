@@ -129,10 +129,10 @@ def test_the_command(memfence, any_binary):
 
 def test_doctor_asks_about_every_command_that_is_sent(real_backend):
     package = Path(memfence_redis.__file__).parent
-    folders = "_store", "_memory", "_effects", "_steps", "_tasks", "runtime"
+    folders = "_store", "_memory", "_effects", "_runs", "_replay", "_worker"
     sources = [
         *shipped("lua").rglob("*.lua"),
-        *(file for folder in folders for file in (package / folder).glob("*.py")),
+        *(file for folder in folders for file in (package / folder).rglob("*.py")),
     ]
     words = {word for path in sources for word in re.findall(r"""\(.*?["']([A-Z]{3,})["'],""", path.read_text())}
     commands = {name.upper() for name in real_backend.raw.command()}

@@ -13,7 +13,6 @@ from harness import eventually
 from memfence_redis import App, Unavailable, Worker, tool
 from memfence_redis._embedded.server import Server
 from memfence_redis._redis.failures import Retry
-from memfence_redis._store import queues
 from memfence_redis._store.store import Store
 from memfence_redis._util import log, threads
 from memfence_redis._worker import heartbeat, offers
@@ -103,7 +102,7 @@ def test_a_worker_that_can_open_no_connection_still_renews_its_leases(client, mo
     assert len(attempts) == 1
 
 
-@pytest.mark.parametrize(("owner", "name"), [(offers, "offers_in"), (queues, "announce"), (Store, "adopt")])
+@pytest.mark.parametrize(("owner", "name"), [(offers, "offers_in"), (heartbeat, "announce"), (Store, "adopt")])
 def test_a_worker_outlives_an_exception_in_its_loops(client, monkeypatch, owner, name):
     raised = []
 

@@ -27,7 +27,7 @@ parser = pytest.importorskip("prometheus_client.parser")
 
 WORKER = """
 import sys
-from memfence_redis._steps import hooks
+from memfence_redis._runs import hooks
 from memfence_redis import App, MemFence, Worker
 from memfence_redis.telemetry import serve
 
