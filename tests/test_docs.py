@@ -59,5 +59,5 @@ def test_the_architecture_names_files_and_functions_that_exist():
     named = re.findall(r"`([\w/]+\.(?:py|lua))`(?:, `(\w+)` \|)?", text)
     assert len(named) > 30
     for path, function in named:
-        source = (ROOT / ("" if path.startswith("lua/") else "memfence_redis") / path).read_text("utf-8")
+        source = (ROOT / ("" if path.startswith(("lua/", "tests/")) else "memfence_redis") / path).read_text("utf-8")
         assert not function or f"def {function}(" in source, (path, function)

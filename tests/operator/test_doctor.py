@@ -134,7 +134,7 @@ def test_doctor_asks_about_every_command_that_is_sent(real_backend):
         *shipped("lua").rglob("*.lua"),
         *(file for folder in folders for file in (package / folder).rglob("*.py")),
     ]
-    words = {word for path in sources for word in re.findall(r"""\(.*?["']([A-Z]{3,})["'],""", path.read_text())}
+    words = {word for path in sources for word in re.findall(r"""["']([A-Z]{3,})["'],""", path.read_text())}
     commands = {name.upper() for name in real_backend.raw.command()}
     assert {"HSET", "XREADGROUP", "ZRANGE"} <= words
     assert words & commands <= {command.split()[0] for command in doctor.COMMANDS} | {"INFO"}
