@@ -1,11 +1,11 @@
 """The server behind `MemFence.embedded(path=)`, which keeps its data in a folder.
 
-All who open a folder share one server, which runs until the last of them has gone. Two file locks see to that, since
-the system releases them however a process ends:
+All who open a folder share one server, which runs until the last of them has gone. Two locks see to that, which the
+system releases however a process ends. They are on the data's own folders, so there is no lock file to lose.
 
-- The server holds `server.lock`. Whoever can take it knows that none is running, and starts one.
-- Each user holds `users.lock`, shared. Whoever can take it alone knows that nobody is left, and stops the server.
-  keeper.py waits to do so, in case the last user is killed.
+- The server holds the lock of its log's folder. Whoever can take it knows that none is running, and starts one.
+- Each user holds the store's lock, shared. Whoever can take it alone knows that nobody is left, and stops the server.
+  keeper.py does so if the last user is killed, and starts the server again if that is.
 """
 
 import atexit
@@ -15,8 +15,9 @@ import stat
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
 from urllib.parse import quote
 
 import redis
@@ -28,6 +29,7 @@ from .workspace import Closing
 if os.name == "posix":
     import fcntl
 
+_STORE, _LOG = "memfence-data", "appendonlydir"
 _SILENT_SECONDS = 10
 _SETTINGS = (
     *("--port", "0", "--unixsocketperm", "700", "--save", "", "--appendonly", "yes", "--appendfsync", "always"),
@@ -36,7 +38,7 @@ _SETTINGS = (
 
 
 def holds_store(path: str | os.PathLike[str]) -> bool:
-    return Path(path, "server.lock").exists()
+    return Path(path, _STORE).is_dir()
 
 
 class FolderServer(Closing):
@@ -48,86 +50,96 @@ class FolderServer(Closing):
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ConfigError(f"path={path!r} is not a folder's name.", 'Give one, such as path=".memfence".')
         self.folder = Path(path).expanduser().absolute()
+        self._store = self.folder / _STORE
         if not holds_store(self.folder):
             _real_server()  # a refusal leaves no folder behind
         with contextlib.ExitStack() as on_failure:
             try:
-                _make(self.folder)
-                self._users = on_failure.enter_context(self._open("users.lock"))
-                fcntl.flock(self._users, fcntl.LOCK_SH)  # waits for a server that is being stopped
-                self._socket = _socket_for(self._users)
+                for folder in self.folder, self._store, self._store / _LOG:
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.share = on_failure.enter_context(_opened(self._store))  # a process that inherits it is a user
+                fcntl.flock(self.share, fcntl.LOCK_SH)  # waits for a server that is being stopped
+                self._socket = _socket_for(self.share)
                 self.url = f"unix://{quote(str(self._socket))}"
                 self._start_or_join()
             except OSError as error:
                 raise ConfigError(
                     f"Cannot keep a store in {self.folder}: {error.strerror}.", "Choose a folder that you can write to."
                 ) from None
-            on_failure.pop_all()
+            self._held: contextlib.ExitStack | None = on_failure.pop_all()
         atexit.register(self.close)
+
+    def is_in_place(self) -> bool:
+        return self._store.is_dir() and os.path.samestat(self._store.stat(), os.fstat(self.share))
 
     def close(self) -> None:
         """If this was the last user, the server has stopped by the time it returns."""
-        if self._users.closed:
+        held, self._held = self._held, None
+        if held is None:
             return
         atexit.unregister(self.close)
-        self._users.close()  # a fork has a share of its own in this lock, which it keeps
-        with contextlib.suppress(OSError, redis.RedisError), (self.folder / "users.lock").open("rb") as users:
+        with contextlib.suppress(OSError, redis.RedisError), held, _opened(".", self.share) as users:
+            held.close()  # a fork has a share of its own in this lock, which it keeps
             fcntl.flock(users, fcntl.LOCK_SH)  # waits for the keeper, if that was quicker
             if _take(users):
-                with self._client() as client:
-                    client.shutdown()
-                with (self.folder / "server.lock").open("rb") as server:
-                    fcntl.flock(server, fcntl.LOCK_SH)
+                with _opened(_LOG, users) as server, self._client() as client:
+                    while not _take(server):
+                        client.shutdown()
+                        time.sleep(0.005)
 
     def _start_or_join(self) -> None:
         has_started, give_up = False, time.monotonic() + _SILENT_SECONDS
         while time.monotonic() < give_up:
-            with self._open("server.lock") as server:
+            with _opened(_LOG, self.share) as server:
                 if _take(server):
                     if has_started:
                         raise self._failure()
                     self._start(server)
                     has_started = True
-            try:
-                with self._client() as client:
-                    client.ping()
-                return
-            except redis.BusyLoadingError:
-                give_up = time.monotonic() + _SILENT_SECONDS
-            except redis.RedisError:
-                pass
+            for socket in f"{self._socket}~", self._socket:  # the keeper's first load, and the one that serves
+                try:
+                    with self._client(socket) as client:
+                        client.dbsize()
+                    if socket is self._socket:
+                        return
+                except redis.BusyLoadingError:
+                    give_up = time.monotonic() + _SILENT_SECONDS
+                except redis.RedisError:
+                    pass
             time.sleep(0.01)
         raise Unavailable(
             f"The store in {self.folder} is open in a server that does not answer here.",
             "End the programs that use it, which may be suspended or in another container.",
         )
 
-    def _start(self, lock: BinaryIO) -> None:
-        server = Path(_real_server()).absolute(), *_SETTINGS, "--unixsocket", self._socket
-        with self._open("server.log") as log:
-            log.truncate(0)
+    def _start(self, lock: int) -> None:
+        keeper = sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py"), str(lock), self._socket
+        with self._create(".gitignore") as ignored:
+            ignored.write("*\n")
+        with self._create("server.log") as log:
             subprocess.run(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py"), str(lock.fileno()), *server],
-                cwd=self.folder,
+                [*keeper, Path(_real_server()).absolute(), *_SETTINGS],
+                cwd=self._store,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[lock.fileno()],
+                pass_fds=[lock],
                 start_new_session=True,  # Ctrl-C must not reach it while a worker drains
                 umask=0o077,
                 check=False,
             )
 
     def _failure(self) -> ConfigError:
-        log = self.folder / "server.log"
+        log = self._store / "server.log"
         last_words = " ".join(log.read_text("utf-8", errors="replace").splitlines()[-2:])
         return ConfigError(f"The server of {self.folder} ended at once: {last_words}", f"{log} has its whole log.")
 
-    def _open(self, name: str) -> BinaryIO:
-        return open(self.folder / name, "ab", opener=lambda path, flags: os.open(path, flags, 0o600))
+    def _create(self, name: str) -> TextIO:
+        return open(self._store / name, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600))
 
-    def _client(self) -> redis.Redis:
-        return redis.Redis.from_url(self.url, socket_timeout=_SILENT_SECONDS, protocol=2)
+    def _client(self, socket: str | Path | None = None) -> redis.Redis:
+        url = f"unix://{quote(str(socket or self._socket))}"
+        return redis.Redis.from_url(url, socket_timeout=_SILENT_SECONDS, protocol=2)
 
 
 def _real_server() -> str:
@@ -139,13 +151,18 @@ def _real_server() -> str:
     )
 
 
-def _make(folder: Path) -> None:
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(mode=0o700, parents=True)
-        (folder / ".gitignore").write_text("*\n", "utf-8")
+@contextlib.contextmanager
+def _opened(folder: str | Path, inside: int | None = None) -> Iterator[int]:
+    lowest = os.open(folder, os.O_RDONLY, dir_fd=inside)
+    descriptor = fcntl.fcntl(lowest, fcntl.F_DUPFD_CLOEXEC, 3)  # a program may have closed its standard streams
+    os.close(lowest)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
-def _take(lock: BinaryIO) -> bool:
+def _take(lock: int) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -153,14 +170,14 @@ def _take(lock: BinaryIO) -> bool:
     return True
 
 
-def _socket_for(lock: BinaryIO) -> Path:
+def _socket_for(lock: int) -> Path:
     """Not in the folder, since a socket's path is limited to about 100 bytes.
 
-    It is named after the lock file itself, so every path to the folder gives the same one, and a copy another.
+    It is named after the store's inode, so every path to the folder gives the same one, and a copy another.
     """
     sockets = Path(f"/tmp/memfence-{os.getuid()}")
     sockets.mkdir(mode=0o700, exist_ok=True)
-    found, identity = sockets.lstat(), os.fstat(lock.fileno())
+    found, identity = sockets.lstat(), os.fstat(lock)
     if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
         raise ConfigError(f"{sockets} is not a folder that only you can use.", "Remove it; it holds only sockets.")
     return sockets / f"{identity.st_dev}-{identity.st_ino}"

@@ -96,7 +96,7 @@ def needs_extra(name: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingExtra(
-            f"This needs the {name} extra ({error}).", f'In the project\'s folder, run: pip install ".[{name}]"'
+            f"This needs the {name} extra ({error}).", f'In memfence\'s checkout, run: pip install ".[{name}]"'
         ) from None
 
 
@@ -104,14 +104,14 @@ def run_state(chosen: State | None) -> RunState | None:
     return cast(RunState, chosen.value) if chosen else None
 
 
-def connect(url: str | None, prefix: str, *, create: bool = False, **options: Any) -> MemFence:
-    """Without a URL: this folder's store, if it has one or is to get one, and else the Redis on this machine.
+def connect(url: str | None, prefix: str, **options: Any) -> MemFence:
+    """Without a URL: this folder's store, if it has one, and else the Redis on this machine.
 
     Secrets come from the environment only, since anyone can read a command line.
     """
     secrets = [os.environ.get("MEMFENCE_SECRET", ""), *os.environ.get("MEMFENCE_OLD_SECRETS", "").split(",")]
     secret = [value for value in secrets if value] if secrets[0] else None
-    if url is None and (create or holds_store(STORE_FOLDER)):
+    if url is None and holds_store(STORE_FOLDER):
         return MemFence.embedded(STORE_FOLDER, prefix=prefix, secret=secret, **options)
     return MemFence.from_url(DEFAULT_URL if url is None else url, prefix=prefix, secret=secret, **options)
 

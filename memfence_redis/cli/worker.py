@@ -5,6 +5,7 @@ import contextlib
 import logging
 import math
 import os
+import select
 import signal
 import sys
 import threading
@@ -86,6 +87,11 @@ def worker(
 def _stop_when_closed(pipe: int) -> None:
     """For `memfence dev`, which holds the other end."""
     os.read(pipe, 1)
+    streams = select.poll()
+    for stream in 1, 2:
+        streams.register(stream, 0)
+    for hung_up, _ in streams.poll(0):  # the terminal has gone, and a tool that prints must not fail for that
+        os.dup2(os.open(os.devnull, os.O_WRONLY), hung_up)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import urllib.request
@@ -101,6 +102,51 @@ def test_however_it_ends_its_worker_finishes_and_goes(dev, tmp_path, how):
     process.communicate()  # which lasts as long as the worker has the pipes
     with MemFence.embedded(path=said["store"]) as fence:
         assert [run.state for run in fence.runs("ada")] == ["done"]
+
+
+def test_it_follows_a_package_that_is_swapped_in_and_outlives_an_odd_file(dev, tmp_path, tmp_path_factory):
+    def package(folder, version):
+        folder.mkdir()
+        (folder / "__init__.py").write_text(AGENTS.format(version=version))
+        return folder
+
+    (tmp_path / "agents.py").unlink()
+    package(tmp_path / "agents", "v1")
+    process, said = dev()
+    with MemFence.embedded(path=said["store"]) as fence:
+        (tmp_path / os.fsdecode(b"caf\xe9.txt")).touch()
+        assert fence.submit("echo").result(30) == "v1"
+        (tmp_path / "agents").rename(tmp_path_factory.mktemp("old") / "agents")
+        package(tmp_path_factory.mktemp("new") / "agents", "v2").rename(tmp_path / "agents")
+        eventually(lambda: fence.submit("echo").result(30) == "v2")
+    assert process.poll() is None
+
+
+def test_its_worker_stays_with_its_store_and_it_ends_when_that_is_deleted(dev, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "agents.py").write_text(AGENTS.format(version="v1") + "os.chdir('data')")
+    with MemFence.embedded(path=tmp_path / "data" / ".memfence"):
+        process, said = dev()
+        with MemFence.embedded(path=said["store"]) as fence:
+            assert fence.submit("echo").result(30) == "v1"
+    shutil.rmtree(said["store"])
+    assert "has been moved or deleted" in process.communicate()[1]
+
+
+def test_a_tool_can_print_after_the_terminal_has_gone(memfence, tmp_path, save):
+    (tmp_path / "agents.py").write_text(
+        AGENTS.format(version="v1").replace("return gate.read()", "return str(print(gate.read(), flush=True))")
+    )
+    window, terminal = os.openpty()
+    with MemFence.embedded(path=tmp_path / ".memfence") as fence:
+        process = memfence.start("dev", "agents:app", extra_env=NO_URL, stdout=terminal, stderr=subprocess.PIPE)
+        run = fence.submit("payer")
+        with (tmp_path / "gate").open("w"):
+            os.close(window)
+            os.close(terminal)
+            process.send_signal(signal.SIGHUP)
+            hears(process, "worker_draining")
+        assert run.result(30) == "v1 None"
 
 
 def test_in_the_wrong_folder_it_leaves_no_store(memfence, tmp_path):

@@ -79,10 +79,50 @@ def test_it_keeps_its_data_through_kill_9(path, victims):
             os.kill({"user": process.pid, "server": server, "keeper": keeper}[name], signal.SIGKILL)
         if "user" in victims:
             process.wait()
-        if victims != "keeper and user":
+        if victims == "server":
+            eventually(lambda: not is_down(url))
+        elif victims != "keeper and user":
             eventually(lambda: is_down(url))
         assert items(path) == ["one"]
     eventually(lambda: is_down(url))
+
+
+@pytest.mark.parametrize("binary", BINARIES)
+def test_half_a_transaction_is_never_applied(path, tmp_path, monkeypatch, binary):
+    (tmp_path / "redis-server").symlink_to(usable(binary))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    write(path, "one")
+    (log,) = path.rglob("*.incr.aof")
+    before = log.stat().st_size
+    write(path, "two")
+    whole = log.read_bytes()
+    for end in range(before + 50, len(whole), 150):
+        log.write_bytes(whole[:end])
+        write(path, "three")
+        assert items(path) == ["one", "three"]
+
+
+def test_it_leaves_the_folders_other_files_alone(tmp_path):
+    (tmp_path / "server.log").write_text("mine")
+    write(tmp_path, "one")
+    assert {file.name for file in tmp_path.iterdir()} == {"server.log", "memfence-data"}
+    assert (tmp_path / "server.log").read_text() == "mine"
+
+
+def test_a_store_that_is_moved_stays_open_for_its_users(path, tmp_path):
+    with MemFence.embedded(path=path) as first, MemFence.embedded(path=path) as second:
+        path.rename(tmp_path / "moved")
+        write(path, "another store")
+        first.close()
+        second.append("t", "list", ["one"], agent_id="a")
+    assert is_down(second.url)
+    assert items(tmp_path / "moved") == ["one"]
+
+
+def test_it_opens_in_a_program_without_standard_streams(path):
+    program = "import os, sys; os.closerange(0, 3)" + USER.replace("print", "max").split(", fence.url")[0] + ", 0)"
+    subprocess.run([sys.executable, "-c", program, path, "one"], check=True)
+    assert items(path) == ["one"]
 
 
 def test_processes_that_start_together_share_it(path):
