@@ -98,8 +98,9 @@ def test_half_a_transaction_is_never_applied(path, tmp_path, monkeypatch, binary
     whole = log.read_bytes()
     for end in range(before + 50, len(whole), 150):
         log.write_bytes(whole[:end])
-        write(path, "three")
-        assert items(path) == ["one", "three"]
+        with MemFence.embedded(path=path) as fence:
+            fence.append("another", "list", ["three"], agent_id="a")
+        assert items(path) == ["one"]
 
 
 def test_it_leaves_the_folders_other_files_alone(tmp_path):
