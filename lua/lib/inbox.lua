@@ -26,7 +26,7 @@ local function signal_field(name, number)
 end
 
 local function place_field(name, number)
-  return 'place:' .. number .. ':' .. name
+  return 'line:' .. number .. ':' .. name
 end
 
 local function close_wait(wait, state)
@@ -77,23 +77,18 @@ local function offer(named, signal)
   end
 end
 
-local function offer_to_oldest(name, signal)
-  local named = get(K.work, place_field(name, inbox_of(name).front))
-  return named and (offer(named, signal) or false)
-end
-
 -- Gives the signal to the oldest wait, or keeps it for the next. One that a wait has given back goes first.
 local function post(name, signal, is_given_back)
-  local taken
-  repeat
-    taken = offer_to_oldest(name, signal)
-  until taken or inbox_of(name).front > inbox_of(name).back
-  if not taken then
-    local inbox = inbox_of(name)
-    if is_given_back then inbox.first = inbox.first - 1 else inbox.last = inbox.last + 1 end
-    put(K.data, signal_field(name, is_given_back and inbox.first or inbox.last), signal)
-    save_inbox(name, inbox)
+  for place = inbox_of(name).front, inbox_of(name).back do
+    local named = get(K.work, place_field(name, place))
+    if named and offer(named, signal) then
+      return
+    end
   end
+  local inbox = inbox_of(name)
+  if is_given_back then inbox.first = inbox.first - 1 else inbox.last = inbox.last + 1 end
+  put(K.data, signal_field(name, is_given_back and inbox.first or inbox.last), signal)
+  save_inbox(name, inbox)
 end
 
 local function give_back(wait)

@@ -19,13 +19,13 @@ from ..errors import ConfigError, MemFenceError, Unavailable
 
 Status = Literal["ok", "unknown", "warning", "failed"]
 
-# Every command that memfence sends, well formed, since Redis finds a command's keys by position.
+# Every command that a client or a worker sends, well formed, since Redis finds a command's keys by position.
 COMMANDS = (
     *("GET KEY", "SET KEY 1 NX GET", "DECRBY KEY 1", "EXISTS KEY", "UNLINK KEY", "PEXPIRE KEY 1", "PERSIST KEY"),
     *("HGET KEY f", "HMGET KEY f", "HEXISTS KEY f", "HKEYS KEY", "HGETALL KEY", "HSCAN KEY 0"),
     *("HSET KEY f 1", "HSETNX KEY f 1", "HINCRBY KEY f 1", "HDEL KEY f"),
     *("ZADD KEY 1 m", "ZREM KEY m", "ZREMRANGEBYSCORE KEY 0 1", "ZRANGE KEY 0 1", "ZSCORE KEY m", "ZCARD KEY"),
-    *("ZLEXCOUNT KEY - +", "ZPOPMIN KEY", "ZSCAN KEY 0", "XTRIM KEY MINID 1"),
+    *("ZLEXCOUNT KEY - +", "ZSCAN KEY 0", "XTRIM KEY MINID 1"),
     *("XADD KEY * f 1", "XDEL KEY 1", "XLEN KEY", "XRANGE KEY - +", "XPENDING KEY g"),
     *("XGROUP CREATE KEY g 0", "XREAD STREAMS KEY 0", "XREADGROUP GROUP g c STREAMS KEY >"),
     *("XREVRANGE KEY + -", "SCAN 0", "EVAL script 1 KEY", "EVALSHA sha 1 KEY", "TIME", "PING"),

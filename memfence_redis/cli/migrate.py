@@ -1,6 +1,7 @@
 """`memfence migrate`."""
 
 import sys
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -17,6 +18,7 @@ def register(app: typer.Typer) -> None:
 
 
 def migrate(
+    again: Annotated[bool, typer.Option("--again", help="Also if it has been migrated before.")] = False,
     url: common.Url = None, prefix: common.Prefix = common.DEFAULT_PREFIX, as_json: common.AsJson = False
 ) -> None:
     """Bring an earlier release's store to this one's format. Stop all that uses it first. It is safe to run again."""
@@ -33,10 +35,10 @@ def migrate(
 
     with common.connect(url, prefix) as fence, bar:
         line = bar.add_task("Making sure that no worker is running.")
-        done = migrate_store(fence, show)
+        done = migrate_store(fence, show, again)
     said = f"The store has format {FORMAT} already."
-    if done.was != FORMAT:
-        said = f"Migrated the store from format {done.was} to {FORMAT}. {done.changed:,} records were rewritten."
+    if done.was != FORMAT or done.changed:
+        said = f"Migrated the store to format {FORMAT}. {done.changed:,} records were rewritten."
     if done.unreadable:
         said += f" {done.unreadable:,} were damaged before, and are left as they were."
     output.outcome(as_json, {"format": FORMAT, **done._asdict()}, said)

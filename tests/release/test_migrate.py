@@ -137,8 +137,33 @@ def test_until_then_every_way_in_names_the_command(old, one_backend):
         assert hashes(one_backend, fence) == before
 
         first, second = command(fence, "migrate"), command(fence, "migrate", "--json")
-        assert "from format 2 to 3" in first.stdout and "Migrating: " in first.stderr
+        assert "Migrated the store to format 3" in first.stdout and "Migrating: " in first.stderr
         assert json.loads(second.stdout) == {"format": 3, "was": 3, "changed": 0, "unreadable": 0}
+
+
+def test_again_takes_in_what_an_earlier_release_has_written_since(old, one_backend):
+    with old(one_backend) as fence:
+        migrate(fence)
+        whole, manifest = hashes(one_backend, fence), one_backend.raw.get(f"{fence.prefix}:manifest")
+    with old(one_backend) as fence:
+        one_backend.raw.set(f"{fence.prefix}:manifest", manifest)
+        assert "records were rewritten" in command(fence, "migrate", "--again").stdout
+        assert hashes(one_backend, fence) == whole
+        assert "format 3 already" in command(fence, "migrate", "--again").stdout
+
+
+@pytest.mark.parametrize("waiters", [{}, {"waiters": {"step:1:a:first": True}}], ids=["released", "others cancelled"])
+def test_a_waiter_that_0_2_had_forgotten_is_not_kept_waiting(old, one_backend, waiters):
+    with old(one_backend, "0.2") as fence:
+        found = hashes(one_backend, fence)
+        key, field = next(place for place, raw in found.items() if b":effect:" in place[0] and b"crowded" in raw)
+        effect = {name: value for name, value in json.loads(found[key, field]).items() if name[-1] != "s" or name == "args"}
+        one_backend.raw.delete(key)
+        one_backend.raw.hset(key, field, json.dumps(effect | waiters | {"round": 9}))
+        one_backend.raw.hset(key, "waiter:step:1:a:last", json.dumps({"round": 9, "conflict": True}))
+        migrate(fence)
+        left = [json.loads(raw) for name, raw in one_backend.raw.hgetall(key).items() if name.startswith(b"waiter:")]
+        assert {each["step"]: each["round"] for each in left} == dict.fromkeys(waiters.get("waiters", ()), 1)
 
 
 def test_it_refuses_beside_a_live_worker(old, one_backend, monkeypatch):

@@ -44,7 +44,8 @@ def _waiters(old: Record, overflow: dict[str, Record]) -> dict[str, Record]:
     """Those that are still blocked are in round 1, and the others in round 0."""
     waiters = defaultdict[str, Record](lambda: {"round": 0})
     for step, each in overflow.items():
-        if "waiters" in old and each["round"] == old.get("round", 0):
+        is_forgotten = each.get("conflict") and "conflicts" not in old  # nobody is asked about it, so it comes again
+        if "waiters" in old and each["round"] == old.get("round", 0) and not is_forgotten:
             waiters[step]["round"] = 1
         if each.get("conflict") and each["round"] <= old.get("admitted_round", -1):
             waiters[step]["admitted"] = True
@@ -67,9 +68,8 @@ def migrate_business_effect(store: Store, address: Address) -> Op[Counter[str]]:
     if raw is None:  # it has just expired
         return Counter()
     try:
-        effect, overflow = records.parse(raw, field), {}
-        if "crowded" in effect or "waiting" in effect:
-            overflow = yield from scan_pairs(home.slot, ["HSCAN", home.effect(address.key)], "waiter:step:*")
+        effect = records.parse(raw, field)
+        overflow = yield from scan_pairs(home.slot, ["HSCAN", home.effect(address.key)], "waiter:step:*")
         by_step = {name.removeprefix("waiter:"): records.parse(each, name) for name, each in overflow.items()}
         # The old waiters' fields go only once the record no longer needs them.
         removal = Change({("records", field): raw}, {("records", name): b"" for name in overflow})

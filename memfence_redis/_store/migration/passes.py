@@ -41,14 +41,17 @@ Progress = Callable[[int, int], None]
 """Is told the number of the pass, and how many tasks and effects that has looked at."""
 
 
-def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progress) -> Op[Migrated]:
-    """`server_of` gives a slot's server, so that each is scanned once however many partitions it has."""
+def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progress, again: bool) -> Op[Migrated]:
+    """`server_of` gives a slot's server, so that each is scanned once however many partitions it has.
+
+    `again` goes over a store that has been migrated before.
+    """
     found = yield from store.read_manifest()
     if found is None:
         raise ConfigError(f"There is no store under the prefix {store.prefix!r}.", "Check the URL and the prefix.")
     raw, manifest = found
     was = manifest.get("migrating_from", manifest["format"])
-    if was == FORMAT:
+    if was == FORMAT and not (again or "migrating_from" in manifest):
         return Migrated(was)
     store.layout, changed = Layout(store.prefix, manifest["partitions"]), 0
     done = {"format": FORMAT, "partitions": manifest["partitions"], "sealed": bool(manifest.get("sealed"))}

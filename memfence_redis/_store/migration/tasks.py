@@ -23,7 +23,7 @@ class Task:
         self._records = yield from reads.fields(store, task_id, "records")
         self._effects_of_step = defaultdict[int, dict[str, Record]](dict)
         # A run goes last: until its steps have their numbers, it says which are taken.
-        kinds = {"effect": self._effect, "line": self._place, "join": self._join, "step": self._step, "run": self._run}
+        kinds = {"effect": self._effect, "join": self._join, "step": self._step, "run": self._run}
         for kind, migrate in kinds.items():
             fields = [field for field in (*self._work, *self._records) if field.startswith(f"{kind}:")]
             for field in sorted(fields, key=lambda field: (len(field), field)):
@@ -53,11 +53,6 @@ class Task:
             return None
         change.put(("records", field), run)
         return change
-
-    def _place(self, field: str) -> Op[Change | None]:
-        yield from ()
-        raw = self._work[field]
-        return Change({("work", field): raw}, {("work", field): b"", ("work", f"place:{field.partition(':')[2]}"): raw})
 
     def _join(self, field: str) -> Op[Change | None]:
         yield from ()
