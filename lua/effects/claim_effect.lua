@@ -1,7 +1,7 @@
 -- The dedupe claim: set-if-absent, with an owner, a lease and the hash of the arguments. `effect` is the new record,
 -- and `policy` is allow, ask or never. With `step`, it also checks that step's claim and pins its reads.
 -- keys: receipt memory data work records open
--- args: effect lease policy ask_timeout? waiter? step? claim? reads? untrusted? journal? request?
+-- args: effect lease policy ask_timeout? waiter? incarnation? step? claim? reads? untrusted? journal? request?
 -- blobs: arguments
 -- outcomes: claimed lapsed running done unknown mismatch pending denied forbidden moved lost
 -- reply: effect now result denial ns

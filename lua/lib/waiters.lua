@@ -35,6 +35,10 @@ local function find_waiter(effect)
       break
     end
   end
+  if A.incarnation and (waiter.incarnation or A.incarnation) ~= A.incarnation then
+    waiter.admitted, waiter.distinct = nil, nil -- that was ruled for a deleted task of the same name
+  end
+  waiter.incarnation = A.incarnation or waiter.incarnation
   return waiter
 end
 

@@ -89,6 +89,8 @@ class Caller(Protocol):
 class StepCaller(Caller, Protocol):
     """A step's own effects are in its task, where the script that claims one can check the step too."""
 
+    incarnation: str
+
     def conditions(self, request: Address | None) -> Op[Conditions]: ...
 
     def has_gone(self) -> Op[bool]: ...
@@ -226,6 +228,8 @@ class EffectCall:
             args = {**args, **conditions}
         elif caller:
             yield from caller.check(request, self.address.key)
+            if caller.waiter:
+                args = {**args, "incarnation": cast(StepCaller, caller).incarnation}
         try:
             reply = yield from CLAIM_EFFECT(self.store, self.address, args)
             if step:

@@ -33,6 +33,7 @@ class ClaimArgs(TypedDict):
     arguments: bytes
     ask_timeout: NotRequired[int | None]
     waiter: NotRequired[str | None]
+    incarnation: NotRequired[str]  # of the waiter's task, if the effect can outlast that
     # Inside a step, its conditions:
     step: NotRequired[int]
     claim: NotRequired[str]
@@ -99,6 +100,7 @@ DECIDE_EFFECT = Script("effects/decide_effect", DecideArgs, DecideReply)
 
 class DisputeArgs(TypedDict):
     waiter: str
+    incarnation: str
     call: str  # a digest of its tool's name and its arguments
 
 

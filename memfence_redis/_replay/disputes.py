@@ -2,7 +2,7 @@
 
 from .._effects import refusals
 from .._effects.intents import Intent
-from .._effects.scripts import DISPUTE_EFFECT, DisputeReply
+from .._effects.scripts import DISPUTE_EFFECT, DisputeArgs, DisputeReply
 from .._redis.requests import Op, Sleep, backoff
 from .._store import seals
 from .._store.addresses import Address
@@ -19,9 +19,10 @@ def dispute(journal: Journal, intent: Intent, earlier: Recorded) -> Op[DisputeRe
     claim, entry = journal.claim, earlier.entry
     address = Address(entry["key"], None if "business" in entry else claim.task_id)
     call = seals.digest_of(intent.tool.name, intent.hash)[:16]
+    args: DisputeArgs = {"waiter": claim.waiter, "incarnation": claim.step.incarnation, "call": call}
     for pause in backoff(0.004, 0.2):
         yield from journal.checkpoints.pin(request=address)
-        reply = yield from DISPUTE_EFFECT(claim.store, address, {"waiter": claim.waiter, "call": call})
+        reply = yield from DISPUTE_EFFECT(claim.store, address, args)
         if reply["outcome"] != "running":
             break
         yield Sleep(pause)

@@ -43,7 +43,7 @@ class StepCall:
         claim, store = journal.claim, journal.claim.store
         claim.raise_if_interrupted()
         self._journal, self._claim, self._in_sequence = journal, claim, in_sequence
-        self.agent_id, self.waiter = claim.rules.name, claim.waiter
+        self.agent_id, self.waiter, self.incarnation = claim.rules.name, claim.waiter, claim.step.incarnation
         self.intent, self.underway = Intent(tool, arguments, store.limits), journal.siblings.new(is_memo=False)
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)

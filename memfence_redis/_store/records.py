@@ -354,6 +354,7 @@ class Conflict(TypedDict):
 
 class Waiter(TypedDict):
     step: str
+    incarnation: NotRequired[str]  # of its task
     round: NotRequired[int]  # in which it last waited
     conflict: NotRequired[Conflict]
     admitted: NotRequired[bool]  # it was told to take the effect's result

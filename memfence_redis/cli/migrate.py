@@ -19,7 +19,9 @@ def register(app: typer.Typer) -> None:
 
 def migrate(
     again: Annotated[bool, typer.Option("--again", help="Also if it has been migrated before.")] = False,
-    url: common.Url = None, prefix: common.Prefix = common.DEFAULT_PREFIX, as_json: common.AsJson = False
+    url: common.Url = None,
+    prefix: common.Prefix = common.DEFAULT_PREFIX,
+    as_json: common.AsJson = False,
 ) -> None:
     """Bring an earlier release's store to this one's format. Stop all that uses it first. It is safe to run again."""
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()

@@ -147,7 +147,8 @@ def test_again_takes_in_what_an_earlier_release_has_written_since(old, one_backe
         whole, manifest = hashes(one_backend, fence), one_backend.raw.get(f"{fence.prefix}:manifest")
     with old(one_backend) as fence:
         one_backend.raw.set(f"{fence.prefix}:manifest", manifest)
-        assert "records were rewritten" in command(fence, "migrate", "--again").stdout
+        assert not migrate(fence).changed
+        migrate_store(fence, lambda *progress: None, again=True)
         assert hashes(one_backend, fence) == whole
         assert "format 3 already" in command(fence, "migrate", "--again").stdout
 
@@ -156,8 +157,9 @@ def test_again_takes_in_what_an_earlier_release_has_written_since(old, one_backe
 def test_a_waiter_that_0_2_had_forgotten_is_not_kept_waiting(old, one_backend, waiters):
     with old(one_backend, "0.2") as fence:
         found = hashes(one_backend, fence)
-        key, field = next(place for place, raw in found.items() if b":effect:" in place[0] and b"crowded" in raw)
-        effect = {name: value for name, value in json.loads(found[key, field]).items() if name[-1] != "s" or name == "args"}
+        key, field = next(place for place, raw in found.items() if ":effect:" in place[0] and b"crowded" in raw)
+        effect = json.loads(found[key, field])
+        effect = {name: effect[name] for name in effect.keys() - {"waiters", "conflicts", "admitted", "admitted_round"}}
         one_backend.raw.delete(key)
         one_backend.raw.hset(key, field, json.dumps(effect | waiters | {"round": 9}))
         one_backend.raw.hset(key, "waiter:step:1:a:last", json.dumps({"round": 9, "conflict": True}))

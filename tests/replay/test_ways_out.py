@@ -215,3 +215,16 @@ def test_a_failed_runs_reason_is_a_dead_letter_that_is_still_there(client):
     mended.add(named)
     run.retry(next(step.step_id for step in client.steps(run.task_id) if step.input == named))
     assert run_to_end(app, run).reason[-1] == {"a": "b", "b": "a"}[named]
+
+
+def test_a_ruling_is_not_for_a_later_task_of_the_same_name(client):
+    app, pay = App(), tool(lambda amount: amount, name="pay")
+    app.role("payer")(lambda step: step.effect(pay, {"amount": step.input}, key="order"))
+    with Worker(app, client):
+        assert client.submit("payer", 1).result(10) == 1
+        run = client.submit("payer", 2, task_id="t")
+        assert run.wait(10).state == "blocked"
+        client.resolve(next(iter(client.effects())).id, applied=True, by="ann")
+        eventually(lambda: run.status().state == "done")
+        client.delete("t", erase_effects=False)
+        assert client.submit("payer", 3, task_id="t").wait(10).state == "blocked"
