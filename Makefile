@@ -9,12 +9,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 # The engine, and what leans on a dependency: dialling, the embedded server, the command line and the search.
-CORE_TESTS := $(addprefix tests/,store memory effects runs replay worker release redis/test_resend.py \
-	redis/test_own_clients.py redis/test_urls.py embedded/test_fakeredis_server.py cli/test_cli_project.py \
+CORE_TESTS := $(addprefix tests/,store memory effects runs replay worker redis/test_resend.py \
+	release/test_private_parts.py redis/test_own_clients.py redis/test_urls.py embedded/test_fakeredis_server.py cli/test_cli_project.py \
 	workers/test_documents.py workers/test_search.py types/test_typed_programs.py)
 FRAMEWORK_TESTS := tests/integrations tests/redis/test_own_clients.py tests/release/test_private_parts.py
-OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis and not test_dumps)
-SLOW := to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
+OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis)
+SLOW := test_processes or to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
 # These build, type-check, load or browse the whole product, and take half of the time.
 LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
 	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
@@ -42,7 +42,7 @@ test-newest: | $(BIN)/pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/$@
 	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents]"
-	.venv/$@/bin/pytest -n 4 $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS))" $(ARGS)
+	.venv/$@/bin/pytest --few -n 4 --dist worksteal $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS))" $(ARGS)
 
 # The core tests on the lowest versions that pyproject.toml allows.
 test-lowest: | $(BIN)/pip
@@ -57,7 +57,7 @@ define test_plain_install
 	$(BIN)/uv venv --quiet --clear --python $(shell command -v $(PYTHON)) .venv/$@
 	$(BIN)/uv pip install --quiet --python .venv/$@ --no-deps --requirement requirements/$1.txt --editable .
 	$(BIN)/uv pip install --quiet --python .venv/$@ --constraint requirements/dev.txt $(TEST_TOOLS)
-	.venv/$@/bin/pytest -p no:anyio -n 4 $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
+	.venv/$@/bin/pytest -p no:anyio --few -n 6 --dist worksteal $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
 endef
 
 lint: .venv/dev.installed

@@ -29,6 +29,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="every server with both clients, and the tests marked wide")
+    parser.addoption("--few", action="store_true", help="each test on one server, with one client")
 
 
 def pytest_configure(config):
@@ -38,7 +39,7 @@ def pytest_configure(config):
 @pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        left_out = set(selection.left_out(items))
+        left_out = set(selection.left_out(items, config.getoption("--few")))
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
     if sys.version_info < (3, 14):  # there Hypothesis would not find what holds its generator, and warn

@@ -2,7 +2,7 @@
 
 A test that takes every server and both clients runs four of those pairs: on fakeredis, on a Cluster, behind the ACL,
 and on one of the other real servers. The clients take turns, so that the last two, both single real servers, get one
-each. The test's name decides, so a run is always the same.
+each. With `--few` it runs one pair. The test's name decides, so a run is always the same.
 """
 
 import zlib
@@ -11,15 +11,20 @@ from collections import defaultdict
 from harness import CLIENTS, PLAIN_SERVERS
 
 
-def left_out(items):
+def left_out(items, few):
     alike = defaultdict(list)
     for item in items:
         spec = getattr(item, "callspec", None)
         if spec and "backend" in spec.params:
             variant = spec.id.replace(spec.params["backend"], "", 1).replace(spec.params.get("connect", "\0"), "", 1)
             alike[f"{item.path.name} {item.originalname} {variant}"].append(item)
-    spare = {item for name, group in alike.items() for item in _spare(group, zlib.crc32(name.encode()))}
+    choose = _all_but_one if few else _spare
+    spare = {item for name, group in alike.items() for item in choose(group, zlib.crc32(name.encode()))}
     return [item for item in items if item in spare or item.get_closest_marker("wide")]
+
+
+def _all_but_one(group, turn):
+    return [item for place, item in enumerate(group) if place != turn % len(group)]
 
 
 def _spare(group, turn):
