@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from importlib.util import cache_from_source
 from pathlib import Path
 
+_MOST_FAILURES = 100  # in a row
+
 
 def code_changes() -> Iterator[set[Path]]:
     """The Python files that have changed, a few times a second. The first answer shows that watching has begun."""
@@ -24,9 +26,8 @@ def _touched() -> Iterator[set[Path]]:
     from watchfiles import Change, DefaultFilter, PythonFilter, watch
 
     is_ours, is_code = DefaultFilter(ignore_dirs=[*DefaultFilter.ignore_dirs, "site-packages"]), PythonFilter()
-    root = Path.cwd()
+    root, failures = Path.cwd(), 0
     while True:
-        has_begun = False
         try:
             # Filtered here: the store's own files change all the time, which would keep watch() from ever answering.
             for changes in watch(
@@ -37,14 +38,14 @@ def _touched() -> Iterator[set[Path]]:
                 yield_on_timeout=True,
                 ignore_permission_denied=True,
             ):
-                has_begun, touched = True, set()
+                failures, touched = 0, set()
                 for change, name in changes:
                     if is_ours(change, str(path := Path(name).relative_to(root))):
                         files = path.rglob("*.py") if change == Change.added and path.is_dir() else [path]
                         touched |= {file for file in files if is_ours(change, str(file)) and is_code(change, str(file))}
                 yield touched
         except RuntimeError:  # it gives up at a file whose name is not Unicode
-            if not has_begun:
+            if (failures := failures + 1) > _MOST_FAILURES:
                 raise
 
 

@@ -21,18 +21,18 @@ def cluster():
         yield started
 
 
-def steps_landed(cluster):
+def steps_taken(cluster):
     return [
-        cluster.primary(shard).admin.info("commandstats").get("cmdstat_xtrim", {}).get("calls", 0) for shard in range(3)
+        cluster.primary(shard).admin.info("commandstats").get("cmdstat_xdel", {}).get("calls", 0) for shard in range(3)
     ]
 
 
 def test_one_roles_work_spreads_evenly(cluster):
-    before = steps_landed(cluster)
+    before = steps_taken(cluster)
     with opened("blocking", cluster.url) as fence, Worker(echo_app(), fence):
         runs = [fence.submit("echo", number, task_id=f"user:{number}") for number in range(300)]
         assert [run.result(timeout=60) for run in runs] == list(range(300))
-    landed = [after - earlier for after, earlier in zip(steps_landed(cluster), before, strict=True)]
+    landed = [after - earlier for after, earlier in zip(steps_taken(cluster), before, strict=True)]
     assert all(0.25 < share / sum(landed) < 0.42 for share in landed), landed
 
 

@@ -32,7 +32,7 @@ def _strike(claim: Claim, fault: signal.Signals, moment: str) -> None:
     if claim.task_id == os.environ["MEMFENCE_DEMO_TASK"]:
         keys = {"task_id": claim.task_id, "agent_id": claim.rules.name, "step_id": claim.step_id}
         structlog.get_logger().info("struck", **keys, pid=os.getpid(), signal=fault.name, moment=moment)
-        os.kill(os.getpid(), fault)
+        signal.raise_signal(fault)  # sent to the process, it could let this thread go on for a while
 
 
 app = with_hook(pipeline.app, _Chaos())
