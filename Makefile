@@ -73,7 +73,13 @@ pins: | $(BIN)/pip
 	$(COMPILE) --constraint requirements/dev.txt --output-file requirements/demo.txt
 	$(COMPILE) --resolution lowest-direct --upgrade --output-file requirements/lowest.txt
 
-.venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
+# With uv, since pip takes minutes over so many packages.
+.venv/dev.installed: requirements/dev.txt pyproject.toml | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --no-deps --requirement $< --editable .
+	@touch $@
+
+.venv/demo.installed: requirements/demo.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing $< into .venv" >&2
 	@$(INSTALL) --no-deps --requirement $< --editable .
 	@touch $@

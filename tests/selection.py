@@ -1,8 +1,10 @@
 """Which tests `make test` runs. `make test-all` runs them all.
 
-A test that takes every server and both clients runs four of those pairs: on fakeredis, on a Cluster, behind the ACL,
-and on one of the other real servers. The clients take turns, so that the last two, both single real servers, get one
-each. With `--few` it runs one pair. The test's name decides, so a run is always the same.
+A test that takes every server and both clients runs three of those pairs: behind the ACL, on one of the other real
+servers, and on either a Cluster or fakeredis. The clients take turns, so that the first two, both single real
+servers, get one each.
+
+With `--few` it runs one pair. The test's name decides, so a run is always the same.
 """
 
 import zlib
@@ -32,7 +34,7 @@ def _spare(group, turn):
         return []  # -k has already chosen
     others = PLAIN_SERVERS[1:] or PLAIN_SERVERS  # the Cluster and the ACL are on the first
     one, other = CLIENTS if turn % 2 else reversed(CLIENTS)
-    chosen = {"acl": one, others[turn // 2 % len(others)]: other, "cluster": one, "fakeredis": other}
+    chosen = {"acl": one, others[turn // 2 % len(others)]: other, "fakeredis" if turn // 4 % 2 else "cluster": one}
     return [item for item in group if not _is_among(chosen, **item.callspec.params)]
 
 
