@@ -21,7 +21,7 @@ def note(name):
 
 
 def die(number=signal.SIGKILL):
-    os.kill(os.getpid(), number)
+    signal.raise_signal(number)  # to this thread, which would run on for a moment if another got it
 
 
 def mail():
