@@ -57,6 +57,8 @@ class Limits(_Value):
     identifier: int = Field(default=512, gt=0, description="Bytes in an id, a name or a key.")
     fan_out: int = Field(default=10_000, gt=0, description="Steps that one step starts; parents of a bridge.")
     inbox: int = Field(default=1000, gt=0, description="Signals of one name that a task holds for its waits.")
+    journal: int = Field(default=250_000, gt=0, description="Memos, effects and waits in one step.")
+    depth: int = Field(default=500, gt=0, description="Children inside each other.")
     events: int = Field(default=100_000, gt=0, description="Events that one run emits.")
     events_kept: float = Field(default=3600, gt=0, lt=1e9, description="Seconds for which they outlast the run.")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Unpack, cast, overload
 
 from typing_extensions import TypeForm
@@ -14,9 +15,9 @@ from ._engine import Engine
 from ._memory.heads import require_hash
 from ._memory.lists import items_of
 from ._memory.typed import as_model
-from ._redis.requests import Op
+from ._redis.requests import Invoke, Op
 from ._replay import recall, waits
-from ._replay.claim import Blocked, Lost, Moved, Parked
+from ._replay.claim import Blocked, Failed, Lost, Moved, Parked
 from ._replay.effects import StepCall
 from ._replay.running import RunningStep
 from ._runs.handlers import HasInput
@@ -25,7 +26,7 @@ from ._util.callables import is_async
 from ._util.hints import AS_JSON, In, In_co, In_contra, Out, Out_co, T
 from ._util.outcomes import Outcome, outcome_of
 from ._util.threads import strand
-from .errors import InvalidInput, Suspended
+from .errors import InvalidInput
 from .models import Branch, Entry, Trust
 from .prompt import Prompt
 
@@ -44,7 +45,8 @@ def current_step() -> Any:
 def call_handler(handler: Callable[[Any], Any], step: BaseStep) -> Outcome:
     """In the handler's own task or thread."""
     _current.set(step)
-    step._running.strand = strand()
+    if isinstance(step, SyncStep):
+        step._running.tasks.thread = strand()
     return outcome_of(handler, step)
 
 
@@ -70,6 +72,7 @@ class BaseStep(HasInput[In_co]):
         """The head of the namespace this role writes."""
         if (head := self._running.reads.own_head) is None:
             raise InvalidInput(f"The role {self.agent_id} has no namespace of its own.", "Declare one with writes=.")
+        self._running.reads.has_seen_own_head = True
         return self._running.taint.see(head)
 
     @property
@@ -230,8 +233,7 @@ class Step(BaseStep[In_co]):
         model: TypeForm[T] = AS_JSON,
     ) -> Entry[T]:
         """A namespace's head. If it moves before the step lands, the step runs again; another task's is not watched."""
-        with self._claim.reading():
-            return await self._engine.aio.run(self._read(mem_ns, expect, task_id, model))
+        return await self._engine.aio.run(self._read(mem_ns, expect, task_id, model))
 
     async def items(
         self,
@@ -243,8 +245,7 @@ class Step(BaseStep[In_co]):
         model: TypeForm[T] = AS_JSON,
     ) -> list[T]:
         """A namespace's items, or the `last` so many, oldest first; watched like a read. `model` is one item's type."""
-        with self._claim.reading():
-            return await self._engine.aio.run(self._items(mem_ns, last, task_id, model))
+        return await self._engine.aio.run(self._items(mem_ns, last, task_id, model))
 
     async def memo(self, /, name: str, compute: Callable[[], Any], *, model: TypeForm[T] = AS_JSON) -> T:
         """What `compute()` gave the first time this step asked for `name`: a retry replays it and pays nothing.
@@ -272,10 +273,9 @@ class Step(BaseStep[In_co]):
         notes: texts or JSON values to show after them. Nobody vouches for these, so they are untrusted.
         clamp: put memory in a stable order, and refuse any layout but the one this role first used in the task.
         """
-        with self._claim.reading():
-            return await self._engine.aio.run(
-                recall.prompt(self._running, system, user, memory, notes, tools, clamp, options)
-            )
+        return await self._engine.aio.run(
+            recall.prompt(self._running, system, user, memory, notes, tools, clamp, options)
+        )
 
     async def drift(
         self,
@@ -292,10 +292,9 @@ class Step(BaseStep[In_co]):
 
         With `embed=None`, nothing is measured. With `gate`, a verdict of "stop" raises GuardTripped.
         """
-        with self._claim.reading():
-            return await self._engine.aio.run(
-                recall.drift(self._running, question, retrieved, anchor, embed, thresholds, gate)
-            )
+        return await self._engine.aio.run(
+            recall.drift(self._running, question, retrieved, anchor, embed, thresholds, gate)
+        )
 
     def effect(
         self,
@@ -332,11 +331,11 @@ class Step(BaseStep[In_co]):
         question: any JSON value, for the run's readers. `timeout`: seconds until it raises TimeoutError.
         A replay knows a wait by its name and its order, or by `id`.
         """
-        return self._wait_out(waits.for_signal(self._running.journal, name, question, timeout, model, id))
+        return self._engine.aio.run(waits.for_signal(self._running.journal, name, question, timeout, model, id))
 
     def sleep(self, /, name: str, seconds: float) -> Coroutine[Any, Any, None]:
         """Parks the step. A replay keeps the time at which it is to wake."""
-        return self._wait_out(waits.for_time(self._running.journal, name, seconds))
+        return self._engine.aio.run(waits.for_time(self._running.journal, name, seconds))
 
     @overload
     def call(
@@ -362,31 +361,33 @@ class Step(BaseStep[In_co]):
         After `timeout` seconds the child is discarded, and it raises TimeoutError.
         A replay knows a child by its role and its input, or by `id`.
         """
-        return self._wait_out(self._running.call(role, input, id, timeout))
-
-    async def _wait_out(self, wait: Op[Any]) -> Any:
-        try:
-            return await self._engine.aio.run(wait)
-        except Suspended:
-            if task := asyncio.current_task():  # of several that were raced, the handler looks at only one
-                task.add_done_callback(self._forget)
-            raise
+        return self._engine.aio.run(self._running.call(role, input, id, timeout))
 
     async def _see_through(self, call: StepCall) -> Any:
-        """When the step is unwound, a TaskGroup cancels its calls. One that has started should finish."""
         self._running.journal.unawaited.discard(call.underway)
-        running = asyncio.create_task(self._engine.aio.run(call.run()))
+
+        def apart(op: Op[Any]) -> Op[Any]:
+            return (yield Invoke(partial(self._run_apart, call, op), inline=True)).result()
+
+        return await self._engine.aio.run(call.run(apart))
+
+    async def _run_apart(self, call: StepCall, op: Op[Any]) -> Any:
+        """When the step is unwound, a TaskGroup cancels its calls. One that has started should finish."""
+        order, running = self._running.journal.order, asyncio.create_task(self._engine.aio.run(op))
         self._tasks.add(running)
         if is_async(call.intent.tool.function):
             self._async_calls.add(running)
+        order.count_open(call.underway, +1)
+        running.add_done_callback(lambda _: order.count_open(call.underway, -1))
         running.add_done_callback(self._forget)
         try:
-            return await asyncio.shield(running)
+            await asyncio.wait([running])
         except asyncio.CancelledError:
-            if not isinstance(self._claim.interruption, Blocked | Parked | Moved | Lost):
+            if not isinstance(self._claim.interruption, Blocked | Parked | Moved | Lost | Failed):
                 running.cancel()
                 await asyncio.wait([running])  # it records that it was cut short
             raise
+        return running.result()
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

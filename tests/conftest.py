@@ -152,6 +152,12 @@ def memfence(client, tmp_path):
 
 
 @pytest.fixture
+def impatient(monkeypatch):
+    """For a handler with an await that cannot be judged."""
+    monkeypatch.setattr("memfence_redis._replay.order.PATIENCE", 0.5)
+
+
+@pytest.fixture
 def lua(tmp_path, monkeypatch):
     """A copy of the scripts, which this process loads in place of the real ones."""
 

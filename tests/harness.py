@@ -113,6 +113,8 @@ def leaked_keys(backend, prefix):
                             b"cause:",
                             b"traceback:",
                             b"given:",
+                            b"said:",
+                            b"ended:",
                             b"returned:",
                         )
                     )

@@ -1,9 +1,10 @@
 -- The dedupe claim: set-if-absent, with an owner, a lease and the hash of the arguments. `effect` is the new record,
 -- and `policy` is allow, ask or never. With `step`, it also checks that step's claim and pins its reads.
 -- keys: receipt memory data work records open
--- args: effect lease policy ask_timeout? waiter? incarnation? step? claim? reads? untrusted? journal? request?
+-- args: effect lease policy ask_timeout? waiter? incarnation?
+-- args: step? claim? reads? untrusted? journal? taken? pin_head? request?
 -- blobs: arguments
--- outcomes: claimed lapsed running done unknown mismatch pending denied forbidden moved lost
+-- outcomes: claimed lapsed running held done unknown mismatch pending denied forbidden moved lost
 -- reply: effect now result denial ns
 --#include transition
 --#include claim
@@ -86,8 +87,11 @@ return transition(function()
     end_round(old)
     save_effect(old)
   end
+  local is_held = state == 'approved' and old.request and old.request.holds
   if STARTED[state] then
     return already_started(old)
+  elseif is_held and asker_of(old) ~= A.waiter then
+    return wait_on(old, 'held')
   elseif A.policy == 'never' or denial then
     return { outcome = denial and 'denied' or 'forbidden', denial = denial or nil }
   elseif state == 'pending' or state == 'approved' then
@@ -97,7 +101,7 @@ return transition(function()
       return wait_on(old, 'mismatch') -- or two steps would replace each other's request for ever
     end
   end
-  return (A.policy == 'ask' or ASKED[state]) and ask(old) or start(old)
+  return (A.policy == 'ask' or (ASKED[state] and (old.decided or not is_held))) and ask(old) or start(old)
 end, function(reply)
   if reply.outcome ~= 'claimed' then
     return answer_with_effect(reply)

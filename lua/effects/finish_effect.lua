@@ -1,8 +1,8 @@
--- Records how a tool's run ended: `state` is done, failed, unknown, or approved if it stopped to wait. `effect` is
--- the record as it was claimed.
+-- Records how a tool's run ended: `state` is done, failed, unknown, or approved if it stopped to wait. Then it
+-- `holds` its key, having "acted" or only "waited". `effect` is the record as it was claimed.
 -- A late success settles its own unknown; after "not applied" it is a duplicate.
 -- keys: receipt data records open
--- args: effect state error? standalone? untrusted? waiter? unstarted?
+-- args: effect state error? standalone? untrusted? waiter? unstarted? holds?
 -- blobs: result?
 -- outcomes: recorded superseded duplicate
 -- reply: effect now result released
@@ -14,7 +14,9 @@ local mine = A.effect
 local function record(effect, outcome)
   effect.error, effect.till, effect.untrusted = A.error, nil, A.untrusted
   effect.erasure = effect.erasure or mine.erasure
-  if A.waiter then
+  if A.holds then
+    effect.request.holds = A.holds
+  elseif A.waiter then
     add_waiter(effect)
   end
   if A.unstarted then

@@ -1,6 +1,6 @@
 -- Takes back what a step that has gone asked of an effect, so that nobody is asked about what will never run, and
 -- nobody else runs it on that step's approval. A `late` request may have come after its task's erasure, so it
--- leaves no arguments.
+-- leaves no arguments. A tool that had acted under a business key, and was waiting, is in doubt.
 -- keys: receipt data records open
 -- args: waiter late?
 -- outcomes: withdrawn unchanged
@@ -17,7 +17,12 @@ return transition(function()
     if A.late then
       put(K.data, ARGUMENTS, false)
     end
-    return set_state(effect, 'failed', 'withdrawn')
+    local reply = set_state(effect, 'failed', 'withdrawn')
+    if effect.key and effect.request.holds == 'acted' then
+      effect.error = 'it had begun to act when its step ended'
+      set_state(effect, 'unknown')
+    end
+    return reply
   elseif had_conflict then
     save_effect(effect)
     return { outcome = 'withdrawn' }

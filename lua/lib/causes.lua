@@ -1,11 +1,15 @@
--- Why a run is blocked or has failed. Its steps that wait for a person, wait for a reconciler or are dead stand in a
+-- A run's reason. Its steps that wait for a person, wait for a reconciler, are dead or had an await cut off stand in a
 -- list each, a field a step. One that has moved on is dropped when it comes to the front.
 --#include fields
 --#include changes
 
 local function cause_of(step)
-  if step.blocked then
+  if step.halted then
+    return nil
+  elseif step.blocked then
     return step.blocked.reconciling and 'reconciler' or 'person'
+  elseif step.parked then
+    return step.parked.cut_off and 'cut'
   end
   return step.dead and not step.dead.tolerated and 'dead'
 end
@@ -42,7 +46,8 @@ end
 
 local function settle_causes(run_id, run)
   local person, reconciler = first_with(run_id, run, 'person'), first_with(run_id, run, 'reconciler')
-  local dead = first_with(run_id, run, 'dead')
+  local dead, cut = first_with(run_id, run, 'dead'), first_with(run_id, run, 'cut')
+  run.cut_off = cut and cut.parked.cut_off
   local blocker = person or reconciler
   run.waiting, run.reconciling = blocker and blocker.attempts.error, not person and reconciler and true or nil
   if dead and not run.stopped then

@@ -9,6 +9,7 @@ local function new_transition()
     timers = {}, commands = {}, tallies = {}, -- written after the records
     enqueued = {}, runs = {}, -- the steps that it has queued, and the runs that it has changed
     new_events = nil, wake = nil, -- the runs that have some, and the timers that its reply names
+    fates = nil, -- of the children that it has looked at
   }
 end
 local T = new_transition()
@@ -34,6 +35,11 @@ local function get(key, field)
     fields[field] = record
   end
   return record
+end
+
+-- A payload, as this transition has left it.
+local function get_text(key, field)
+  return fields_of(T.changed, key)[field] or redis.call('HGET', key, field)
 end
 
 -- A table is stored as JSON and a string as it is; false removes the field.

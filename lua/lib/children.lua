@@ -1,5 +1,5 @@
 -- A child is a branch that a wait stands in front of, in place of a join. Each step in it names it as
--- `branch.child`, and is called off once the branch's record has gone.
+-- `branch.child`, and shares its fate: see stopped.lua.
 --#include inbox
 
 local function branch_result_field(id)
@@ -17,44 +17,64 @@ local function remove_branch(id)
   end
 end
 
--- Its steps can act no more. A timer removes them: they are listed in the run from the child's own first step on.
+-- A child's fate has changed. A timer brings its steps into line: they are listed in the run from `first` on.
+local function review(run_id, first)
+  if first then
+    local run = change_run(run_id)
+    run.severed, run.discard_from = true, math.min(run.discard_from or first, first)
+    set_timer(discard_timer(run_id), now())
+    name_to_wake(discard_timer(run_id))
+  end
+end
+
 local function discard_child(wait)
   local branch = get(K.work, 'branch:' .. wait.child)
-  if branch and branch.open > 0 then
-    local run = change_run(branch.run)
-    run.discard_from = math.min(run.discard_from or branch.listed, branch.listed)
-    set_timer(discard_timer(branch.run), now())
-    name_to_wake(discard_timer(branch.run))
+  if branch and (branch.open > 0 or find_run(branch.run).severed) then
+    review(branch.run, branch.listed)
+  end
+  if wait.till then
+    set_timer(overdue_timer(wait.child), nil)
   end
   remove_branch(wait.child)
 end
 
-local function end_child(id, branch)
-  local wait = get(K.work, wait_field(branch.parent, branch.wait))
-  wait.error, wait.untrusted = branch.error, branch.untrusted
-  wait.value = branch.returned and branch_result_field(id) or nil
-  close_wait(wait, branch.error and 'failed' or 'done')
-  wake_for_wait(find_step(branch.parent))
+local function time_out(wait)
+  close_wait(wait, 'timed_out')
+  if wait.child then
+    discard_child(wait)
+  end
 end
 
--- For a step that is going: its children are discarded, and the signals that it never took go back.
-local function remove_waits(step)
-  local waits = {}
-  for number = step.replay.journal or 0, 1, -1 do
-    local wait = get(K.work, wait_field(step.id, number))
-    waits[#waits + 1] = wait or nil
-    if wait and wait.state == 'open' then
-      close_wait(wait, 'dropped')
-    end
+local function end_child(id, branch)
+  local wait = get(K.work, wait_field(branch.parent, branch.wait))
+  if wait and find_step(branch.parent) then
+    wait.error, wait.untrusted = branch.error, branch.untrusted
+    wait.value = branch.returned and branch_result_field(id) or nil
+    close_wait(wait, branch.error and 'failed' or 'done')
+    wake_for_wait(find_step(branch.parent))
   end
-  for _, wait in ipairs(waits) do
-    if wait.child then
-      discard_child(wait)
-    elseif wait.state == 'offered' then
-      give_back(wait)
-    elseif wait.value then
-      put(K.data, wait.value, false)
+end
+
+-- Sends a dead letter round again. A child that is still awaited waits for it once more.
+local function revive(step)
+  local child = child_of(step) and step.branch.id == step.branch.child and get(K.work, 'branch:' .. step.branch.id)
+  if child then
+    step.branch.awaited, child.open = true, child.open + 1
+    child.error = child.error ~= step.attempts.error and child.error or nil
+    for _, id in ipairs(child.dead or {}) do
+      local other = id ~= step.id and find_step(id)
+      child.error = child.error or (other and other.dead and other.attempts.error) or nil
     end
-    put(K.work, wait_field(step.id, wait.number), false)
+    put(K.work, 'branch:' .. step.branch.id, child)
   end
+  step.attempts.failures, step.attempts.crashes, step.replay.round = 0, 0, (step.replay.round or 0) + 1
+  enter_lane(step)
+end
+
+-- The step's next attempt forgets its "memos", or "all" that it may. Until it asks for its children, they are halted.
+local function start_afresh(step, forgets)
+  local replay = step.replay
+  replay.afresh, replay.pins, replay.round = replay.afresh == 'all' and 'all' or forgets, nil, (replay.round or 0) + 1
+  review(step.run, replay.children)
+  save_step(step)
 end

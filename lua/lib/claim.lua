@@ -15,6 +15,25 @@ local function claimed_step()
   return step and not is_called_off(step) and step
 end
 
+-- A.journal has the entries that are new or changed, by number; only the step's claimant numbers them. A.taken has the
+-- waits whose signals the handler has been given. With A.pin_head, a replay sees the role's own namespace as it is now.
+local function note_progress(step)
+  local replay, name = step.replay, step.running.ns
+  for number, entry in pairs(A.journal or {}) do
+    put(K.data, numbered_field('journal', step.id, number), entry)
+    replay.journal = math.max(replay.journal or 0, tonumber(number))
+  end
+  for _, number in ipairs(A.taken or {}) do
+    local wait = get(K.work, wait_field(step.id, number))
+    wait.state = 'done'
+    put(K.work, wait_field(step.id, number), wait)
+  end
+  if A.pin_head and name then
+    replay.pins = replay.pins or {}
+    replay.pins[name] = replay.pins[name] or namespace(name).rev
+  end
+end
+
 -- From its first effect or memo on, a step keeps the revisions it has read. Returns a refusal, or nothing.
 local function pin_reads()
   local step = claimed_step()
@@ -30,7 +49,7 @@ local function pin_reads()
     step.replay.pins[read.ns] = read.rev
   end
   step.replay.untrusted = A.untrusted or step.replay.untrusted
-  write_journal(step)
+  note_progress(step)
   if A.request then
     add_request(step, A.request)
   end

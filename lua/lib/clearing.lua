@@ -31,6 +31,10 @@ local function unlist(field, record, erasing, reply)
     reply.erase = reply.erase or {}
     table.insert(reply.erase, id)
     return false
+  elseif kind == 'remains' then
+    set_timer(remains_timer(id), nil)
+  elseif kind == 'wait' and record.child and record.till then
+    set_timer(overdue_timer(record.child), nil)
   elseif kind == 'run' then
     later('ZREM', K.runs, id .. ':' .. A.task)
     set_timer(run_timer(id), nil)

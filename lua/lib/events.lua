@@ -1,5 +1,6 @@
 -- A run's events: a numbered field each, holding `<step> <previous> <kind> <owner>`, a newline and JSON. `previous`
--- is the number of that step's last event, so that a replay finds its own without reading the run's.
+-- is the number of that owner's last event, so that a replay reads only those of what it runs again. In a step's
+-- first event, `<step>` is followed by `/<id>` for each child that the step is part of.
 --#include changes
 
 local function event_field(run_id, number)

@@ -7,3 +7,7 @@ end
 local function input_field(id)
   return ('input:%d'):format(id)
 end
+
+local function wait_field(step_id, number)
+  return ('wait:%d:%d'):format(step_id, number)
+end

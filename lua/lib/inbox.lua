@@ -4,10 +4,7 @@
 --   open -> offered (a signal that its handler has yet to take) -> done
 --   open -> done or failed (a child), timed_out, or dropped (nobody is waiting any more), which may open again
 --#include step
-
-local function wait_field(step_id, number)
-  return 'wait:' .. step_id .. ':' .. number
-end
+--#include journal
 
 local function save_wait(wait)
   put(K.work, wait_field(wait.step, wait.number), wait)
@@ -29,6 +26,17 @@ local function place_field(name, number)
   return 'line:' .. number .. ':' .. name
 end
 
+-- A step's log names each of its waits that closes, so that a worker reads only those that it has not heard of.
+local function log_end(wait)
+  local step = find_step(wait.step)
+  if step then
+    step.replay.ends = (step.replay.ends or 0) + 1
+    put(K.data, numbered_field('ended', step.id, step.replay.ends), tostring(wait.number))
+    save_step(step)
+    return step.replay.ends
+  end
+end
+
 local function close_wait(wait, state)
   if wait.place then
     local inbox = inbox_of(wait.name)
@@ -42,6 +50,7 @@ local function close_wait(wait, state)
     put(K.work, 'question:' .. wait.question, false)
   end
   wait.state, wait.place = state, nil
+  wait.ended, wait.line = state == 'timed_out' and wait.till or now(), log_end(wait)
   save_wait(wait)
 end
 
@@ -51,9 +60,6 @@ local function wake_for_wait(step)
     enqueue(step)
   elseif step.state == 'blocked' then
     unblock(step)
-  elseif step.state == 'running' then
-    step.running.wait_ended = true
-    save_step(step)
   end
 end
 
@@ -64,13 +70,14 @@ local function hand_signal(wait, signal)
 end
 
 -- Offers the signal to the wait that a place in the inbox or a question names. If that is over, it is closed instead.
-local function offer(named, signal)
+local function offer(named, signal, is_reply)
   local wait, step = get(K.work, wait_field(named.step, named.number)), find_step(named.step)
   if wait.till and wait.till <= now() then
     close_wait(wait, 'timed_out')
-  elseif step.state == 'dead' or is_called_off(step) then
+  elseif not step or step.state == 'dead' or is_called_off(step) then
     close_wait(wait, 'dropped')
   else
+    wait.replied = is_reply
     hand_signal(wait, signal)
     wake_for_wait(step)
     return true
@@ -92,7 +99,7 @@ local function post(name, signal, is_given_back)
 end
 
 local function give_back(wait)
-  local signal = redis.call('HGET', K.data, wait.value)
+  local signal = get_text(K.data, wait.value)
   put(K.data, wait.value, false)
   wait.value = nil
   close_wait(wait, 'dropped')

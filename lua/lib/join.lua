@@ -83,16 +83,17 @@ end
 
 -- Under a join that takes partial results, a dead letter's branch no longer waits for it. Otherwise it still does:
 -- the run fails, and a redrive can still complete the join.
-local function bury(step, failure, died_of)
+local function bury(step, failure)
   local branch = step.branch or {}
   release_own_lock(step)
   leave_lane(step)
   withdraw_requests(step, true)
   step.attempts.error = failure
-  move(step, 'dead', nil, { tolerated = branch.tolerant, of = died_of })
+  move(step, 'dead', nil, { tolerated = branch.tolerant })
+  review(step.run, step.replay.children)
   if branch.tolerant then
-    local child = branch.awaited and branch.id == branch.child and get(K.work, 'branch:' .. branch.child)
-    if child then -- for a redrive of its parent
+    local child = branch.id == branch.child and get(K.work, 'branch:' .. branch.child)
+    if child then -- for when its parent asks again
       child.dead = child.dead or {}
       table.insert(child.dead, step.id)
     end

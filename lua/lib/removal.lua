@@ -1,6 +1,5 @@
 -- How steps give up their lock, and go.
---#include children
---#include journal
+--#include remains
 --#include requests
 
 local function release_lock(name, holder)
@@ -34,12 +33,8 @@ local function wake_successor(run)
 end
 
 local function remove_step(step)
-  if step.replay.waits then
-    remove_waits(step)
-  end
   release_own_lock(step)
   leave_lane(step)
-  clear_journal(step)
   if step.replay.request then
     withdraw_requests(step)
   end
@@ -52,6 +47,7 @@ local function remove_step(step)
     put(K.data, input_field(step.id), false)
   end
   move(step, nil)
+  clear_journal(step)
   if find_run(step.run).successor then
     wake_successor(find_run(step.run))
   end

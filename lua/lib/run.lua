@@ -44,7 +44,7 @@ end
 -- fan-outs but not for an endless loop.
 local function passes_budget(id, steps, branches)
   local run = find_run(id)
-  local budget = run.budget or math.min(1000 + 10 * (run.branches + branches), 250000)
+  local budget = run.budget or math.min(1000 + 10 * (run.branches + (run.children or 0) + branches), 250000)
   if run.steps + steps > budget then
     stop_run(id, 'failed', 'it used up its budget of ' .. budget .. ' steps')
     return true

@@ -16,6 +16,9 @@ local function start_step(step, claimant)
   elseif ns then
     take_lock(name, claimant.claim, step.role, till)
   end
+  if step.halted then
+    set_halted(step, nil)
+  end
   step.attempts.worker, step.after = claimant.worker, nil
   step.replay.start_hash = step.replay.start_hash or (ns and ns.hash) or ''
   move(step, 'running', till,

@@ -25,13 +25,33 @@ end
 
 -- A step that waits only for children leaves it to them to say whether its run is running or blocked.
 local function counts_as(step)
-  local is_left_out = (step.dead and step.dead.tolerated) or (step.parked and step.parked.for_children)
+  local is_left_out = step.halted or (step.dead and step.dead.tolerated) or (step.parked and step.parked.for_children)
   return not is_left_out and COUNTS_AS[step.state]
+end
+
+local function recount(step, before)
+  local after = counts_as(step)
+  if before ~= after then
+    local run = change_run(step.run)
+    if before then run[before] = run[before] - 1 end
+    if after then run[after] = run[after] + 1 end
+  end
+end
+
+-- A step of a halted child keeps its state, but has no say in its run's.
+local function set_halted(step, halted)
+  local before = counts_as(step)
+  step.halted = halted
+  recount(step, before)
+  save_step(step)
 end
 
 -- Moves a step to a state with its `part`, or out of existence. It gets a timer if `till` is given.
 local function move(step, state, till, part)
   local before, had_timer = counts_as(step), step.till or step.queued
+  if step.parked and step.parked.cut_off then
+    change_run(step.run) -- whose reason it may be
+  end
   if step.state then
     leave_queue(step)
     tally(step, -1)
@@ -45,12 +65,7 @@ local function move(step, state, till, part)
   if till or had_timer then
     set_timer(step_timer(step.id, step.role), till)
   end
-  local after = counts_as(step)
-  if before ~= after then
-    local run = change_run(step.run)
-    if before then run[before] = run[before] - 1 end
-    if after then run[after] = run[after] + 1 end
-  end
+  recount(step, before)
   put(K.work, step_field(step.id), state and step or false)
 end
 

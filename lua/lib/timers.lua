@@ -18,6 +18,14 @@ local function discard_timer(run_id)
   return timer_name('discard', run_id, '')
 end
 
+local function overdue_timer(child)
+  return timer_name('overdue', child, '')
+end
+
+local function remains_timer(step_id)
+  return timer_name('remains', step_id, '')
+end
+
 local function events_timer(run_id)
   return timer_name('events', run_id, '')
 end

@@ -1,15 +1,18 @@
--- Reads a page of one step's events, from the one numbered `last` backwards.
+-- Reads a page of the events of one `owner` in a step, backwards: from the one numbered `last`, or else from its last
+-- one, to the first that is not above `known`. The reply has the number that it started from.
 -- keys: data
--- args: run last
+-- args: run step owner last? known?
 -- outcomes: emitted
--- reply: events
+-- reply: events last
 --#include events
+--#include journal
 --#include page
 
-local number = A.last
-local events = page_of(A.last, function()
+local last = A.last or tonumber(redis.call('HGET', K.data, numbered_field('said', A.step, A.owner)) or 0)
+local number = last
+local events = page_of(last, function()
   local event = number and number > 0 and redis.call('HGET', K.data, event_field(A.run, number))
-  number = event and tonumber(event:match('^%d+ (%d+)'))
+  number = event and number > (A.known or 0) and tonumber(event:match('^%S+ (%d+)'))
   return event or nil -- after its first, or one that has expired
 end)
-return { '{"outcome":"emitted"}', 'events', events }
+return { cjson.encode({ outcome = 'emitted', last = last }), 'events', events }

@@ -1,45 +1,79 @@
--- Opens the wait with this `number` in the step's journal, or looks at it again. It is for the signal `name`, for a
--- child of the second role in `roles`, or else only for its `timeout`. With `drop`, its handler has given up on a
--- signal. With `pin_head`, a replay sees the role's own namespace as it is now.
+-- Brings Redis and an attempt up to date on its waits. The handler has given up on those in `drops`, perhaps
+-- `for_good`. Each of `asks` is opened, or looked at again: it is for the signal `name`, for a child of `role`, or else
+-- only for its `timeout`. With `again`, one that has failed or timed out begins anew.
+-- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles number reads? untrusted? journal? request? name? timeout? drop? pin_head?
--- args: inherited? events_kept?
--- blobs: input? question?
--- outcomes: wait moved lost over_budget
--- reply: ns wait value wake
+-- args: step claim roles asks drops heard deepest events_kept
+-- args: reads? untrusted? journal? taken? pin_head? request?
+-- blobs: texts...
+-- outcomes: waits moved lost over_budget
+-- reply: ns waits ended ends now wake
 --#include transition
 --#include claim
 --#include new_step
 --#include children
+--#include page
 
-local function start_child(step, wait)
-  local id = next_id()
-  local child = { id = id, role = A.roles[2], run = step.run, carry = A.inherited,
-    branch = { id = id, awaited = true, child = id, tolerant = true } }
-  create_step(child, B.input)
-  put(K.work, 'branch:' .. id,
-    { run = step.run, open = 1, parent = step.id, wait = wait.number, within = child_of(step), listed = child.listed })
-  put(K.counts, child.role, '1')
-  wait.child = id
-end
-
-local function ask(step, wait)
-  if not wait.question then
-    local run = change_run(step.run)
-    run.events_kept = A.events_kept
-    wait.question = step.run .. '-' .. add_event(step.run, run, 'question 0\n' .. B.question, step.id)
+local function may_start_child(step, outer)
+  if (outer.depth or 0) >= A.deepest then
+    stop_run(step.run, 'failed', 'its children were nested more than ' .. A.deepest
+      .. ' deep. End the recursion, or raise Limits(depth=).')
+    return false
   end
-  put(K.work, 'question:' .. wait.question, { step = step.id, number = wait.number, name = wait.name })
+  return not passes_budget(step.run, 1, 1)
 end
 
-local function await_signal(step, wait)
+local function start_child(step, wait, ask, outer)
+  local id, run = next_id(), change_run(step.run)
+  local child = { id = id, role = ask.role, run = step.run, carry = ask.inherited,
+    branch = { id = id, awaited = true, child = id, tolerant = true } }
+  create_step(child, B.texts(ask.text))
+  put(K.work, 'branch:' .. id, { run = step.run, open = 1, parent = step.id, wait = wait.number,
+    within = child_of(step), depth = (outer.depth or 0) + 1, listed = child.listed })
+  put(K.counts, child.role, '1')
+  run.children, step.replay.children = (run.children or 0) + 1, step.replay.children or child.listed
+  wait.child, wait.spoke = id, nil
+end
+
+-- Returns false if the run has no room for it.
+local function await_child(step, wait, ask)
+  local outer = child_of(step) and get(K.work, 'branch:' .. child_of(step)) or {}
+  local branch = wait.child and get(K.work, 'branch:' .. wait.child)
+  if branch then
+    for _, id in ipairs(ask.again and branch.dead or {}) do
+      if (find_step(id) or {}).dead then revive(find_step(id)) end
+    end
+    review(step.run, branch.listed)
+  elseif may_start_child(step, outer) then
+    start_child(step, wait, ask, outer)
+    branch = get(K.work, 'branch:' .. wait.child)
+  else
+    return false
+  end
+  if branch.open > 0 then
+    wait.state, wait.error, wait.value = 'open', nil, nil
+    branch.till = (wait.till or outer.till) and math.min(wait.till or math.huge, outer.till or math.huge)
+    put(K.work, 'branch:' .. wait.child, branch)
+    if wait.till then
+      set_timer(overdue_timer(wait.child), wait.till)
+    end
+  end
+  return true
+end
+
+local function await_signal(step, wait, ask)
   local inbox = inbox_of(wait.name)
-  if B.question then
-    ask(step, wait)
+  if ask.text then
+    if not wait.question then
+      local run = change_run(step.run)
+      run.events_kept = A.events_kept
+      wait.question = step.run .. '-' .. add_event(step.run, run, 'question 0\n' .. B.texts(ask.text), step.id)
+    end
+    put(K.work, 'question:' .. wait.question, { step = step.id, number = wait.number, name = wait.name })
   end
   if inbox.first <= inbox.last then
     local field = signal_field(wait.name, inbox.first)
-    hand_signal(wait, redis.call('HGET', K.data, field))
+    hand_signal(wait, get_text(K.data, field))
     put(K.data, field, false)
     inbox.first = inbox.first + 1
   else
@@ -50,26 +84,47 @@ local function await_signal(step, wait)
   save_inbox(wait.name, inbox)
 end
 
-local function drop(wait)
-  if wait.value then
+local function ask_for(step, ask)
+  local wait, ends = get(K.work, wait_field(step.id, ask.number)), step.replay.ends
+  local is_new_round = wait and wait.round ~= step.replay.round
+  local restarts = is_new_round and ask.again
+  wait = wait or { step = step.id, number = ask.number, name = ask.name, state = 'dropped' }
+  if restarts or (not wait.till and wait.state == 'dropped') then
+    wait.till = ask.timeout and now() + ask.timeout
+  end
+  if restarts and wait.state == 'timed_out' then
+    wait.state, wait.question = 'dropped', nil
+  end
+  wait.round = step.replay.round
+  if ask.role and (wait.state == 'dropped' or restarts or (is_new_round and wait.state == 'open')) then
+    if not await_child(step, wait, ask) then
+      return
+    end
+  elseif wait.state == 'dropped' and wait.name then
+    await_signal(step, wait, ask)
+  elseif wait.state == 'dropped' then
+    wait.state = 'open'
+  end
+  if wait.state == 'open' and wait.till and wait.till <= now() then
+    time_out(wait)
+  elseif wait.state ~= 'open' and step.replay.ends == ends then
+    log_end(wait) -- the log is how the caller gets its value
+  end
+  save_wait(wait)
+  return wait
+end
+
+-- A child is only halted at first: what cancelled its call may yet fail the attempt, and a retry would want it.
+local function drop(step, wait, for_good)
+  if wait.state == 'offered' and not wait.replied then
     give_back(wait)
   elseif wait.state == 'open' then
     close_wait(wait, 'dropped')
+    review(step.run, wait.child and get(K.work, 'branch:' .. wait.child).listed)
   end
-end
-
-local function open(step)
-  local wait = { step = step.id, number = A.number, name = A.name, state = A.name and 'dropped' or 'open',
-    till = A.timeout and now() + A.timeout }
-  if B.input then
-    start_child(step, wait)
+  if for_good and wait.child and wait.state == 'dropped' then
+    discard_child(wait)
   end
-  local replay, name = step.replay, step.running.ns
-  if A.pin_head and name then
-    replay.pins = replay.pins or {}
-    replay.pins[name] = replay.pins[name] or namespace(name).rev
-  end
-  replay.waits = true
   return wait
 end
 
@@ -79,31 +134,32 @@ return transition(function()
   if refusal then
     return refusal
   end
-  local step, wait = claimed_step(), get(K.work, wait_field(A.step, A.number))
-  if A.drop then
-    drop(wait or {})
-    return { outcome = 'wait' }
-  elseif not wait and B.input and passes_budget(step.run, 1, 0) then
-    return { outcome = 'over_budget' }
+  local step, waits = claimed_step(), {}
+  for _, dropped in ipairs(A.drops) do
+    local wait = get(K.work, wait_field(step.id, dropped.number))
+    waits[#waits + 1] = wait and drop(step, wait, dropped.for_good) or nil
   end
-  wait = wait or open(step)
-  if wait.state == 'dropped' then
-    await_signal(step, wait)
-  end
-  if wait.state == 'offered' then
-    wait.state = 'done'
-  elseif wait.state == 'open' and wait.till and wait.till <= now() then
-    close_wait(wait, 'timed_out')
-    if wait.child then
-      discard_child(wait)
+  step.replay.waits = true
+  for _, ask in ipairs(A.asks) do
+    local wait = ask_for(step, ask)
+    if not wait then
+      return { outcome = 'over_budget' }
     end
+    waits[#waits + 1] = wait
   end
-  save_wait(wait)
-  return { outcome = 'wait', wait = wait }
+  return { outcome = 'waits', waits = waits[1] and waits }
 end, function(reply)
-  if reply.wait and not claimed_step() then
-    return { '{"outcome":"lost"}' }
-  elseif reply.wait and reply.wait.value then
-    return { cjson.encode(reply), 'value', redis.call('HGET', K.data, reply.wait.value) }
+  local step = reply.outcome == 'waits' and claimed_step()
+  if not step then
+    return reply.outcome == 'waits' and { '{"outcome":"lost"}' }
   end
+  reply.ends, reply.now = step.replay.ends or 0, now()
+  local ended = page_of(reply.ends - A.heard, function(index)
+    local number = redis.call('HGET', K.data, numbered_field('ended', step.id, A.heard + index))
+    local field = wait_field(step.id, tonumber(number))
+    local record = redis.call('HGET', K.work, field)
+    local value = decode_record(record, field).value
+    return { record, value and redis.call('HGET', K.data, value) or false }
+  end)
+  return { cjson.encode(reply), 'ended', ended }
 end)

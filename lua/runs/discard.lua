@@ -1,10 +1,24 @@
--- Removes a page of the steps of a run's discarded children. Dead letters stay, for a person to see.
+-- Brings a page of a run's steps into line with their children's fates: it removes, halts or resumes them.
+-- Dead letters stay, for a person to see.
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: run roles
 -- outcomes: discarded more
 -- reply: need wake
 --#include transition
 --#include join
+
+local function halt(step)
+  set_halted(step, true)
+  if step.running then
+    release_own_lock(step)
+    move(step, 'parked', nil, {})
+  end
+end
+
+local function resume(step)
+  set_halted(step, nil)
+  wake_for_wait(step)
+end
 
 return transition(function()
   even_when_full()
@@ -15,7 +29,12 @@ return transition(function()
     run.discard_from = more
     for _, id in ipairs(ids) do
       local step = find_step(id)
-      if step and step.state ~= 'dead' and is_discarded(child_of(step)) then
+      local fate = step and not step.dead and child_of(step) and fate_by_calls(child_of(step))
+      if fate == 'halted' and not step.outbox then
+        halt(step)
+      elseif step and step.halted and fate ~= 'discarded' then
+        resume(step)
+      elseif fate == 'discarded' then
         remove_joins_above(step)
         if QUEUE[step.role] and not step.outbox then
           withdraw_again_later(step)

@@ -17,7 +17,7 @@ return transition(function()
     return { outcome = 'duplicate' }
   elseif A.reply_to then
     local question = get(K.work, 'question:' .. A.reply_to)
-    if not (question and question.name == A.name and offer(question, B.signal)) then
+    if not (question and question.name == A.name and offer(question, B.signal, true)) then
       return { outcome = 'unasked' }
     end
   elseif inbox.last - inbox.first + 1 >= A.most then

@@ -48,8 +48,12 @@ local function begin(role, claimant)
       set_timer(step_timer(A.step, role), step and step.role == role and step.till)
     end
     return { outcome = 'gone' }
+  elseif fate_of(step) == 'halted' then
+    set_halted(step, true)
+    move(step, 'parked', nil, {})
+    return { outcome = 'gone' }
   elseif is_called_off(step) then
-    return { outcome = 'gone' } -- the run's timer removes it
+    return { outcome = 'gone' } -- a timer removes it
   elseif step.attempts.crashes >= SUSPECT_AFTER and not claimant.alone then
     set_timer(step_timer(step.id, step.role), now() + SUSPECT_WAIT)
     return { outcome = 'suspect' }

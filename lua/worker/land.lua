@@ -2,7 +2,7 @@
 -- `sends` and `fans` name their inputs by number. With `claimant`, the caller also begins its one follow-up, if that
 -- could be queued at once and the admission rule has no say, since no priority or group is involved.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles reads? untrusted? write? sends? fans? inherited? drift? retention? claimant? grows?
+-- args: step claim roles reads? untrusted? taken? write? sends? fans? inherited? drift? retention? claimant? grows?
 -- blobs: entry? result? inputs...
 -- outcomes: landed lost moved over_budget stale busy not_owner faded desync
 -- reply: ns priority group wake begun step drift head synced incarnation entry
@@ -65,6 +65,7 @@ return transitions(function()
   end
   run.landed = run.landed + 1
   touch(task)
+  note_progress(step)
   remove_step(step)
   local sent = follow_up(step)
   if step.span then

@@ -1,11 +1,12 @@
 -- Ends an attempt that did not land. The step's `state` becomes paused (it runs again after `delay`), parked, blocked
--- or dead. Its waits end `till` then at the latest; they may be only `for_children`. A dead one `died_of` those waits.
+-- or dead. Its waits end `till` then at the latest; they may be only `for_children`. It has `heard` so many lines of
+-- its log, and runs again if there are more. `cut_off` names an await that it did not wait for.
 -- A blocked step is looked at again after `delay`: run again if `rerun`, else only if its `effect` was settled.
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
 -- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles state delay? error? effect? rerun? reconciling? journal? fresh?
--- args: till? for_children? died_of? inherited?
+-- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? fresh?
+-- args: heard? till? for_children? cut_off? inherited?
 -- blobs: traceback?
 -- outcomes: suspended lost
 -- reply: wake
@@ -22,9 +23,11 @@ return transition(function()
   local attempts = step.attempts
   attempts.error, attempts.suspensions = A.error or attempts.error, (attempts.suspensions or 0) + 1
   step.carry = A.inherited or step.carry
-  write_journal(step)
+  note_progress(step)
   if A.fresh then
-    clear_journal(step, true)
+    start_afresh(step, 'memos')
+  elseif A.state == 'paused' then
+    step.replay.revised = (step.replay.revised or 0) + 1
   end
   if B.traceback then
     attempts.failures = attempts.failures + 1
@@ -34,15 +37,20 @@ return transition(function()
     add_request(step, A.effect)
   end
   if A.state == 'dead' then
-    bury(step, A.error, A.died_of)
+    bury(step, A.error)
     return { outcome = 'suspended' }
   end
 
   release_own_lock(step)
-  if step.running.wait_ended and A.state ~= 'paused' then
+  if A.heard and A.heard < (step.replay.ends or 0) and A.state ~= 'paused' then
     enqueue(step)
   elseif A.state == 'parked' then
-    move(step, 'parked', A.till, { for_children = A.for_children })
+    -- Children that have yet to be resumed cannot speak for the run.
+    local for_children = not find_run(step.run).discard_from and A.for_children or nil
+    move(step, 'parked', A.till, { for_children = for_children, cut_off = A.cut_off })
+    if A.cut_off then
+      list_cause(change_run(step.run), step)
+    end
   elseif A.state == 'blocked' then
     local till = A.delay and now() + A.delay
     move(step, 'blocked', A.till and math.min(A.till, A.rerun and till or A.till) or till,

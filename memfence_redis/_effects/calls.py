@@ -98,6 +98,12 @@ class StepCaller(Caller, Protocol):
     def is_set_aside_by(self, error: BaseException) -> bool:
         """Whether that unwinds the step to wait for something or somebody, rather than cuts it off."""
 
+    @property
+    def has_acted(self) -> bool:
+        """Whether its tool has made an effect or called a child."""
+
+    def tool_runs_on(self, thread: Future[Any]) -> None: ...
+
     def tool_ended(self, failed: bool) -> Op[None]:
         """Stores what the tool has emitted."""
 
@@ -199,7 +205,9 @@ class EffectCall:
             if outcome == "done" and found:
                 copy = yield from self._copy_to_present_name()  # the one that a person would have to give a result
                 return self.replayed(copy or found, reply["result"])
-            if outcome == "running":
+            if outcome == "held" and waiter:
+                raise refusals.refusal(tool.name, outcome, found or record)
+            if outcome in ("running", "held"):
                 if give_up is not None and time.monotonic() >= give_up:
                     raise LockBusy(f"{tool.name} is still running under this key.", "Call again, or wait longer.")
                 yield Sleep(next(pauses))
@@ -222,7 +230,7 @@ class EffectCall:
 
     def _claim(self, args: ClaimArgs) -> Op[ClaimReply]:
         caller, step = self.caller, cast(StepCaller, self.caller) if self.address.task_id else None
-        request = self.address if args["policy"] == "ask" else None
+        request = self.address if args["policy"] == "ask" or (self.tool.waits and not step) else None
         if step:
             conditions = yield from step.conditions(request)
             args = {**args, **conditions}
@@ -245,7 +253,7 @@ class EffectCall:
             raise
         if reply["outcome"] == "lapsed":
             yield from self._finish(args["effect"], "failed", _UNSTARTED)
-        elif args["waiter"] and reply["outcome"] in ("pending", "mismatch", "unknown"):
+        elif args["waiter"] and reply["outcome"] in ("pending", "mismatch", "unknown", "held"):
             yield from self._wait_as(args["waiter"], cast(StepCaller, caller))
         return reply
 
@@ -274,13 +282,17 @@ class EffectCall:
                 raise
             except Abandoned as left:
                 yield Afterwards(self._finish_late(record, left.future), left.future)
+                if self.caller and self.caller.waiter:
+                    cast(StepCaller, self.caller).tool_runs_on(left.future)
                 yield from self._give_up(record, left.cause)
             except BaseException as cause:
                 yield from self._give_up(record, cause)
             if self.caller and self.caller.waiter:
                 yield from self._store_events(record, Outcome(result, error))
                 if error is not None and self.tool.waits and cast(StepCaller, self.caller).is_set_aside_by(error):
-                    yield from self._finish(record, "approved" if policy == "ask" else "failed", "it is waiting")
+                    yield from self._finish(
+                        record, "approved" if policy == "ask" or self.key else "failed", "it is waiting"
+                    )
                     raise error
             if error is not None:
                 yield from self._fail(record, error)
@@ -400,6 +412,8 @@ class EffectCall:
         args: FinishArgs = {"effect": record, "state": state, "error": error, "result": result}
         args["standalone"], args["unstarted"] = self.address.task_id is None, error == _UNSTARTED
         args["untrusted"] = self.is_untrusted and self.tool.returns == "trusted"
+        if state == "approved":
+            args["holds"] = "acted" if cast(StepCaller, self.caller).has_acted else "waited"
         if state == "unknown" and self.caller and not self.tool.idempotent:
             args["waiter"] = self.caller.waiter
         # A worker that was paused is cancelled just as its tool returns, and only it knows the result.

@@ -14,6 +14,14 @@ class Unsettled(EffectUnknown):
     ask_in: float = 0
 
 
+class Held(MemFenceError):
+    """Another step's tool has the key, and is waiting."""
+
+    def __init__(self, message: str, effect_id: str) -> None:
+        super().__init__(message, "This step goes on when that one has ended.")
+        self.effect_id = effect_id
+
+
 class Exhausted(NoRetry):
     """Without this, a tool that always fails and a reconciler that always says so would take turns for ever."""
 
@@ -62,6 +70,8 @@ def refusal(name: str, outcome: str, record: records.Effect) -> MemFenceError:
     if outcome == "mismatch":
         done = "asked for" if record.get("state") in ("pending", "approved") else "called"
         return EffectMismatch(f"{name} was already {done} under this key with other arguments.", None, effect_id)
+    if outcome == "held":
+        return Held(f"Another step has begun {name} under this key, and is waiting.", effect_id)
     if outcome == "pending":
         return ApprovalRequired(f"{name} needs approval.", f"Run: memfence approve {effect_id} (or deny)", effect_id)
     by, reason = record["decided"]["by"], record["decided"].get("reason")

@@ -7,7 +7,7 @@ from .._store import records
 from .._store.script import Script
 from .._store.scripts import Renewal
 
-Ending = Literal["done", "failed", "unknown", "approved"]  # the last for a tool that waits, and keeps its approval
+Ending = Literal["done", "failed", "unknown", "approved"]  # the last for a tool that waits, and keeps its key
 
 
 class WithEffect(TypedDict, total=False):
@@ -40,12 +40,25 @@ class ClaimArgs(TypedDict):
     reads: NotRequired[list[HeadRef] | None]
     untrusted: NotRequired[bool]
     journal: NotRequired[dict[str, str] | None]
+    taken: NotRequired[list[int] | None]
+    pin_head: NotRequired[bool]
     request: NotRequired[str | None]
 
 
 class ClaimReply(WithEffect):
     outcome: Literal[
-        "claimed", "lapsed", "running", "done", "unknown", "mismatch", "pending", "denied", "forbidden", "moved", "lost"
+        "claimed",
+        "lapsed",
+        "running",
+        "held",
+        "done",
+        "unknown",
+        "mismatch",
+        "pending",
+        "denied",
+        "forbidden",
+        "moved",
+        "lost",
     ]
     denial: NotRequired[records.Decided]
     ns: NotRequired[str]
@@ -71,6 +84,7 @@ class FinishArgs(TypedDict):
     untrusted: NotRequired[bool]
     waiter: NotRequired[str | None]
     unstarted: NotRequired[bool]
+    holds: NotRequired[Literal["waited", "acted"]]
 
 
 class FinishReply(WithEffect, Freeing):

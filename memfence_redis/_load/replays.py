@@ -1,8 +1,8 @@
 """The replays scenario: one step whose attempts all differ, and which must still do what one attempt would have done.
 
 Its first attempt may fail at a chosen point, and the later ones run a new version of its code, in which a tool has been
-renamed and two calls have changed places. Each attempt starts its parallel calls in an order of its own. Last, it asks
-approval for awkward values, through a wrapped tool.
+renamed and two finished calls have changed places. Each attempt starts its parallel calls in an order of its own.
+Last, it asks approval for awkward values, through a wrapped tool.
 """
 
 import asyncio
@@ -107,7 +107,8 @@ def add_roles(app: App, journal: Journal) -> None:
             except ConnectionRefusedError:
                 got["deliver"] = await call(post, "deliver", detail="instead")
 
-        first, last = (confirming, reserving) if is_new else (reserving, confirming)
+        is_swapped = is_new and step.input.fails_after == _STAGES - 1  # a new call before a finished one would block
+        first, last = (confirming, reserving) if is_swapped else (reserving, confirming)
         for number, stage in enumerate([first, travelling, delivering, last]):
             await stage()
             if not is_new and number == step.input.fails_after:

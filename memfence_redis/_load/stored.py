@@ -17,7 +17,7 @@ from ..client import MemFence
 
 _PAGE = 1000
 _TASK_KINDS = ("memory", "data", "work", "records")
-_SCRAPS = ("input:", "memo:", "journal:", "listed:", "cause:", "traceback:", "given:", "returned:")
+_SCRAPS = ("input:", "memo:", "journal:", "listed:", "cause:", "traceback:", "given:", "said:", "ended:", "returned:")
 
 
 class Revision(NamedTuple):

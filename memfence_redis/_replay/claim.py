@@ -1,8 +1,7 @@
 """A worker's claim on one step: who it is, and whether it may still act."""
 
-import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._redis.requests import Op
@@ -55,6 +54,10 @@ class Parked(Suspended):
     """The step waits for a signal, a time or a child."""
 
 
+class Failed(Suspended):
+    """Redis could not be told of the step's waits. The argument is the error."""
+
+
 class TimedOut(Suspended):
     """The role's time-out has passed."""
 
@@ -74,7 +77,6 @@ class Claim:
         self.priority, self.group = reply.get("priority"), reply.get("group")
         self.head: Entry | None = None  # of the namespace whose lock came with the claim
         self.taken_at = time.monotonic()
-        self.reads_underway, self.last_read = 0, 0.0
         self.interruption: Suspended | None = None
 
     @property
@@ -118,15 +120,6 @@ class Claim:
         """Remembers the first one, so that a handler that swallows it can still do nothing more."""
         self.interruption = self.interruption or interruption
         return self.interruption
-
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """A step does not park while one of its branches is in the middle of a read."""
-        self.reads_underway += 1
-        try:
-            yield
-        finally:
-            self.reads_underway, self.last_read = self.reads_underway - 1, time.monotonic()
 
     def raise_if_interrupted(self) -> None:
         if self.interruption:

@@ -1,11 +1,12 @@
 """Asking a person whether a call that matches nothing is an earlier call in another form."""
 
-from .._effects import refusals
+from .._effects import refusals, renames
 from .._effects.intents import Intent
 from .._effects.scripts import DISPUTE_EFFECT, DisputeArgs, DisputeReply
 from .._redis.requests import Op, Sleep, backoff
 from .._store import seals
 from .._store.addresses import Address
+from .._store.records import JournalEntry
 from .claim import Blocked
 from .journal import Journal
 from .unmatched import Recorded
@@ -28,7 +29,8 @@ def dispute(journal: Journal, intent: Intent, earlier: Recorded) -> Op[DisputeRe
         yield Sleep(pause)
     if reply["outcome"] not in ("disputed", "unknown"):
         return reply
-    change = "other arguments" if entry["args"] != intent.hash else "another name or key"
+    is_its_tool = entry["tool"] in renames.names_of(intent.tool)
+    change = " with another name or key" if entry["args"] == intent.hash else " with other arguments" * is_its_tool
     resolve = f"memfence resolve {refusals.id_of(reply['effect'])}"
     question = (
         f"{ADVICE} {resolve} --applied. If it is a new call: {resolve} --not-applied"
@@ -36,7 +38,17 @@ def dispute(journal: Journal, intent: Intent, earlier: Recorded) -> Op[DisputeRe
         else f"Nobody knows whether that one happened. Find out first: {resolve} --applied (or --not-applied)"
     )
     raise Blocked(
-        f"The step now calls {intent.tool.name} {intent.shown}. An earlier attempt made a call with {change}, which "
+        f"The step now calls {intent.tool.name} {intent.shown}. An earlier attempt made a call{change}, which "
         f"this one has not: {entry['tool']} {entry.get('shown', '(its arguments were not kept)')}. {question}",
         [address],
     )
+
+
+def stray(new: JournalEntry, earlier: Recorded) -> Blocked:
+    """Where one of the two calls is a child's, there is no effect to rule on."""
+    now, before = (each.get("tool") or each["wait"].partition(":")[2] for each in (new, earlier.entry))
+    if new.get("wait", "") == earlier.entry.get("wait"):
+        reason = f"The step calls {now} with another input than it did before. Compute the input in a memo"
+    else:
+        reason = f"The step now calls {now}, and has not repeated its earlier call of {before}. Mend the code"
+    return Blocked(f"{reason}, and retry. If it is a new call, run `memfence retry --fresh`.")

@@ -1,25 +1,26 @@
 """One call of a tool in a step: finds its place in the journal, replays or runs it, and blocks if it needs a person."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from .._effects import renames
 from .._effects.calls import EffectCall
 from .._effects.intents import Intent
-from .._effects.refusals import Unsettled
+from .._effects.refusals import Held, Unsettled
 from .._effects.scripts import DisputeReply
 from .._effects.tools import BoundCall
 from .._redis.requests import Op
 from .._store import reads, records
 from .._store.addresses import Address
 from .._store.waiters import has_conflicts
+from .._util.outcomes import Outcome
 from ..errors import ApprovalRequired, Denied, EffectMismatch, EffectUnknown, InvalidInput
 from .claim import Blocked, Parked
-from .disputes import dispute
+from .disputes import dispute, stray
 from .journal import Journal
 from .matching import Matcher
 from .scripts import Conditions
-from .siblings import STILL_IN_PARALLEL, STILL_IN_SEQUENCE
 from .unmatched import Recorded
 
 
@@ -34,17 +35,15 @@ class StepCall:
         id: str | None,
         key: str | None,
         keep: float | None,
-        in_sequence: bool,
     ) -> None:
         if (key is None and keep is not None) or (key is not None and id is not None):
             raise InvalidInput(
                 "id= is for an effect within the step; key= and keep= for one across tasks.", "Pick one."
             )
         claim, store = journal.claim, journal.claim.store
-        claim.raise_if_interrupted()
-        self._journal, self._claim, self._in_sequence = journal, claim, in_sequence
+        self._journal, self._claim = journal, claim
         self.agent_id, self.waiter, self.incarnation = claim.rules.name, claim.waiter, claim.step.incarnation
-        self.intent, self.underway = Intent(tool, arguments, store.limits), journal.siblings.new(is_memo=False)
+        self.intent, self.underway = Intent(tool, arguments, store.limits), journal.new_call("effect", acts=True)
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
         self._call.most_runs = claim.rules.attempts
@@ -54,103 +53,94 @@ class StepCall:
             self._matcher = matcher = Matcher(journal, self.underway, self.intent, name)
             self._item = (matcher.take_match() or matcher.add()) if key is None and matcher.is_plain() else None
 
-    def run(self) -> Op[Any]:
+    def run(self, apart: Callable[[Op[Any]], Op[Any]] = lambda op: op) -> Op[Any]:
+        """`apart` runs its tool where being unwound will not cut that short."""
         journal, call = self._journal, self._call
-        with self.underway:
+        with journal.order.running(self.underway):
+            yield from journal.order.admit(self.underway)
+            if call.key is not None:
+                self._matcher.business = yield from call.locate()
             try:
-                yield from journal.siblings.require_room(self.underway)
-                if call.key is not None:
-                    self._matcher.business = yield from call.locate()
-                found = self._item or (yield from self._place())
-                if isinstance(found, Recorded):
-                    return (yield from self._replay_or_run(found))
-                return call.replayed(found["effect"], found["result"])
-            except (ApprovalRequired, EffectMismatch, EffectUnknown) as error:
-                if not self._needs_a_person(error):
+                item = self._item or (yield from self._place())
+                if not isinstance(item, Recorded):
+                    return call.replayed(item["effect"], item["result"])
+                try:
+                    return (yield from journal.see_through(self.underway, item, self._replay_or_run(item, apart)))
+                except Exception as error:
+                    if "failure" in item.entry:
+                        journal.unmatched.keys_in_use.discard(item.entry["key"])
+                        if call.ran or not isinstance(error, Denied):
+                            journal.last_raised[self.intent.tool.name] = item
                     raise
-                blocked = _blocked(error, call)
-            except Blocked as disputed:
-                self._claim.raise_if_interrupted()
-                blocked = disputed
             finally:
                 journal.effect_existed = bool(journal.effect_existed) or call.existed
                 journal.taint.add(call.is_untrusted)  # what it raises is outside content too
-            yield from journal.siblings.suspend(self.underway, blocked)
 
     def _place(self) -> Op[Recorded | DisputeReply]:
         """Its item; or the earlier effect, if a person has ruled that it is that one."""
         journal, matcher = self._journal, self._matcher
-
-        def is_plain() -> bool:
-            with journal.lock:
-                return matcher.is_plain()
-
-        def still_for() -> float:
-            return STILL_IN_SEQUENCE if self._in_sequence or journal.has_waited_in_vain else STILL_IN_PARALLEL
-
-        if not is_plain():
+        if not matcher.is_plain():
             if self._call.verdict()[0] == "never":  # it will not run, whichever effect it is
                 with journal.lock:
                     return matcher.add()
-            yield from journal.siblings.wait(self.underway, still_for, unless=is_plain)
+            yield from journal.order.await_match(self.underway, matcher.is_plain)
         ruled_out: tuple[Recorded, ...] = ()
         while True:
             with journal.lock:
-                journal.has_waited_in_vain |= not matcher.is_plain()
                 if item := matcher.take_match() or matcher.take_moved() or matcher.borrow_failure():
                     return item
-                if not (earlier := matcher.lookalike(ruled_out)):
+                if not (earlier := matcher.child() or matcher.lookalike(ruled_out)):
                     return matcher.replace_or_add()
-            reply = yield from dispute(journal, self.intent, earlier)
+            try:
+                if earlier.wait:
+                    raise stray({"tool": self.intent.tool.name}, earlier)
+                reply = yield from dispute(journal, self.intent, earlier)
+            except Blocked as blocked:
+                yield from journal.order.block(self.underway, blocked)
             with journal.lock:
                 if reply["outcome"] == "new":
                     return matcher.replace_or_add()
                 if reply["outcome"] == "same" and not earlier.is_accounted_for:
                     earlier.is_accounted_for = True
                     journal.stand_for(earlier)
+                    journal.order.pass_over([earlier])
                     return reply
             ruled_out += (earlier,)
 
-    def _replay_or_run(self, item: Recorded) -> Op[Any]:
+    def _replay_or_run(self, item: Recorded, apart: Callable[[Op[Any]], Op[Any]]) -> Op[Outcome]:
         journal, call, effect = self._journal, self._call, item.effect
         if call.key is None:
             call.address = Address(item.entry["key"], self._claim.task_id)
         for hook in journal.hooks:
             hook.effect_called(self._claim, call)
-        is_replay = "failure" in item.entry
+        if "failure" in item.entry:
+            return journal.replayed_failure(item, self.intent.tool.harmless)
         is_done = effect and item.result and effect["state"] == "done" and effect["args"] == self.intent.hash
+        if effect and is_done and not has_conflicts(effect):
+            journal.stand_for(item)
+            return Outcome(call.replayed(effect, item.result))
+        if "ended" not in item.entry and not any(journal.unmatched.within(item)):
+            yield from journal.order.await_start(self.underway)
+        if not item.is_finished:
+            yield from journal.emitter.recall(item.number)
         try:
-            if is_replay or (effect and is_done and not has_conflicts(effect)):
-                yield from journal.replay(item, self.intent.tool.harmless)
-                assert effect
-                return call.replayed(effect, item.result)
-            return (yield from self._run(item))
+            return Outcome((yield from apart(call.run())))
         except Exception as error:
-            is_refusal = isinstance(error, Denied) and not call.ran
-            if not is_replay and (is_refusal or call.raised) and not self._needs_a_person(error):
-                journal.note_end(item)
-                journal.note_failure(item, error)
-                journal.unmatched.keys_in_use.discard(item.entry["key"])
-            if "failure" in item.entry and not is_refusal:
-                journal.last_raised[self.intent.tool.name] = item
-            raise
-
-    def _run(self, item: Recorded) -> Op[Any]:
-        journal, call = self._journal, self._call
-        journal.go_on_from_failures()
-        try:
-            result = yield from call.run()
+            if self._needs_a_person(error):
+                blocked = _blocked(error, call)
+            elif call.raised or (isinstance(error, Denied) and not call.ran):
+                return Outcome(error=error)
+            else:
+                raise
         finally:
-            if not call.ran:
+            if not call.ran and call.existed:
                 journal.stand_for(item)
-        if call.ran or "ended" not in item.entry:
-            journal.note_end(item)
-        else:  # it was done before, in another slot
-            yield from journal.replay(item, ())
-        return result
+        journal.order.pass_over(journal.unmatched.within(item))
+        yield from journal.order.block(self.underway, blocked)
+        raise AssertionError
 
     def _needs_a_person(self, error: Exception) -> bool:
-        if not isinstance(error, ApprovalRequired | EffectMismatch | EffectUnknown):
+        if not isinstance(error, ApprovalRequired | EffectMismatch | EffectUnknown | Held):
             return False
         is_ours = error.effect_id.startswith(self._call.address.key)  # rather than from an effect inside the tool
         return is_ours and not (self.intent.tool.idempotent and isinstance(error, EffectUnknown))
@@ -185,8 +175,15 @@ class StepCall:
         return raised is None or isinstance(raised, Blocked | Parked)
 
     def tool_ended(self, failed: bool) -> Op[None]:
-        self._journal.finish_events(self.underway.number, failed=failed)
-        return self._journal.emitter.flush()
+        yield from self._journal.finish_events(self.underway.number, failed=failed)
+        yield from self._journal.emitter.flush()
+
+    def tool_runs_on(self, thread: Future[Any]) -> None:
+        self._journal.late_tools.append(thread)
+
+    @property
+    def has_acted(self) -> bool:
+        return self.underway.has_acted
 
     def tool_returned(self, call: EffectCall) -> None:
         for hook in self._journal.hooks:
@@ -200,6 +197,8 @@ def _blocked(error: Exception, call: EffectCall) -> Blocked:
             f"{error.args[0]} Make the step ask for the same (see memo) and run `memfence retry`, "
             f"or give it the first call's result: memfence resolve {error.effect_id} --applied"
         )
+    if isinstance(error, Held):
+        return Blocked(reason, [call.address], needs_a_person=False)
     if isinstance(error, Unsettled):
         return Blocked(reason, [call.address], error.ask_in, needs_a_person=False)
     return Blocked(reason, [call.address], call.denied_in)

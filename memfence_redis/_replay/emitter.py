@@ -3,15 +3,15 @@
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from .._redis.requests import Op
-from .._store import canonical
+from .._store import canonical, reads, records
 from .._store.messages import EventId, StoredEvent, event_text
 from ..errors import InvalidInput
 from .claim import Claim, Lost
-from .scripts import EMIT, EMITTED, EmitArgs
+from .scripts import EMIT, EMITTED, EmitArgs, EmittedArgs
 
 _BATCH, _BATCH_BYTES = 500, 2**20
 
@@ -26,34 +26,63 @@ class Emitter:
     def __init__(self, claim: Claim) -> None:
         self._claim, self._limits, self._lock = claim, claim.store.limits, threading.Lock()
         self.kept_ms = math.ceil(self._limits.events_kept * 1000)
-        self._earlier: dict[int, deque[tuple[str, bytes]]] = {}  # by owner, what this attempt has yet to confirm
+        # By owner: the numbers and data of what this attempt has yet to confirm, and the numbers of what it has.
+        self._earlier = defaultdict[int, deque[tuple[int, bytes]]](deque)
+        self._confirmed = defaultdict[int, list[int]](list)
+        self._unread: set[int] = set()  # the owners whose earlier events have not been needed yet
+        self._speakers: set[int] = set()  # those that have events, other than retracted ones
         self._unsent, self._sent = deque[bytes](), 0
         self._is_full = False
         self.emitted = self.retracted = 0  # by this attempt, without what it skipped
 
-    def load(self) -> Op[None]:
-        claim, run = self._claim, self._claim.record["run"]
-        earlier, retracted = defaultdict[int, deque[tuple[str, bytes]]](deque), set[str]()
-        number = claim.record["replay"].get("event", 0)
-        while (
-            number
-            and (page := (yield from EMITTED(claim.store, claim.task_id, {"run": run, "last": number})))["events"]
-        ):
-            for event in map(StoredEvent.parse, page["events"]):
-                if event.kind == "retract":
-                    retracted.update(canonical.decode(event.data))
-                elif (event_id := str(EventId(run, number))) not in retracted:
-                    earlier[event.owner].appendleft((event_id, event.data))
-                number = event.previous
-        self._earlier = dict(earlier)
+    def load(self, speakers: Iterable[int], known: list[tuple[int, bytes]]) -> Op[None]:
+        """Reads the handler's own events, which it adds to those that are `known` already."""
+        self._unread.update(speakers), self._speakers.update(self._unread)  # type: ignore[func-returns-value]
+        last = self._claim.record["replay"].get("event")
+        chain = (yield from self._read(0, last, known[-1][0] if known else 0)) if last else []
+        if known and chain[:1] == known[-1:]:
+            known += chain[1:]
+        else:
+            known[:] = (yield from self._read(0, last)) if known and last else chain
+        self._note_earlier(known)
+
+    def recall(self, owner: int) -> Op[None]:
+        """For a memo or a tool that is about to run again."""
+        if owner in self._unread:
+            self._note_earlier((yield from self._read(owner)))
+            self._unread.discard(owner)
+
+    def _read(self, owner: int, last: int | None = None, known: int = 0) -> Op[list[tuple[int, bytes]]]:
+        """An owner's events and their numbers, oldest first."""
+        claim, chain = self._claim, list[tuple[int, bytes]]()
+        args: EmittedArgs = {"run": claim.record["run"], "step": claim.step_id, "owner": owner, "known": known}
+        while last != 0 and not (chain and chain[-1][0] <= known):
+            page = yield from EMITTED(claim.store, claim.task_id, {**args, "last": last})
+            last = page["last"] if page["events"] else 0
+            for raw in page["events"]:
+                chain.append((last, raw))
+                last = StoredEvent.parse(raw).previous
+        return chain[::-1]
+
+    def _note_earlier(self, chain: list[tuple[int, bytes]]) -> None:
+        events = [(number, StoredEvent.parse(raw)) for number, raw in chain]
+        retracted = _retracted_by(event for _, event in events)
+        with self._lock:
+            for number, event in events:
+                if event.kind == "data":
+                    self._earlier[event.owner].append((number, event.data))
+                    self._speakers.add(event.owner)
+            for owner in list(self._earlier) if retracted else ():
+                self._earlier[owner] = deque(each for each in self._earlier[owner] if each[0] not in retracted)
 
     def emit(self, owner: int, data: bytes) -> None:
         with self._lock:
             if (earlier := self._earlier.get(owner)) and earlier[0][1] == data:
-                earlier.popleft()
+                self._confirmed[owner].append(earlier.popleft()[0])
             elif len(self._unsent) < self._limits.events:
-                self._retract([owner])
+                self._retract(owner, [number for number, _ in self._earlier.pop(owner, ())])
                 self._unsent.append(event_text("data", owner, data))
+                self._speakers.add(owner)
                 self.emitted += 1
             else:
                 self._is_full = True
@@ -62,16 +91,48 @@ class Emitter:
         """They were replayed, so their events stay."""
         with self._lock:
             for owner in owners:
-                self._earlier.pop(owner, None)
+                self._confirmed[owner] += [number for number, _ in self._earlier.pop(owner, ())]
+                self._unread.discard(owner)
 
-    def finish(self, owners: Iterable[int] | None = None) -> None:
+    def finish(self, owners: Iterable[int] | None = None) -> Op[None]:
         """They have run again, and what they have not emitted this time did not last. By default, the whole step."""
-        with self._lock:
-            self._retract(list(self._earlier) if owners is None else owners)
+        for owner in sorted({*self._earlier, *self._unread}) if owners is None else owners:
+            yield from self.recall(owner)
+            with self._lock:
+                self._retract(owner, [number for number, _ in self._earlier.pop(owner, ())])
 
-    def _retract(self, owners: Iterable[int]) -> None:
-        if ids := [event_id for owner in owners for event_id, _ in self._earlier.pop(owner, ())]:
-            self._unsent.append(event_text("retract", 0, canonical.encode(ids, canonical.NO_LIMITS)[0]))
+    def take_back(self, owner: int) -> Op[None]:
+        """Retracts all that it has emitted, in any attempt."""
+        if owner in self._speakers:
+            yield from self.flush()
+            events = {number: StoredEvent.parse(raw) for number, raw in (yield from self._read(owner))}
+            self.keep([owner])
+            numbers = {*self._confirmed.pop(owner), *(number for number in events if events[number].kind == "data")}
+            with self._lock:
+                self._retract(owner, sorted(numbers - _retracted_by(events.values())))
+                self._speakers.discard(owner)
+            yield from self.flush()
+
+    def take_back_children(self, waits: Sequence[records.Wait]) -> Op[None]:
+        """Retracts what their steps have emitted. The first event of each step says which children it is part of."""
+        if not waits:
+            return
+        yield from self.flush()
+        claim, children, steps, numbers = self._claim, {wait["child"] for wait in waits}, set(), set()
+        run = yield from reads.run(claim.store, claim.task_id, claim.record["run"])
+        for first in range(min(wait["spoke"] for wait in waits), (run.get("events", 0) if run else 0) + 1, _BATCH):
+            ids = [EventId(claim.record["run"], number) for number in range(first, first + _BATCH)]
+            for number, raw in enumerate((yield from reads.events(claim.store, claim.task_id, ids)), first):
+                if event := raw and StoredEvent.parse(raw):
+                    steps |= {event.step} if children.intersection(event.children) else set()
+                    numbers |= {number} if event.kind == "data" and event.step in steps else set()
+                    numbers -= _retracted_by([event])
+        with self._lock:
+            self._retract(0, sorted(numbers))
+
+    def _retract(self, owner: int, numbers: list[int]) -> None:
+        if ids := [str(EventId(self._claim.record["run"], number)) for number in numbers]:
+            self._unsent.append(event_text("retract", owner, canonical.encode(ids, canonical.NO_LIMITS)[0]))
             self.retracted += len(ids)
 
     def require_room(self) -> None:
@@ -117,3 +178,8 @@ class Emitter:
                 self._unsent.popleft()
                 self._sent += 1
             return outcome == "emitted" and bool(self._unsent)
+
+
+def _retracted_by(events: Iterable[StoredEvent]) -> set[int]:
+    ids = (each for event in events if event.kind == "retract" for each in canonical.decode(event.data))
+    return {int(each.rpartition("-")[2]) for each in ids}

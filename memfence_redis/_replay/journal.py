@@ -1,193 +1,237 @@
-"""What a step's memos and effects have in common: the entries that an attempt adds, and that the next one replays."""
+"""What a step's memos, effects and waits have in common: the entries that an attempt adds, and the next one replays.
+
+order.py decides when each may go on, and matching.py which entry is whose.
+"""
 
 import asyncio
-import math
+import contextlib
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import partial
+from concurrent.futures import Future
+from typing import Any
 
 from .._memory.trust import Taint
-from .._redis.requests import Invoke, Op
+from .._redis.requests import Op
 from .._runs.hooks import Hook
 from .._store import records
 from .._store.records import JournalEntry
-from .._util.outcomes import chain_of
-from .._util.threads import strand
+from .._util.outcomes import Outcome
+from ..errors import InvalidInput, MemFenceError, Suspended
 from . import caught
 from .checkpoints import Checkpoints
 from .claim import Claim
 from .emitter import Emitter
-from .loading import load_journal
-from .order import FirstOrder
+from .failures import Failures
+from .loading import Remembered
+from .open_waits import OpenWaits
+from .order import Order
 from .reads import Reads
-from .siblings import Siblings, Underway
+from .tasks import Tasks
+from .underway import Kind, Underway, innermost
 from .unmatched import Recorded, Unmatched
 
 
 class Journal:
     """`lock` guards the matching, since a plain handler may call from several threads."""
 
-    def __init__(self, claim: Claim, reads: Reads, taint: Taint, hooks: Sequence[Hook]) -> None:
+    def __init__(self, claim: Claim, reads: Reads, taint: Taint, hooks: Sequence[Hook], tasks: Tasks) -> None:
         self.claim, self.taint, self.hooks = claim, taint, hooks
-        self.emitter = Emitter(claim)
-        self.checkpoints, self.siblings = Checkpoints(claim, reads, taint, self.emitter), Siblings(claim)
+        self.emitter, self.failures, self.remembered = Emitter(claim), Failures(claim.failures), Remembered()
+        self.checkpoints = Checkpoints(claim, reads, taint, self.emitter)
+        self.waits = OpenWaits(claim, self.checkpoints)
+        self.order = Order(claim, tasks, self.waits)
         self.unmatched, self.lock = Unmatched(()), threading.RLock()
         self.counts = Counter[str]()  # by tool, the highest number that an unnamed call has had
         self._numbered = Counter[tuple[str, int]]()  # by name, and by the memo or the tool that asked
         self.last_raised: dict[str, Recorded] = {}  # by tool, until it is called again
-        self.has_waited_in_vain = False  # it has already waited in vain for a sibling to match an earlier call
         self.effect_existed: bool | None = None  # whether one had been claimed before; None while there are none
         self.unawaited: set[Underway] = set()
         self.memos: dict[str, bytes] = {}
-        self.failed_children: list[tuple[int, BaseException]] = []  # the numbers of their waits, and what those raised
-        # The waits for children that have given no result, and `siblings.begun` when they raised, if they did.
-        self.unanswered: dict[int, int | None] = {}
-        self._raised: list[tuple[Recorded, BaseException]] = []
-        self._unsettled: list[tuple[Recorded, JournalEntry]] = []  # memos' failures that no effect has followed yet
-        self._finished: list[Recorded] = []  # by earlier attempts
-        self._ends = 0
-        self._first_order: FirstOrder | None = None
-        self._given_up: list[tuple[Recorded, int]] = []  # cancelled waits, and the last entry at the time
+        self.lost_memos: set[Recorded] = set()  # those whose values the handler has not been given
+        self.late_tools: list[Future[Any]] = []  # still running on their threads, though their calls have ended
 
-    def load(self) -> Op[None]:
-        items = yield from load_journal(self.claim)
+    def load(self, remembered: Remembered) -> Op[None]:
+        self.remembered = remembered
+        items = yield from remembered.load(self.claim)
+        yield from self.emitter.load([item.number for item in items if item.spoke], remembered.events)
         self.memos = {item.entry["memo"]: item.result for item in items if "memo" in item.entry and item.result}
-        self.unmatched = Unmatched(items)
-        yield from self.emitter.load()
-        self._finished = [
-            item for item in items if item.result is not None or item.entry.keys() & {"failure", "business"}
-        ]
-        self._ends = max((item.entry.get("ended", 0) for item in items), default=0)
-        self._first_order = FirstOrder() if self._ends else None
-        for entry in (item.entry for item in items if "count" in item.entry):
-            self.counts[entry["tool"]] = max(self.counts[entry["tool"]], entry["count"])
+        self.unmatched, self.waits.items = Unmatched(items), {item.number: item for item in items if item.wait}
+        skipped, expected = set(), []  # what is inside a finished memo or tool is not asked for again
+        for item in items:
+            entry = item.entry
+            if "count" in entry:
+                self.counts[entry["tool"]] = max(self.counts[entry["tool"]], entry["count"])
+            if entry.get("inside") in skipped or (item.is_finished and "wait" not in entry):
+                skipped.add(item.number)
+            if "asked" in entry and entry.get("inside") not in skipped and not entry.keys() & {"loose", "aside"}:
+                expected.append(item)
+        self.order.expect(expected, max((item.entry.get("ended", 0) for item in items), default=0))
 
     def size(self) -> int:
         return sum(map(len, self.memos.values()))
 
+    def _innermost(self) -> Underway | None:
+        """The memo or the tool that this code is running in."""
+        call = innermost.get()
+        return next((each for each in call.and_outer() if each.opened), None) if call and call.owner is self else None
+
     def numbered(self, name: str) -> str:
-        owner = self.siblings.innermost()
-        inside = owner.number if owner else 0
+        inside = owner.number if (owner := self._innermost()) else 0
         with self.lock:
             self._numbered[name, inside] += 1
             return f"{name} #{f'{inside}.' if inside else ''}{self._numbered[name, inside]}"
 
+    def new_call(self, kind: Kind, *, acts: bool = False) -> Underway:
+        self.claim.raise_if_interrupted()
+        call = Underway(self, kind, self.order.place)
+        self.checkpoints.kinds.add(kind)
+        for outer in call.parent.and_outer() if call.parent and acts else ():
+            outer.has_acted = True
+        return call
+
     def add(self, call: Underway, entry: JournalEntry) -> Recorded:
         with self.lock:
+            if self.checkpoints.last_entry >= (limit := self.claim.store.limits.journal):
+                raise InvalidInput(
+                    f"The step would have more than the limit of {limit:,} memos, effects and waits.",
+                    "Go on in a new step with step.send(), or raise Limits(journal=) and retry.",
+                )
             self.checkpoints.last_entry += 1
-            return self.rewrite(call, Recorded(self.checkpoints.last_entry, {}), entry)
+            return self.take(call, Recorded(self.checkpoints.last_entry, entry))
 
-    def rewrite(self, call: Underway, item: Recorded, entry: JournalEntry) -> Recorded:
+    def take(self, call: Underway, item: Recorded, changes: JournalEntry | None = None) -> Recorded:
         """Makes the item this call's."""
-        call.number = item.number
-        entry = {**item.entry, **entry, "inside": call.inside}
-        if entry != item.entry:
-            item.entry = entry
-            self.checkpoints.note(item.number, entry)
+        call.number, before = item.number, item.entry
+        if not item.is_taken:
+            self.unmatched.take(item)
+            self.failures.asked.append((item, call))
+            item.entry = {**before, **(changes or {}), "inside": call.inside}
+            if not self.order.reach(item):
+                item.entry |= {"asked": call.asked, **self._time()}
+            for flag in "loose", "aside", "stale":
+                item.entry.pop(flag, None)  # type: ignore[misc]
+            if item.entry != before:
+                self.note(item)
         return item
 
-    def note_end(self, item: Recorded) -> None:
-        """Only parallel ones can end in another order than they began."""
-        if self.siblings.were_parallel:
+    def _time(self) -> JournalEntry:
+        return {"at": round(1000 * since)} if (since := time.monotonic() - self.claim.taken_at) > 1 else {}
+
+    def note(self, item: Recorded, *, took_a_signal: bool = False) -> None:
+        self.remembered.rows.pop(item.number, None)
+        self.checkpoints.note(item.number, item.entry, took_a_signal)
+
+    def see_through(self, call: Underway, item: Recorded, work: Op[Outcome]) -> Op[Any]:
+        """Gives the outcome of the work in its turn. What the work raises instead is no outcome, and is not kept."""
+        try:
+            if "cancelled" in item.entry and not item.is_given:
+                yield from self.order.await_cancellation(call, item)
+                self.order.pass_over([item])
+                item.entry.pop("ended", None)
+            if item.entry.pop("cancelled", None):
+                item.is_given = False  # a wait with an id is asked for anew
+                self.note(item)
+            outcome = yield from work
+            try:
+                yield from self._give(call, item, outcome.error)
+            except Suspended:
+                # A tool that has started needs its own calls' results to finish.
+                if call.kind == "wait" or not (call.parent and call.parent.is_in_a_tool):
+                    raise
+        except asyncio.CancelledError as cancelled:
+            if not (self.claim.interruption or self.order.is_closing):
+                with contextlib.suppress(Suspended, asyncio.CancelledError):
+                    yield from self._cancel(call, item, cancelled)
+            raise
+        return outcome.result()
+
+    def _give(self, call: Underway, item: Recorded, error: BaseException | None) -> Op[None]:
+        wait = item.wait if error is None or not isinstance(error, asyncio.CancelledError) else None
+        self.order.pass_over(self.unmatched.within(item))
+        if item.is_given:
+            return
+        place = yield from self.order.await_turn(call, item, wait and (wait.get("ended", 0), wait.get("line", 0)))
+        with self.lock:
+            before, item.is_given = item.entry.copy(), True
+            item.entry["ended"] = place
+            item.entry.pop("again", None)
+            if isinstance(error, asyncio.CancelledError):
+                item.entry |= {} if "cancelled" in before else {"cancelled": True, **self._time()}
+            elif error is not None and "failure" not in before:
+                item.entry |= {"failure": records.failure_text(caught.pack(error)), "attempt": self.claim.failures}
+            if error is not None:
+                self.failures.note(item, error)
+            if item.entry != before:
+                self.note(item, took_a_signal=bool(wait and wait["state"] == "offered"))
+            if wait and wait["state"] == "offered":
+                wait["state"] = "done"
+
+    def _cancel(self, call: Underway, item: Recorded, cancelled: BaseException) -> Op[None]:
+        if "ended" in item.entry and "cancelled" not in item.entry:  # an earlier attempt was given its outcome
+            self.order.pass_over([item])
             with self.lock:
-                self._ends += 1
-                item.entry["ended"] = self._ends
-                self.checkpoints.note(item.number, item.entry)
+                return self.unmatched.put_back(item)
+        if call.kind == "wait":
+            self.waits.drop(item, call)
+        elif "cancelled" in item.entry:
+            self.stand_for(item)
+        elif call.kind == "memo" and item.entry["memo"] not in self.memos:
+            with contextlib.suppress(MemFenceError):  # the landing will
+                yield from self.emitter.take_back(item.number)
+        yield from self._give(call, item, cancelled)
 
-    def note_failure(self, item: Recorded, error: BaseException, cancelled_after: float | None = None) -> None:
-        """If the handler goes on from it to an effect, a replay fails in the same way. A second try might work, on top
-        of the fallback that the handler has already taken."""
-        failure: JournalEntry = {"attempt": self.claim.failures}
-        if cancelled_after is None:
-            failure["failure"] = records.failure_text(caught.pack(error))
-        else:
-            failure["cancelled"] = math.ceil(cancelled_after * 1000)
-        with self.lock:
-            self._raised.append((item, error))
-            if "memo" in item.entry:
-                self._unsettled.append((item, failure))
-            else:
-                self._store_failure(item, failure)
-                if "wait" in item.entry:
-                    self._given_up.append((item, self.checkpoints.last_entry))
+    def replayed_failure(self, item: Recorded, expected: Iterable[type[Exception]]) -> Outcome:
+        self.stand_for(item)
+        return Outcome(error=caught.rebuild(records.failure_from(item.entry["failure"]), expected))
 
-    def _store_failure(self, item: Recorded, failure: JournalEntry) -> None:
-        item.entry = {**item.entry, **failure}
-        self.checkpoints.note(item.number, item.entry)
-
-    def go_on_from_failures(self) -> None:
-        """An effect or a wait is about to begin. Until then, nothing that lasts depends on a memo's having failed."""
-        with self.lock:
-            for item, failure in self._unsettled:
-                self._store_failure(item, failure)
-            self._unsettled = []
-
-    def replay(self, item: Recorded, expected: Iterable[type[Exception]]) -> Op[None]:
-        """Returns when it is the item's turn to end, or raises what it raised."""
-        if self._first_order and isinstance(strand(), asyncio.Task):
-            yield Invoke(partial(self._first_order.wait, item.entry.get("ended", math.inf)), inline=True)
-        failure = item.entry.get("failure")
-        error = caught.rebuild(records.failure_from(failure), expected) if failure else None
-        self.stand_for(item, error)
-        if error is not None:
-            raise error
-
-    def stand_for(self, item: Recorded, error: BaseException | None = None) -> None:
+    def stand_for(self, item: Recorded) -> None:
         """A memo or a call that is replayed stands for all that happened inside it."""
         with self.lock:
             inside = [self.unmatched.take(inner) for inner in self.unmatched.within(item)]
+            self.order.pass_over(inside)
             self.emitter.keep(each.number for each in (item, *inside))
-            self._raised += [] if error is None else [(item, error)]
+            self.lost_memos.update(each for each in inside if "memo" in each.entry and each.has_failed)
 
     def emit(self, data: bytes) -> None:
         """A tool that has started must be able to finish, so it is not told that its events go nowhere."""
-        owner = self.siblings.innermost()
+        owner = self._innermost()
         if not (owner and owner.is_in_a_tool):
             self.claim.raise_if_interrupted()
             self.emitter.require_room()
+            if self.order.is_closing:
+                return
         self.emitter.emit(owner.number if owner else 0, data)
 
-    def keep_finished_events(self) -> None:
-        """For a step that dies. A redrive replays these without running them, so it could not emit them again."""
-        with self.lock:
-            for item in self._finished:
-                self.emitter.keep(each.number for each in (item, *self.unmatched.within(item)))
-
-    def finish_events(self, *numbers: int, failed: bool = False) -> None:
+    def finish_events(self, *numbers: int, failed: bool = False) -> Op[None]:
         """A memo or a tool has run again. What it has not come to this time, and what was inside that, did not last.
 
         If it has failed, a retry may yet replay what was inside it.
         """
         with self.lock:
             inside = [inner.number for number in numbers for inner in self.unmatched.within(Recorded(number, {}))]
-            self.emitter.finish(numbers if failed else [*numbers, *inside])
+        return self.emitter.finish(numbers if failed else [*numbers, *inside])
 
-    def children_to_redrive(self, escaped: BaseException | None) -> set[int]:
-        """Those that the step died of, and those beside them, unless the handler has gone on from their failure."""
-        chain = chain_of(escaped)
-        fatal = {number for number, error in self.failed_children if id(error) in chain}
-        latest = self.siblings.begun if fatal else None
-        return fatal | {number for number, begun in self.unanswered.copy().items() if begun in (None, latest)}
+    @property
+    def has_tools_going(self) -> bool:
+        return any(call.kind == "effect" for call in self.order.open.copy())
 
-    def is_left_over(self, error: BaseException) -> bool:
-        """Whether it is a replay of what a sibling raised in an attempt that has already been counted as failed."""
-        failures = self.claim.failures
-        return any(raised is error and item.entry.get("attempt", failures) < failures for item, raised in self._raised)
-
-    def forget_failures(self, escaped: BaseException | None) -> dict[str, str]:
-        """The entries to store as the attempt ends. What ended it was not caught, so a retry tries it again."""
-        chain, changed = chain_of(escaped), {}
-        for item, error in self._raised:
-            failure = item.entry.get("failure")
-            if id(error) in chain:
-                passed_on = [each for each in self.unmatched.within(item) if failure == each.entry.get("failure", "")]
-                for each in item, *passed_on:
-                    each.entry.pop("failure", None), each.entry.pop("cancelled", None)
-                    self.checkpoints.note(each.number, each.entry)
-                    changed[str(each.number)] = records.journal_text(each.entry)
-        for item, last_entry in self._given_up if escaped else ():
-            if last_entry == self.checkpoints.last_entry:  # nothing followed: a TaskGroup cancelled it for the failure
-                item.entry.pop("cancelled", None)
-                changed[str(item.number)] = records.journal_text(item.entry)
-        return changed
+    def wind_up(self, *, is_landing: bool) -> Op[None]:
+        """The attempt has gone on from all that it was given. So the children that it gave up on are discarded, and
+        what they and its lost memos have emitted is retracted."""
+        children = [item for item in self.waits.items.copy().values() if item.entry["wait"].startswith("child:")]
+        children = [item for item in children if "retracted" not in item.entry and (is_landing or item.is_given)]
+        for item in children:
+            if (state := item.wait["state"] if item.wait else "open") == "open" or (
+                state == "dropped" and not is_landing
+            ):
+                self.waits.drop(item, for_good=True)
+        yield from self.waits.send_drops()
+        lost = [item for item in children if item.wait and (item.wait["state"] != "done" or item.has_failed)]
+        yield from self.emitter.take_back_children([item.wait for item in lost if item.wait and "spoke" in item.wait])
+        for item in () if is_landing else lost:
+            item.entry["retracted"] = True
+            self.note(item)
+        for item in list(self.lost_memos) if is_landing else ():
+            yield from self.emitter.take_back(item.number)

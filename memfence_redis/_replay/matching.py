@@ -5,7 +5,7 @@ from .._effects.intents import Intent
 from .._store.addresses import Address, address_in_step
 from .._store.records import JournalEntry
 from .journal import Journal
-from .siblings import Underway
+from .underway import Underway
 from .unmatched import Recorded
 
 
@@ -22,7 +22,11 @@ class Matcher:
 
     def is_plain(self) -> bool:
         """Whether there is nothing to wait for: it has its match, or no earlier call could be taken for it."""
-        return bool(self._equal() or not (self.lookalike(()) or self._next_of_its_tool()))
+        with self._journal.lock:
+            return bool(self._equal()) or not (self.lookalike(()) or self._next_of_its_tool() or self.child())
+
+    def child(self) -> Recorded | None:
+        return self._unmatched.bound_call(children_only=True)
 
     def take_match(self) -> Recorded | None:
         return self._take(self._equal())
@@ -40,10 +44,11 @@ class Matcher:
         if was_given_back or not lender or "failure" not in lender.entry or lender.was_refused:
             return None
         lender.is_accounted_for = True
+        self._journal.order.pass_over([lender])
         return self.add({"failure": lender.entry["failure"], "attempt": -1, "borrowed": True})
 
     def lookalike(self, ruled_out: tuple[Recorded, ...]) -> Recorded | None:
-        found = self._unmatched.lookalikes(self._intent, self._name)
+        found = self._unmatched.unrepeated(self._intent)
         return next((item for item in found if item not in ruled_out), None)
 
     def replace_or_add(self) -> Recorded:
@@ -51,8 +56,9 @@ class Matcher:
         for item in () if self._name else self._unmatched.calls_of(self._intent):
             was_denied = item.was_refused and "borrowed" not in item.entry
             if not item.may_have_happened and ("failure" not in item.entry or was_denied):
-                item.entry.pop("failure", None)
-                return self._journal.rewrite(self._call, self._unmatched.take(item), self._entry())
+                for name in "failure", "cancelled", "ended":
+                    item.entry.pop(name, None)  # type: ignore[misc]
+                return self._journal.take(self._call, item, self._entry())
         return self.add()
 
     def add(self, more: JournalEntry | None = None) -> Recorded:
@@ -69,7 +75,7 @@ class Matcher:
                 counts[tool] += 1
             entry["key"], entry["count"] = key, counts[tool]
         known.add(entry["key"])
-        return self._unmatched.take(self._journal.add(self._call, entry))
+        return self._journal.add(self._call, entry)
 
     def _repeats(self, last: Recorded) -> bool:
         """Trying the same again straight after it raised is the same effect, with the same key for its provider."""
@@ -85,7 +91,7 @@ class Matcher:
         return None if self._name else next(self._unmatched.calls_of(self._intent), None)
 
     def _take(self, item: Recorded | None) -> Recorded | None:
-        return item and self._journal.rewrite(self._call, self._unmatched.take(item), self._entry())
+        return item and self._journal.take(self._call, item, self._entry())
 
     def _entry(self) -> JournalEntry:
         entry: JournalEntry = {"tool": self._intent.tool.name, "args": self._intent.hash, "shown": self._intent.shown}

@@ -1,17 +1,17 @@
 """One memo of a step: replays it, or computes and stores it."""
 
 import asyncio
+import contextlib
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
-from .._redis.requests import Abandoned, Invoke, Op, Sleep
+from .._redis.requests import Abandoned, Invoke, Op
 from .._store import canonical, seals
 from .._util.callables import is_async
-from .._util.outcomes import Outcome, as_ordinary, summary_of, text_of
+from .._util.outcomes import Outcome, as_ordinary, outcome_of, summary_of, text_of
 from .._util.threads import strand
-from ..errors import InvalidInput
+from ..errors import InvalidInput, MemFenceError, Suspended
 from .journal import Journal
 from .unmatched import Recorded
 
@@ -21,55 +21,46 @@ _NEEDS_THE_LOOPS_THREAD = re.compile("no (running|current) event loop|can only b
 def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) -> Op[Any]:
     if not callable(compute):
         raise InvalidInput("memo() needs a function, so that a retry can skip it.", "Pass lambda: ...")
-    name, call = journal.claim.store.key(name, "A memo's name"), journal.siblings.new(is_memo=True)
-    with call:
-        yield from journal.siblings.require_room(call)
+    name, call = journal.claim.store.key(name, "A memo's name"), journal.new_call("memo")
+    with journal.order.running(call):
+        yield from journal.order.admit(call)
         with journal.lock:
             item = journal.unmatched.memo(name, call.inside)
-            item = item and journal.unmatched.take(item)
-        if item and "cancelled" in item.entry:
-            yield from _await_cancellation(journal, item)
-        if item and ("failure" in item.entry or name in journal.memos):
-            yield from journal.replay(item, ())
-            for later in journal.unmatched.memos_named(name):  # the value may be from one of these tries
-                journal.emitter.keep(each.number for each in (later, *journal.unmatched.within(later)))
-        if name not in journal.memos:
-            item = journal.rewrite(call, item, {}) if item else journal.add(call, {"memo": name})
-            yield from _compute(journal, item, compute, model)
+            if item or name not in journal.memos:
+                item = journal.take(call, item) if item else journal.add(call, {"memo": name})
+        if item:
+            journal.lost_memos.add(item)
+            yield from journal.see_through(call, item, _replay_or_compute(journal, item, compute, model))
+            journal.lost_memos.discard(item)
     return _as_model(seals.unwrap(journal.memos[name], f"memo {name!r}"), name, model)
 
 
-def _await_cancellation(journal: Journal, item: Recorded) -> Op[None]:
-    """The handler gave up on it before, and went on. It is given well as long to do so again."""
-    try:
-        yield Sleep(2 * item.entry["cancelled"] / 1000 + 5)
-    except asyncio.CancelledError as cancelled:
-        journal.stand_for(item, cancelled)
-        raise
-    del item.entry["cancelled"]
-    journal.checkpoints.note(item.number, item.entry)
-
-
-def _compute(journal: Journal, item: Recorded, compute: Callable[[], Any], model: Any) -> Op[None]:
-    name, checkpoints, started = item.entry["memo"], journal.checkpoints, time.monotonic()
-    try:
-        yield from checkpoints.pin()  # a step that must start again should not pay for this first
-        value, error = yield from _invoke(compute)
-    except asyncio.CancelledError as cancelled:
-        journal.note_failure(item, cancelled, cancelled_after=time.monotonic() - started)
-        raise
-    journal.note_end(item)
-    try:
-        if error is not None:
-            journal.claim.raise_if_interrupted()
-            raise as_ordinary(error, f"The memo {name!r}")
-        data = _encoded(journal, value, name, model)
-    except Exception as failure:
-        journal.note_failure(item, failure)
-        journal.finish_events(item.number, failed=True)
-        raise
-    journal.finish_events(item.number, *(later.number for later in journal.unmatched.memos_named(name)))
-    journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(data)))["value"] or b""
+def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], Any], model: Any) -> Op[Outcome]:
+    name, checkpoints = item.entry["memo"], journal.checkpoints
+    if "failure" in item.entry:
+        return journal.replayed_failure(item, ())
+    if name in journal.memos:
+        journal.stand_for(item)
+        for later in journal.unmatched.memos_named(name):  # the value may be from one of these tries
+            journal.emitter.keep(each.number for each in (later, *journal.unmatched.within(later)))
+        return Outcome()
+    yield from checkpoints.pin()  # a step that must start again should not pay for this first
+    yield from journal.emitter.recall(item.number)
+    value, error = yield from _invoke(compute)
+    if error is not None:
+        journal.claim.raise_if_interrupted()
+        error = as_ordinary(error, f"The memo {name!r}")
+    else:
+        value, error = outcome_of(_encoded, journal, value, name, model)
+    if isinstance(error, Suspended):
+        raise error
+    if error is not None:
+        with contextlib.suppress(MemFenceError):  # the landing will
+            yield from journal.emitter.take_back(item.number)
+        return Outcome(error=error)
+    yield from journal.finish_events(item.number, *(later.number for later in journal.unmatched.memos_named(name)))
+    journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(value)))["value"] or b""
+    return Outcome()
 
 
 def _invoke(compute: Callable[[], Any]) -> Op[Outcome]:

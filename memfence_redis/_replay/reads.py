@@ -19,6 +19,7 @@ class Reads:
         self._entries: dict[str, Entry] = {}
         self._pins = claim.record["replay"].get("pins", {})
         self.own_head: Entry | None = None  # as the handler sees it
+        self.has_seen_own_head = False
 
     def watched(self) -> list[HeadRef]:
         return [writes.head_ref(entry) for name, entry in self._entries.items() if name not in self._pins]
@@ -46,6 +47,7 @@ class Reads:
         if task_id is not None and claim.store.task_id(task_id) != claim.task_id:
             return (yield from heads.head(claim.store, task_id, mem_ns))
         if self.own_head and mem_ns == self.own_head.mem_ns:
+            self.has_seen_own_head = True
             return self.own_head
         return (yield from self._watch(mem_ns))
 
@@ -80,7 +82,6 @@ class Reads:
         return self._entries[mem_ns]
 
     def load_own_head(self) -> Op[None]:
-        """A wait that follows a memo pins it, since the step gives up its lock while it is parked."""
         self.own_head = head = self._claim.head
         if head and self.own_head_has_moved():
             self.own_head = (yield from self._read_pinned(head.mem_ns)) or head

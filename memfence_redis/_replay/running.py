@@ -12,7 +12,6 @@ from .._redis.requests import Op
 from .._runs.handlers import Types
 from .._runs.hooks import Hook
 from .._store import canonical, forms, keys, records, seals
-from .._util.threads import strand
 from ..errors import Damaged, InvalidInput
 from ..models import Branch, Entry
 from . import memos, waits
@@ -20,9 +19,11 @@ from .claim import Claim
 from .echo import Trail
 from .effects import StepCall
 from .journal import Journal
+from .loading import Remembered, Shelf
 from .reads import Reads
 from .scripts import BRANCHES, WithStep
 from .staging import Staged
+from .tasks import Tasks
 
 
 class Begun(NamedTuple):
@@ -43,7 +44,7 @@ class RunningStep:
         self.reads = Reads(claim)
         self._lock = threading.Lock()
         self.begun_journal: Journal | None = None
-        self.strand: object = None  # the handler's own task or thread
+        self.tasks = Tasks()
         self.staged = Staged(claim, self.taint)
         self.input: Any = None
         self.branches: list[Branch] = []
@@ -56,7 +57,9 @@ class RunningStep:
     def journal(self) -> Journal:
         """Many steps have no memo and no effect, and need none."""
         with self._lock:
-            self.begun_journal = self.begun_journal or Journal(self.claim, self.reads, self.taint, self.hooks)
+            self.begun_journal = self.begun_journal or Journal(
+                self.claim, self.reads, self.taint, self.hooks, self.tasks
+            )
             return self.begun_journal
 
     def memo(self, name: str, compute: Callable[[], Any], model: Any) -> Op[Any]:
@@ -65,19 +68,19 @@ class RunningStep:
     def effect(
         self, tool: Any, arguments: Mapping[str, Any] | None, id: str | None, key: str | None, keep: float | None
     ) -> StepCall:
-        call = StepCall(self.journal, tool, arguments, id, key, keep, in_sequence=strand() is self.strand)
+        call = StepCall(self.journal, tool, arguments, id, key, keep)
         if self.claim.rules.echo_guard:
             self.trail.add("tool call", call.intent.tool.name, call.intent.data)
         return call
 
     def call(self, role: Any, input: Any, id: str | None, timeout: float | None) -> Op[Any]:
-        return waits.for_child(self.journal, role, input, id, timeout, in_sequence=strand() is self.strand)
+        return waits.for_child(self.journal, role, input, id, timeout)
 
     def stored_size(self) -> int:
         """The bytes that landing frees: those of its input and its memos."""
         return len(self.begun.stored_input or b"") + (self.begun_journal.size() if self.begun_journal else 0)
 
-    def load(self) -> Op[None]:
+    def load(self, shelf: Shelf | None = None) -> Op[None]:
         """Checks and reads its input, its head, its branches and its journal."""
         claim, (reply, stored_input, head, input) = self.claim, self.begun
         try:
@@ -93,8 +96,8 @@ class RunningStep:
         yield from self.reads.load_own_head()
         if "span" in claim.record:
             yield from self._load_branches(**claim.record["span"])
-        if not claim.record["replay"].keys().isdisjoint(("journal", "event")):
-            yield from self.journal.load()
+        if not claim.record["replay"].keys().isdisjoint(("journal", "event", "afresh")):
+            yield from self.journal.load(shelf.take(claim.step) if shelf else Remembered())
         if claim.rules.echo_guard and "outbox" not in claim.record:
             self.trail.add("message", claim.rules.name, stored_input)
 

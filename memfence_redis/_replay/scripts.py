@@ -1,6 +1,6 @@
 """The calls of the scripts in lua/replay/."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from .._memory.scripts import HeadRef, WithHead
 from .._store import records
@@ -39,11 +39,17 @@ class Watching(ClaimedStep, total=False):
     untrusted: bool
 
 
-class Conditions(Watching, total=False):
-    """A script acts for a step only while its claim holds and its `reads` are still the heads. It then stores the
-    rest with the step, for a replay."""
+class Progress(TypedDict, total=False):
+    """What a script stores with the step, for a replay: see note_progress in lua/lib/claim.lua."""
 
     journal: dict[str, str] | None
+    taken: list[int] | None
+    pin_head: bool
+
+
+class Conditions(Watching, Progress, total=False):
+    """A script acts for a step only while its claim holds and its `reads` are still the heads."""
+
     request: str | None
 
 
@@ -66,16 +72,33 @@ PIN = Script("replay/pin", PinArgs, PinReply)
 
 class JournalArgs(TypedDict):
     step: int
-    first: int
-    count: int
+    numbers: list[int]
+    spoke: NotRequired[bool]
+    heard: NotRequired[int]
+
+
+Row = tuple[bytes | None, bytes | None, bytes | None, bytes | None]  # an entry, its record, value and last event
 
 
 class JournalReply(TypedDict):
     outcome: Literal["journal"]
-    entries: list[tuple[bytes | None, bytes | None, bytes | None]]  # each with its effect or wait, and its value
+    entries: list[Row]
+    ended: list[bytes]
 
 
 JOURNAL = Script("replay/journal", JournalArgs, JournalReply)
+
+
+class ForgetArgs(ClaimedStep):
+    first: int
+
+
+class ForgetReply(TypedDict):
+    outcome: Literal["forgotten", "more", "lost"]
+    next: NotRequired[int]
+
+
+FORGET = Script("replay/forget", ForgetArgs, ForgetReply)
 
 
 class BranchesReply(TypedDict):
@@ -86,27 +109,33 @@ class BranchesReply(TypedDict):
 BRANCHES = Script("replay/branches", records.Branches, BranchesReply)
 
 
-class WaitFor(TypedDict, total=False):
-    name: str
-    timeout: int | None
-    question: bytes | None
-    events_kept: int
-    input: bytes
-    inherited: str | None
-    pin_head: bool
-    drop: bool
-
-
-class WaitArgs(Conditions, WaitFor):
-    roles: list[str]
+class Ask(TypedDict, total=False):
     number: int
+    name: str
+    role: str
+    timeout: int | None
+    text: int  # the index in `texts` of its question or its child's input
+    inherited: str | None
+    again: bool
+
+
+class WaitArgs(Conditions):
+    roles: list[str]
+    asks: list[Ask]
+    drops: list[dict[str, Any]]
+    heard: int
+    deepest: int
+    events_kept: int
+    texts: list[bytes]
 
 
 class WaitReply(Waking):
-    outcome: Literal["wait", "moved", "lost", "over_budget"]
+    outcome: Literal["waits", "moved", "lost", "over_budget"]
     ns: NotRequired[str]
-    wait: NotRequired[records.Wait]
-    value: NotRequired[bytes | None]
+    waits: NotRequired[list[records.Wait]]
+    ended: NotRequired[list[tuple[bytes, bytes | None]]]
+    ends: NotRequired[int]
+    now: NotRequired[int]
 
 
 WAIT = Script("replay/wait", WaitArgs, WaitReply)
@@ -129,11 +158,15 @@ EMIT = Script("replay/emit", EmitArgs, EmitReply)
 
 class EmittedArgs(TypedDict):
     run: str
-    last: int
+    step: int
+    owner: int
+    last: NotRequired[int | None]
+    known: NotRequired[int]
 
 
 class EmittedReply(TypedDict):
     outcome: Literal["emitted"]
+    last: int
     events: list[bytes]
 
 

@@ -1,7 +1,7 @@
 """Matching an attempt's memos and calls with those of the attempts before it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,6 +9,7 @@ from .._effects.intents import Intent
 from .._effects.renames import names_of
 from .._store import records
 from .._store.records import ANYWHERE, JournalEntry
+from .._store.waiters import has_conflicts
 
 _STARTED = ("running", "done", "unknown")
 _Index = defaultdict[str, dict[int, "Recorded"]]
@@ -23,6 +24,9 @@ class Recorded:
     effect: records.Effect | None = None
     result: bytes | None = None
     wait: records.Wait | None = None
+    spoke: bool = False  # it has events
+    is_taken: bool = False  # by this attempt, which has also given its outcome if it `is_given`
+    is_given: bool = False
     is_accounted_for: bool = False  # one of this attempt's calls was taken to be this one
 
     @property
@@ -40,6 +44,30 @@ class Recorded:
         """The record of an effect under a business key is in another slot, and was not read with the journal."""
         return "business" in self.entry or bool(self.effect and self.effect["state"] in _STARTED)
 
+    @property
+    def has_failed(self) -> bool:
+        return "failure" in self.entry or "cancelled" in self.entry
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether a replay has its outcome, and does not run it."""
+        return self.has_failed or self.result is not None or ("business" in self.entry and "ended" in self.entry)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it changes only if the step's log names it, or an attempt fails."""
+        if "asked" not in self.entry or self.entry.keys() & {"loose", "aside", "stale"}:
+            return False
+        if self.effect:
+            return "ended" in self.entry and self.effect["state"] == "done" and not has_conflicts(self.effect)
+        return "ended" in self.entry or bool(self.wait and self.wait["state"] == "open")
+
+    @property
+    def is_asked_again(self) -> bool:
+        """For a wait that has given nothing, in a step that a person has retried."""
+        is_left = self.wait and "child" in self.wait and self.wait["state"] in ("open", "dropped", "failed")
+        return bool(is_left or "again" in self.entry)
+
 
 def _wait_key(entry: JournalEntry, inside: int) -> str:
     return repr((entry["wait"], entry["id"]) if "id" in entry else (entry["wait"], entry.get("args"), inside))
@@ -50,7 +78,9 @@ class Unmatched:
 
     def __init__(self, items: Iterable[Recorded]) -> None:
         self._by_memo, self._by_tool, self._by_args, self._by_key = (_Index(dict) for _ in range(4))
-        self._by_wait, self._children = _Index(dict), _Index(dict)
+        self._by_wait = _Index(dict)
+        # Those that may have changed the world, and that a handler which keeps to its path will repeat.
+        self._effects, self._children = dict[int, Recorded](), dict[int, Recorded]()
         self._waits_by_id: dict[str, Recorded] = {}
         self._inside: defaultdict[int, list[Recorded]] = defaultdict(list)
         self.known_keys: set[str] = set()
@@ -58,22 +88,26 @@ class Unmatched:
         for item in items:
             self.known_keys.add(item.entry.get("key", ""))
             self._inside[item.entry.get("inside", 0)].append(item)
-            for items_alike in self._places(item):
-                items_alike[item.number] = item
+            self.put_back(item)
+
+    def put_back(self, item: Recorded) -> None:
+        item.is_taken = False
+        for items_alike in self._places(item):
+            items_alike[item.number] = item
 
     def _places(self, item: Recorded) -> list[dict[int, Recorded]]:
         entry = item.entry
         if "memo" in entry:
             return [self._by_memo[entry["memo"]]]
         if "wait" in entry:
-            is_bound = "args" in entry and "loose" not in entry
-            children = [self._children[f"{entry['wait']} {entry['inside']}"]] if is_bound else []
-            return [self._by_wait[_wait_key(entry, entry["inside"])], *children]
-        return [self._by_tool[entry["tool"]], self._by_args[entry["args"]], self._by_key[entry["key"]]]
+            is_bound = item.wait and "child" in item.wait and not entry.keys() & {"loose", "aside"}
+            return [self._by_wait[_wait_key(entry, entry.get("inside", 0))], *([self._children] if is_bound else [])]
+        bound = [self._effects] if item.may_have_happened and "aside" not in entry else []
+        return [self._by_tool[entry["tool"]], self._by_args[entry["args"]], self._by_key[entry["key"]], *bound]
 
     def take(self, item: Recorded) -> Recorded:
         """Marks it as matched. If its call is to succeed, the later tries at its effect will not come, and go too."""
-        taken = [item]
+        taken, item.is_taken = [item], True
         if "key" in item.entry and "failure" not in item.entry:
             self.keys_in_use.add(item.entry["key"])
             taken += [later for later in self._by_key[item.entry["key"]].values() if later.number > item.number]
@@ -94,19 +128,21 @@ class Unmatched:
     def memos_named(self, name: str) -> list[Recorded]:
         return list(self._by_memo[name].values())
 
-    def take_wait(self, entry: JournalEntry, inside: int) -> Recorded | None:
-        """The first such wait in that memo. One with an id may be anywhere, and may be asked for again."""
+    def waits_like(self, entry: JournalEntry, inside: int) -> Iterable[Recorded]:
+        """Such waits in that memo. One with an id may be anywhere, and may be asked for again."""
         key = _wait_key(entry, inside)
-        item = self._waits_by_id.get(key) or next(iter(self._by_wait[key].values()), None)
-        return item and self.remember_wait(self.take(item))
+        return [self._waits_by_id[key]] if key in self._waits_by_id else self._by_wait[key].values()
 
     def remember_wait(self, item: Recorded) -> Recorded:
         if "id" in item.entry:
             self._waits_by_id[_wait_key(item.entry, 0)] = item
         return item
 
-    def has_child(self, wait: str, inside: int) -> bool:
-        return bool(self._children[f"{wait} {inside}"])
+    def bound_call(self, *, children_only: bool) -> Recorded | None:
+        """An earlier child that has not been repeated, or else such an effect, unless a person has freed the step."""
+        effects = () if children_only else self._effects.values()
+        bound = (item for item in effects if "loose" not in item.entry and item.entry.get("inside") != ANYWHERE)
+        return next((item for item in chain(self._children.values(), bound) if not item.is_accounted_for), None)
 
     def at(self, keys: Iterable[str]) -> Recorded | None:
         """The first call under one of these effect keys."""
@@ -125,18 +161,11 @@ class Unmatched:
         """The unnamed calls of that tool."""
         return (item for name in names_of(intent.tool) for item in self._by_tool[name].values() if not item.is_named)
 
-    def lookalikes(self, intent: Intent, name: Collection[str]) -> Iterator[Recorded]:
-        """The calls that may have happened, and that this one may be in another form. The likeliest come first.
-
-        `name` has the spellings of its `id=` or `key=`, if it has one. Two different names are two calls.
-        """
-        tools = names_of(intent.tool)
-
-        def is_alike(item: Recorded) -> bool:
-            given = item.entry.get("id") or item.entry.get("business")
-            if name and item.is_named:
-                return given in name
-            return item.entry["tool"] in tools or not intent.is_empty
-
-        alike = chain(filter(is_alike, self._by_args[intent.hash].values()), () if name else self.calls_of(intent))
-        return (item for item in alike if item.may_have_happened and not item.is_accounted_for)
+    def unrepeated(self, intent: Intent) -> Iterator[Recorded]:
+        """The calls that may have happened, any of which this one may be in another form. The likeliest come first."""
+        alike = chain(
+            self._by_args[intent.hash].values(), *(self._by_tool[name].values() for name in names_of(intent.tool))
+        )
+        # If it is not known where one was made, it may have been in a memo that has been replayed.
+        others = (item for item in self._effects.values() if item.entry.get("inside") != ANYWHERE)
+        return (item for item in chain(alike, others) if item.number in self._effects and not item.is_accounted_for)

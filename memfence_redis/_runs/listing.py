@@ -31,6 +31,7 @@ DEPTHS: dict[Depth, tuple[records.StepState, ...]] = {  # a QueueStatus's counts
 
 def run_status(task_id: str, run_id: str, run: records.Run) -> RunStatus:
     reasons = {
+        "running": run.get("cut_off"),
         "blocked": run.get("waiting", HELD_UP),
         "failed": run.get("error"),
         "cancelled": run.get("error"),
@@ -136,7 +137,7 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         crashes=attempts["crashes"],
         worker=attempts.get("worker"),
         until=seals.timestamp(step["till"]) if "till" in step and state != "blocked" else None,
-        error=attempts.get("error"),
+        error=step.get("parked", {}).get("cut_off") or attempts.get("error"),
         traceback=traceback.decode(errors="replace") if traceback else None,
         effect=effect,
         input=seals.shown(stored_input),

@@ -133,14 +133,17 @@ def cancel(run: RunRef) -> Op[bool]:
 
 def retry(run: RunRef, step_id: int | None, fresh: bool) -> Op[int]:
     yield from _record(run)
-    stuck = [
-        (step["id"], step["role"])
+    # Those in children come first: once their parents have asked for them again, they could not start afresh.
+    stuck = sorted(
+        (records.child_of(step) is None, step["id"], step["role"])
         for step in (yield from listing.steps_of_run(run.store, run.task_id, run.run_id))
         if (step["state"] in ("dead", "blocked") if step_id is None else step["id"] == step_id)
-    ]
+    )
     redriven = 0
-    for number, role in sorted(stuck):
+    for _, number, role in stuck:
         reply = yield from REDRIVE(run.store, run.task_id, {"step": number, "roles": [role], "fresh": fresh})
         yield from waking.act_on_named_timers(run.store, reply)
         redriven += reply["outcome"] == "redriven"
+        if "parent" in reply and step_id is not None:
+            stuck.append((False, *reply["parent"]))
     return redriven

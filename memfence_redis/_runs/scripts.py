@@ -95,6 +95,28 @@ class DiscardReply(Waking):
 DISCARD = Script("runs/discard", DiscardArgs, DiscardReply, confirm=False)
 
 
+class RemainsArgs(TypedDict):
+    step: int
+
+
+class RemainsReply(Waking):
+    outcome: Literal["cleared", "more"]
+
+
+CLEAR_REMAINS = Script("runs/clear_remains", RemainsArgs, RemainsReply, confirm=False)
+
+
+class OverdueArgs(TypedDict):
+    child: int
+
+
+class OverdueReply(Waking):
+    outcome: Literal["timed_out", "unchanged"]
+
+
+OVERDUE = Script("runs/overdue", OverdueArgs, OverdueReply, confirm=False)
+
+
 class ExpireEventsReply(TypedDict):
     outcome: Literal["expired"]
 
@@ -161,6 +183,7 @@ class RedriveArgs(TypedDict):
 
 class RedriveReply(Waking):
     outcome: Literal["redriven", "unchanged"]
+    parent: NotRequired[tuple[int, str]]  # its id and its role
 
 
 REDRIVE = Script("runs/redrive", RedriveArgs, RedriveReply)

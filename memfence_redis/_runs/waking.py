@@ -14,7 +14,7 @@ from .._store.timers import Timer
 from .._util import log
 from .._worker.scripts import RESUME, RETURN_PERMIT, ResumeArgs
 from ..errors import MemFenceError
-from .scripts import DISCARD, WAKE, DiscardArgs
+from .scripts import CLEAR_REMAINS, DISCARD, OVERDUE, WAKE, DiscardArgs
 
 PERMIT_PATIENCE = 2  # a timer makes up for what fails
 _RESUME_PATIENCE = 0.2  # the group's other partitions wait meanwhile
@@ -52,7 +52,7 @@ def withdraw_from(store: Store, address: Address, waiter: str, *, late: bool = F
 
 
 def discard(store: Store, timer: Timer) -> Op[None]:
-    """Removes the steps of a run's discarded children."""
+    """Removes, halts or resumes the steps of a run's children."""
     args: DiscardArgs = {"run": timer.id, "roles": []}
     while True:
         reply = yield from DISCARD(store, timer.task_id, args)
@@ -62,6 +62,20 @@ def discard(store: Store, timer: Timer) -> Op[None]:
         if reply["outcome"] == "discarded":
             return
         args["roles"] += [reply["need"]] if "need" in reply else []
+
+
+def time_out_child(store: Store, timer: Timer) -> Op[None]:
+    yield from act_on_named_timers(store, (yield from OVERDUE(store, timer.task_id, {"child": int(timer.id)})))
+
+
+def clear_remains(store: Store, timer: Timer) -> Op[None]:
+    """Clears the long journal of a step that has gone."""
+    named: list[str] = []
+    while True:
+        reply = yield from CLEAR_REMAINS(store, timer.task_id, {"step": int(timer.id)})
+        named += reply.get("wake", ())
+        if reply["outcome"] == "cleared":
+            return (yield from act_on_named_timers(store, {"wake": named}))
 
 
 def resume(store: Store, rest: Timer, after: int | None = None) -> Op[bool]:
@@ -94,6 +108,8 @@ NAMED_BY_SCRIPTS: dict[str, Callable[[Store, Timer], Op[None]]] = {
     "step": wake,
     "withdraw": withdraw,
     "discard": discard,
+    "overdue": time_out_child,
+    "remains": clear_remains,
 }
 
 

@@ -7,7 +7,7 @@ from ..errors import Damaged
 from . import seals
 
 _TRUSTED, _UNTRUSTED = b"t", b"u"
-_EVENT = re.compile(rb"(\d+) (\d+) (\w+) (\d+)\n(.*)", re.DOTALL)
+_EVENT = re.compile(rb"(\d+)((?:/\d+)*) (\d+) (\w+) (\d+)\n(.*)", re.DOTALL)
 _EVENT_ID = re.compile(r"(.*)-([0-9]{1,14})(?:\.([0-9]{1,14}))?", re.DOTALL)
 
 
@@ -26,12 +26,14 @@ class StoredEvent(NamedTuple):
     kind: str
     owner: int  # the number of its memo or call in the step's journal; 0 for the handler
     data: bytes
+    children: tuple[int, ...]  # in a step's first: those that the step is part of
 
     @classmethod
     def parse(cls, raw: bytes) -> Self:
         if not (found := _EVENT.fullmatch(raw)):
             raise Damaged("A stored event is damaged.")
-        return cls(int(found[1]), int(found[2]), found[3].decode(), int(found[4]), found[5])
+        children = tuple(map(int, found[2].split(b"/")[1:])) if found[2] else ()
+        return cls(int(found[1]), int(found[3]), found[4].decode(), int(found[5]), found[6], children)
 
 
 def event_text(kind: str, owner: int, data: bytes) -> bytes:

@@ -77,7 +77,10 @@ class Run(TypedDict):
     reconciling: NotRequired[bool]  # they all wait for a reconciler
     causes: NotRequired[dict[str, dict[str, int]]]  # the ends of the lists in lua/lib/causes.lua
     successor: NotRequired[int]  # the first step of the run that has replaced it
-    discard_from: NotRequired[int]  # from this one on, its listed steps may belong to a discarded child
+    cut_off: NotRequired[str]  # the await that one of its parked steps did not wait for
+    children: NotRequired[int]  # how many it has had
+    severed: NotRequired[bool]  # one of them has been halted or discarded
+    discard_from: NotRequired[int]  # from this one on, its listed steps may be out of line with their children's fates
     watched: NotRequired[bool]  # somebody has waited for it, so its changes are announced
     events: NotRequired[int]  # the number of its last event
     events_expired: NotRequired[int]  # and of the last one that has expired
@@ -141,7 +144,13 @@ class Replay(TypedDict, total=False):
     untrusted: bool
     journal: int  # the number of its journal's last entry
     waits: bool  # its journal has some
-    event: int  # the number of the last event that it emitted
+    ends: int  # the lines in the log of those that have closed
+    children: int  # the number in the run of its first child
+    round: int  # rises when it is revived or starts afresh
+    revised: int  # rises when entries that had their outcomes may have changed
+    afresh: Literal["memos", "all"]  # what its next attempt is to forget
+    event: int  # the number of the last event that its handler emitted, outside memos and tools
+    spoke: int  # the bytes of all its events
     request: str  # the address of the last Request that it made
 
 
@@ -157,7 +166,6 @@ class Running(TypedDict):
     ns: NotRequired[str]  # the namespace whose lock it holds
     alone: NotRequired[bool]  # it runs apart from others suspected of crashing their worker
     emitted: NotRequired[int]  # how many events this attempt has stored
-    wait_ended: NotRequired[bool]  # since this attempt began, so it must not park
 
 
 class Paused(TypedDict):
@@ -166,6 +174,7 @@ class Paused(TypedDict):
 
 class Parked(TypedDict, total=False):
     for_children: bool  # and for nothing else
+    cut_off: str  # the await that it did not wait for
 
 
 class Blocked(TypedDict, total=False):
@@ -175,7 +184,6 @@ class Blocked(TypedDict, total=False):
 
 
 class Dead(TypedDict, total=False):
-    of: dict[str, bool]  # the numbers of the waits whose children's failures ended it
     tolerated: bool  # it does not fail its run
 
 
@@ -189,6 +197,7 @@ class Step(_Work):
     previous: NotRequired[int]  # its neighbours in its lane
     next: NotRequired[int]
     causes: NotRequired[dict[str, int]]  # its places in its run's lists of blocked and dead steps
+    halted: NotRequired[bool]  # it is part of a halted child, and does not count in its run
     attempts: Attempts
     replay: Replay
 
@@ -219,7 +228,12 @@ class Wait(TypedDict):
     number: int  # of its entry in that step's journal
     state: Literal["open", "offered", "done", "failed", "timed_out", "dropped"]
     till: NotRequired[int]
+    round: NotRequired[int]  # the step's, when it last asked
+    ended: NotRequired[int]  # when it last closed,
+    line: NotRequired[int]  # and where the step's log says so
     value: NotRequired[str]  # the field that holds what it was given
+    replied: NotRequired[bool]  # that is a reply to its question, and for no other wait
+    spoke: NotRequired[int]  # the number of its child's first event
     name: NotRequired[str]  # its signal's
     place: NotRequired[int]  # among that inbox's waits
     question: NotRequired[str]  # the id of the event that asked for it
@@ -244,12 +258,17 @@ class JournalEntry(TypedDict, total=False):
     """A memo, a call or a wait of a step."""
 
     inside: int  # the entry of the memo or call that it was made in; 0 for the handler; ANYWHERE if that is not known
+    asked: int  # the last place that had been given when it was asked for: see _replay/order.py
+    ended: int  # the place of its outcome
+    at: int  # how long the attempt had run when it was asked for or cancelled, if that was long
+    by: str  # the end of the claim that last changed it
     failure: str  # what it raised, if the handler went on from that: a KeptError as JSON text
     attempt: int  # how many attempts had failed by then
-    ended: int  # its place in the order in which parallel ones ended
+    cancelled: int  # true if the handler gave up on it, and went on
+    aside: bool  # it followed the exception that ended its attempt, so the step need not come to it again
+    loose: bool  # a person has had the step start afresh since
 
     memo: str
-    cancelled: int  # after how long the handler gave up on it, if it went on from that
 
     tool: str
     args: str  # the hash of its arguments
@@ -261,7 +280,10 @@ class JournalEntry(TypedDict, total=False):
     borrowed: bool  # its failure was that of an earlier call with other arguments
 
     wait: str  # its kind, a colon, and its name or role; with `id`, or for a child the hash of its input as `args`
-    loose: bool  # the step has started afresh since, so it may not come to this one again
+    about: str  # the hash of its question, or of the input of a child with an id
+    stale: bool  # the step has started afresh since, so it matches only a wait that is about the same
+    again: bool  # its time-out ended an attempt
+    retracted: bool  # its child is gone, and so are that one's events
 
 
 class KeptError(TypedDict):
@@ -286,6 +308,8 @@ class Branch(TypedDict):
     parent: NotRequired[int]  # for a child, in place of a join: the step that waits for it,
     wait: NotRequired[int]  # the number of that wait,
     within: NotRequired[int]  # the child that this step is part of,
+    depth: NotRequired[int]  # how many it is inside, itself included,
+    till: NotRequired[int]  # a time before which none of those is overdue,
     listed: NotRequired[int]  # its first step's number in the run,
     dead: NotRequired[list[int]]  # and its dead letters
     returned: NotRequired[bool]  # it has a result
@@ -334,6 +358,7 @@ class Approval(TypedDict, total=False):
     asker: str  # the step whose request it is
     till: int  # when it is denied, unless it has been decided
     timed_out: bool
+    holds: Literal["waited", "acted"]  # its tool has begun and is waiting, so the key is its asker's alone
 
 
 class Waiting(TypedDict):

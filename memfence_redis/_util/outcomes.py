@@ -79,12 +79,12 @@ def traceback_of(error: BaseException) -> str:
     return "".join(lines or [*traceback.format_tb(error.__traceback__), summary_of(error)])
 
 
-def chain_of(error: BaseException | None) -> set[int]:
-    """The ids of the exception, and of all that it holds or was raised from."""
+def chain_of(error: BaseException | None, *, context: bool = True) -> set[int]:
+    """The ids of the exception, of all that it holds or was raised from, and of what was being handled then."""
     seen, pending = set[int](), [error]
     while pending:
         if (link := pending.pop()) is not None and id(link) not in seen:
             seen.add(id(link))
-            pending += [link.__cause__, link.__context__]
+            pending += [link.__cause__, link.__context__ if context else None]
             pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
     return seen

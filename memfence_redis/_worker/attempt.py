@@ -12,8 +12,9 @@ from typing import Any
 
 from .._memory.scripts import Write
 from .._redis.requests import Lease
-from .._replay.claim import Claim, HandedBack, Lost, TimedOut
+from .._replay.claim import Claim, Failed, HandedBack, Lost, TimedOut
 from .._replay.running import Begun, RunningStep
+from .._replay.tasks import Watched, of_handler
 from .._runs import hooks
 from .._runs.handlers import UNTYPED
 from .._store.keys import Partition
@@ -124,11 +125,17 @@ class Attempt:
             except BaseException as caught:
                 error = caught.args[0] if isinstance(caught, _HandlerRaised) else caught
                 failure = claim.interruption or _first_leaf(error)
+                if isinstance(failure, Failed):
+                    failure = failure.args[0]
+                if isinstance(failure, TimedOut) and step.begun_journal:  # a memo may be waiting for a blocked call
+                    failure = step.journal.order.blocked or failure
                 if isinstance(failure, TimedOut):
                     failure = TimeoutError(f"the handler ran for more than {self.role.timeout} s")
                     failure = failure.with_traceback(error.__traceback__)  # which says where it hung
                 claim.interrupt(Lost())  # a handler that is still running can do no more
-                outcome = await self._suspend(step, failure)
+                outcome = await self._suspend(step, failure, error)
+                if outcome in ("parked", "blocked") and step.begun_journal:
+                    context.shelf.put(claim.step, step.journal.remembered)
                 if outcome == "lost" and step.begun_journal:
                     await context.engine.aio.run(landing.finish_tools(step))
                     context.spawn(self._cancel_slow_tools(step))
@@ -143,6 +150,18 @@ class Attempt:
                 if await self._context.engine.aio.run(landing.was_stopped(step.claim)):
                     for call in self._async_calls:
                         call.cancel()
+
+    async def outlast_tools(self) -> bool:
+        """Keeps its permits until the tools that it started have ended. Returns False if the worker leaves first."""
+        if not (journal := self._step and self._step.begun_journal):
+            return True
+        while journal.has_tools_going or not all(tool.done() for tool in journal.late_tools):
+            if self._context.leaving.is_set():
+                return False
+            for permit in self.permits:
+                permit.keep_on(self._context.engine.background.keep)
+            await asyncio.sleep(0.01)
+        return True
 
     def _lease_ended(self, loop: asyncio.AbstractEventLoop, overdue: bool) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -162,7 +181,7 @@ class Attempt:
 
     async def _handle_and_land(self, step: RunningStep, lease: Lease) -> landing.Landing:
         context, run, result = self._context, self._context.engine.aio.run, None
-        await run(step.load())
+        await run(step.load(context.shelf))
         if context.leaving.is_set() or (self.permits and any(permit.is_stale for permit in self.permits)):
             raise HandedBack
         if "outbox" in step.claim.record:
@@ -194,7 +213,7 @@ class Attempt:
 
     async def _handle(self, step: RunningStep) -> Any:
         role, context = self.role, self._context
-        self._handling = asyncio.current_task()
+        self._handling = step.tasks.root = asyncio.current_task()
         try:
             step.claim.raise_if_interrupted()
             if role.types != UNTYPED:
@@ -202,17 +221,15 @@ class Attempt:
             if role.is_async:
                 given: Step = Step(step, context.engine, context.tasks)
                 self._async_calls = async_calls_of(given)
-                result, error = await awaited(call_handler(role.handler, given))
+                step.tasks.watch(asyncio.get_running_loop())
+                of_handler.set(step.tasks)
+                result, error = await Watched(awaited(call_handler(role.handler, given)), step.tasks)
             else:
                 calling = partial(call_handler, role.handler, SyncStep(step, context.engine))
                 result, error = await asyncio.wrap_future(in_thread(calling))
         finally:
-            self._handling = step.strand = None  # its task holds the step, and a cycle would be left to the collector
-        if step.begun_journal:
-            step.journal.siblings.handler_has_raised = error is not None
-            step.journal.siblings.handler_has_returned = True
-            while step.journal.siblings.waits_underway and not step.claim.interruption:
-                await asyncio.sleep(0.001)
+            self._handling = step.tasks.root = None  # its task holds the step: no cycle is left to collect
+            of_handler.set(None)
         if error is not None:
             raise _HandlerRaised(error)
         if inspect.iscoroutine(result):
@@ -222,16 +239,18 @@ class Attempt:
             )
         if unrun := unrun_generator(result, "The handler"):
             raise unrun
-        if (journal := step.begun_journal) and journal.siblings.blocked:
-            raise step.claim.interrupt(journal.siblings.blocked)  # by a call that it did not wait for
+        if journal := step.begun_journal:
+            journal.order.close()
+            while journal.has_tools_going and not step.claim.interruption:  # that it did not wait for
+                await asyncio.sleep(0.001)
         return result
 
-    async def _suspend(self, step: RunningStep, cause: BaseException) -> str:
+    async def _suspend(self, step: RunningStep, cause: BaseException, raised: BaseException | None = None) -> str:
         engine = self._context.engine
         outcome, setback = setback_for(cause, step, self.role)
         if setback:
             try:
-                await engine.aio.run(landing.suspend(step, setback, None if isinstance(cause, Suspended) else cause))
+                await engine.aio.run(landing.suspend(step, setback, None if isinstance(cause, Suspended) else raised))
             except Lost:
                 return "lost"
             if setback.delay:

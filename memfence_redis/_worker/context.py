@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .._engine import Engine
+from .._replay.loading import Shelf
 from .._runs.hooks import Hook
 from .._store.receipts import new_id
 from ..app import Role
@@ -29,6 +30,7 @@ class Context:
     leaving: asyncio.Event = field(default_factory=asyncio.Event)  # hand back those that are running
     has_suspect: bool = False  # one of its steps may have crashed other workers, and it runs only one such at a time
     backlog: Backlog = field(default_factory=Backlog)
+    shelf: Shelf = field(default_factory=Shelf)
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     variables: contextvars.Context = field(default_factory=contextvars.Context)
 

@@ -173,7 +173,7 @@ class Intake:
                 self._context.spawn(self._run(attempt.successor, ()))
             else:
                 self._slots.release(1)
-            if permits:
+            if permits and await attempt.outlast_tools():  # or else they lapse once the worker has gone
                 await self._give_back(attempt.role, permits, used)
 
     async def _give_back(self, role: Role, permits: Sequence[Permit], used: bool) -> None:

@@ -44,9 +44,12 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     claim.raise_if_interrupted()
     if staged.is_whole_write and step.reads.own_head_has_moved():
         raise PinnedParentMoved(f"{claim.mem_ns!r} moved after the step pinned it: a whole write would undo that.")
-    if step.begun_journal:
-        step.journal.emitter.finish()
-        yield from step.journal.emitter.flush()
+    if journal := step.begun_journal:
+        yield from journal.wind_up(is_landing=True)
+        yield from journal.emitter.finish()
+        yield from journal.emitter.flush()
+        if len(journal.checkpoints.taken) > _MANY:
+            yield from journal.checkpoints.store_all_but(0)
     sealed, in_branch = staged.seal(), "branch" in claim.record
     write = sealed.write if sealed else None
     args: LandArgs = {
@@ -61,6 +64,8 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         "retention": store.retention,
         "claimant": claimant,
     }
+    if journal and journal.checkpoints.taken:
+        args["taken"] = list(journal.checkpoints.taken)
     if sealed:
         args["write"], args["entry"] = sealed.write, sealed.stored
     if result is not None:
@@ -138,17 +143,25 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         # This attempt began a trace. Unless that is stored, each later one would begin another.
         args["inherited"] = records.inheritance({**step.inherited, "trace": trace})
     if journal := step.begun_journal:
-        args["journal"] = journal.forget_failures(raised) or None
-        awaited = journal.siblings.awaited.copy().values()
-        args["till"] = min((each.till for each in awaited if each.till), default=None)
-        args["for_children"] = bool(awaited) and all(each.is_child for each in awaited)
-        if setback.state == "dead":
-            args["died_of"] = {str(number): True for number in journal.children_to_redrive(raised)} or None
-            journal.keep_finished_events()
-            journal.emitter.finish()
+        if raised is not None:
+            for item in list(journal.failures.forget(raised, journal.unmatched)):
+                journal.note(item)
         if setback.patience is None:
-            with contextlib.suppress(MemFenceError):  # a replay emits them again
+            with contextlib.suppress(MemFenceError):  # a replay does these again
+                if setback.state == "dead":
+                    yield from journal.waits.give_signals_back()
+                    yield from journal.emitter.finish([0])
+                elif raised is None and setback.state != "paused":
+                    yield from journal.wind_up(is_landing=False)
                 yield from journal.emitter.flush()
+            yield from journal.checkpoints.store_all_but()
+        awaited = journal.waits.still_open()
+        args = {**args, **journal.checkpoints.progress(), "cut_off": journal.order.cut_off}
+        args["heard"] = 0 if journal.waits.has_missed_an_end else journal.waits.heard
+        args["till"] = min((wait["till"] for wait in awaited if "till" in wait), default=None)
+        args["for_children"] = bool(awaited) and all("child" in wait for wait in awaited)
+        if setback.error and journal.order.cut_off:
+            setback = setback._replace(error=f"{setback.error} {journal.order.cut_off}")
     if setback.effects:
         args["effect"], args["delay"] = str(setback.effects[0]), args["delay"] or _BLOCKED_RECHECK_MS
     if setback.error:
@@ -167,8 +180,8 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
 
 def finish_tools(step: RunningStep) -> Op[None]:
     """For a step that was stopped. If a newer run has replaced its own, that run waits until its tools have ended."""
-    claim, siblings, renew_at = step.claim, step.journal.siblings, 0.0
-    while siblings.have_calls_going:
+    claim, renew_at = step.claim, 0.0
+    while step.journal.has_tools_going:
         if time.monotonic() >= renew_at:
             if (yield from claim.extend(claim.lease_ms)) != "replaced":
                 return

@@ -5,7 +5,9 @@ A permit is taken before the step is, so a step that must wait stays queued and 
 
 import contextlib
 import logging
+import math
 import time
+from collections.abc import Callable
 
 from .._redis.requests import Lease, Op
 from .._runs import waking
@@ -75,6 +77,12 @@ class Permit:
         if reply["outcome"] == "renewed":
             self._confirmed = sent
         return reply["outcome"] == "renewed"
+
+    def keep_on(self, keep: Callable[[Lease], None]) -> None:
+        """Past the role's time-out."""
+        if (lease := self._lease) and lease.limit is not None:
+            lease.limit, lease.ends = None, math.inf
+            keep(lease)
 
     def give_back(self, used: bool) -> Op[None]:
         if self._lease:

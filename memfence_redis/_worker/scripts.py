@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from .._memory.scripts import Write
-from .._replay.scripts import ClaimedStep, Watching, WithStep
+from .._replay.scripts import ClaimedStep, Progress, Watching, WithStep
 from .._store import records
 from .._store.script import BatchedScript, Script
 from .._store.scripts import Renewal, Waking
@@ -123,6 +123,7 @@ class Fan(TypedDict):
 class LandArgs(Watching):
     roles: list[str]
     inputs: list[bytes]
+    taken: NotRequired[list[int]]
     write: NotRequired[Write | None]
     entry: NotRequired[bytes | None]
     result: NotRequired[bytes | None]
@@ -146,7 +147,7 @@ LAND = BatchedScript("worker/land", LandArgs, LandReply)
 Suspension = Literal["paused", "parked", "blocked", "dead"]
 
 
-class SuspendArgs(ClaimedStep):
+class SuspendArgs(ClaimedStep, Progress):
     roles: list[str]
     state: Suspension
     delay: NotRequired[int | None]
@@ -155,11 +156,11 @@ class SuspendArgs(ClaimedStep):
     effect: NotRequired[str | None]
     rerun: NotRequired[bool]
     reconciling: NotRequired[bool]
-    journal: NotRequired[dict[str, str] | None]
     fresh: NotRequired[bool]
     till: NotRequired[int | None]
     for_children: NotRequired[bool]
-    died_of: NotRequired[dict[str, bool] | None]
+    heard: NotRequired[int]
+    cut_off: NotRequired[str | None]
     inherited: NotRequired[str | None]
 
 

@@ -43,17 +43,17 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
         return "postponed", Setback("paused", delay, "Redis is full, and has no room for what the step writes")
     if isinstance(cause, Unavailable):
         return "postponed", Setback("paused", pause_after(1, 1, 1))
-    if step.begun_journal and step.begun_journal.is_left_over(cause):
+    if step.begun_journal and step.begun_journal.failures.is_left_over(cause):
         return "rerun", Setback("paused")
     error = summary_of(cause)
     if isinstance(cause, Damaged | ConfigError):
         return "blocked", Setback("blocked", _REPAIR_RECHECK, error)
     where = traceback_of(cause)
-    # Starting afresh is safe unless an effect was computed from the old reads; then a person decides.
+    # Starting afresh is safe unless an effect may rest on a memo of the old reads; then a person decides.
     fresh = isinstance(cause, PinnedParentMoved)
     if (
         isinstance(cause, _NEVER_RETRIED)
-        or (fresh and step.journal.effect_existed is not None)
+        or (fresh and step.journal.effect_existed is not None and step.journal.memos)
         or failures + 1 >= role.rules.attempts
     ):
         return "dead", Setback("dead", None, error, where)

@@ -21,6 +21,8 @@ mail = tool(lambda body: None, name="mail")
 def embed(texts):
     return [[text.lower().count(word) for word in ("van", "cat", "bakery")] for text in texts]
 
+DELIVERED = []
+
 @app.role("planner", writes="plan")
 def planner(step):
     step.write("a plan")
@@ -28,8 +30,12 @@ def planner(step):
     if FLAW == "effects":
         step.effect(mail, {"body": "hello"})
     step.effect(mail, {"body": "welcome"}, key="once")
-    if FLAW in ("key", "key and body"):
-        step.effect(mail, {"body": "hi" if FLAW == "key" else uuid.uuid4().hex}, key=uuid.uuid4().hex)
+    if FLAW == "key":
+        step.effect(mail, {"body": "hi"}, key=uuid.uuid4().hex)
+    if FLAW == "one more":
+        DELIVERED.append(step.task_id)
+        for number in range(DELIVERED.count(step.task_id)):
+            step.effect(mail, {"body": f"reminder {number}"})
     if FLAW == "held":
         step.effect(tool(lambda: None, name="pay", policy="ask"), key="pay")
     step.submit("relay", task_id="shared")
@@ -100,9 +106,9 @@ def test_runs_without_a_result_are_explained(check, flaw, told):
 @pytest.mark.parametrize(
     ("flaw", "told"),
     [
-        ("key", "1 found in 23 effects"),
-        ("key and body", "1 × mail ran again"),
-        ("submitted", "0 found in 14 writes\nFAIL         no duplicate effect: 7 found"),
+        ("key", "made a call with another name or key"),
+        ("one more", "1 × mail ran again"),
+        ("submitted", "7 × mail was asked again"),
         ("submitted fails", "7 × a submitted run of clerk is failed"),
         ("held", "pay needs approval"),
     ],

@@ -58,6 +58,9 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
 
     app.role("waits", attempts=1)(lambda step: [step.wait("n"), step.wait("n"), step.call("nobody", timeout=0)])
 
+    app.role("long", attempts=1)(
+        lambda step: [step.memo(str(number), list) for number in range(260)] and step.call("nobody", timeout=0.3)
+    )
     app.role("ticks")(lambda step: None)
     app.schedule("often", "ticks", every=0.25)
 
@@ -91,6 +94,10 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
             fence.submit("waits", task_id="w").result(30)
         eventually(lambda: any(task_id.startswith("often:") for task_id in fence.tasks()))
         assert dropped["fire_schedule"].wait(30)
+        long = fence.submit("long")
+        eventually(lambda: long.status().steps == 2)
+    eventually(lambda: fence.sweep() or dropped["overdue"].is_set() or long.status().dead)
+    assert long.cancel()
 
     assert calls == ["a", "memo", "a", "effect", "a", "b"]
     assert fence.head("t", "n").mem_rev == 1 and run.status().steps == 2

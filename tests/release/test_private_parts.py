@@ -29,6 +29,7 @@ from memfence_redis.testing import run_to_end
 GUARDED = {
     "_sock": "redis-py's public methods are used",
     "_force_master_ip": "a Sentinel client is refused",
+    "_AsyncGeneratorContextManager _todo _timeout_handle _wait_for_one": "an await counts as work, and parks later",
     "_connect": "the load test refuses to start",
     "__pydantic_fields_set__ __pydantic_extra__": "entries are made by model_construct()",
     "__pydantic_private__ __pydantic_generic_metadata__": "a model is refused",

@@ -58,11 +58,11 @@ def test_a_retry_skips_what_is_equal_and_retracts_what_did_not_last(fence):
     with Worker(app, unwrapped(fence)):
         events = list(fence.submit("a").events(timeout=10))
     assert lasting(events) == ["start", "looking", "The", "order", "shipped"]
-    assert [len(event.data) for event in events if event.kind == "retract"] == [2, 1]
-    assert sum(event.kind == "data" for event in events) == 8
+    assert [len(event.data) for event in events if event.kind == "retract"] == [4, 1]
+    assert sum(event.kind == "data" for event in events) == 10
 
 
-def test_a_memo_that_was_tried_twice_keeps_its_events_through_a_wait(client):
+def test_a_memo_that_was_tried_twice_keeps_its_last_events_through_a_wait(client):
     app, tries = App(), []
 
     def reply():
@@ -79,11 +79,11 @@ def test_a_memo_that_was_tried_twice_keeps_its_events_through_a_wait(client):
         step.sleep("a little", 0.05)
 
     with Worker(app, client):
-        assert lasting(client.submit("a").events(timeout=10)) == [1, 2]
+        assert lasting(client.submit("a").events(timeout=10)) == [2]
 
 
 def test_parallel_owners_keep_their_own_order(client):
-    app = App()
+    app, spoken = App(), []
 
     @app.role("a", backoff=0)
     async def a(step):
@@ -91,13 +91,15 @@ def test_parallel_owners_keep_their_own_order(client):
             for number in range(3):
                 step.emit([name, number])
                 await asyncio.sleep(0)
+            spoken.append(name)
+            await (asyncio.Event().wait() if step.attempt == 1 else asyncio.sleep(0))
+
+        async def fail():
+            await asyncio.to_thread(eventually, lambda: len(spoken) >= 2)
             assert step.attempt == 2
 
         names = "xy" if step.attempt == 1 else "yx"
-        for failed in await asyncio.gather(
-            *(step.memo(n, lambda n=n: speak(n)) for n in names), return_exceptions=True
-        ):
-            assert not failed
+        await asyncio.gather(*(step.memo(n, lambda n=n: speak(n)) for n in names), fail())
 
     with Worker(app, client):
         events = list(client.submit("a").events(timeout=10))

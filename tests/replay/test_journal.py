@@ -190,7 +190,7 @@ def test_a_run_says_which_role_has_no_worker(client):
             assert run.result(30) == "no reason"
 
 
-def test_parallel_branches_go_on_in_their_first_order(client):
+def test_parallel_branches_go_on_in_their_first_order(client, impatient):
     tickets, results = [], []
 
     async def handler(step):

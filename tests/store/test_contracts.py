@@ -108,6 +108,10 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
     def talks(step):
         step.emit(step.wait("n", question="?"))
         step.call("child")
+        for number in range(300):
+            step.memo(f"m{number}", list)
+        with pytest.raises(TimeoutError):
+            step.call("nobody", 1, timeout=0.05)
         step.call("nobody", timeout=0)
 
     app.role("child")(lambda step: 1)
@@ -116,6 +120,8 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         eventually(lambda: "runs/fire_schedule" in heard)
         client.signal("w", "n")
         assert client.submit("talks", task_id="w", if_busy="cancel").wait(30).state == "failed"
+        talk = client.run("w", next(client.runs("w")).run_id)
+        assert talk.retry(fresh=True) and talk.wait(30).state == "failed" and talk.cancel()
         denied, cancelled = client.submit("a", task_id="t"), client.submit("a")
         assert denied.wait(30).state == cancelled.wait(30).state == "blocked" and cancelled.cancel()
         client.deny(next(client.effects()).id, reason="no")
@@ -137,6 +143,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         "runs/expire_events",
         "effects/dispute_effect",
         "runs/deliver",
+        "runs/overdue",  # its parent may be quicker
         "worker/resume",
     }
 

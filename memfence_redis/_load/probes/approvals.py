@@ -30,7 +30,7 @@ def _ask(bench: Bench, step: SyncStep, *keys: str) -> None:
     for key in keys:
         refused(Suspended, partial(step.effect, _gated(bench), key=key), "a step ran an effect without approval")
         # So that it goes on, like a step whose calls run side by side.
-        step._claim.interruption = step._running.begun_journal.siblings.blocked = None  # type: ignore[union-attr]
+        step._claim.interruption = None
 
 
 def _block(bench: Bench, step: SyncStep, *keys: str) -> None:

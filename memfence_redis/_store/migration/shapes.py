@@ -25,12 +25,14 @@ def step(old: Record) -> Record:
     new = part(in_branch(old), *kept, "previous", "next", "state", "till")
     new["attempts"] = part(old, "failures", "crashes", "suspensions", "worker", "error")
     new["replay"] = part(old, "start_hash", "pins", "untrusted", "journal", "waits", "event", "request")
+    if old.get("waits") and "listed" in old:
+        new["replay"]["children"] = old["listed"]  # no later than its first one
     of_states = {
         "queued": part(old, "message", "line", "place"),
-        "running": part(old, "claim", "ns", "alone", most_attempts="attempts", wait_ended="stirred"),
+        "running": part(old, "claim", "ns", "alone", most_attempts="attempts"),
         "parked": part(old, "for_children"),
         "blocked": part(old, "effect", "rerun", "reconciling"),
-        "dead": part(old, "tolerated", of="died_of"),
+        "dead": part(old, "tolerated"),
     }
     if "wants" in old:
         of_states["paused"] = part(old, lock="wants")

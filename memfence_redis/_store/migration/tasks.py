@@ -73,6 +73,7 @@ class Task:
             _list_in_run(step, run, change)
             if "unlisted" in step or step.get("worker") != step.get("listed_by"):
                 yield from self._complete_journal(StepId(self._task_id, task["incarnation"], step["id"]), step, change)
+            yield from self._place_failed_waits(step, change)
         if step["state"] == "queued" or "message" in step:  # these were counted by the stream and its consumer group
             change.tallies.append(f"{step['role']}:{step['state']}")
         change.put(("work", field), shapes.step(step))
@@ -95,6 +96,18 @@ class Task:
         for entry in journals.missing_entries(self._store.prefix, step_id, step, own, journal):
             step["journal"] = step.get("journal", 0) + 1
             change.put(("data", f"journal:{step['id']}:{step['journal']}"), entry)
+
+    def _place_failed_waits(self, step: Record, change: Change) -> Op[None]:
+        """A retry asks again for a failed wait that has no place. 0.2 listed those that a step died of instead."""
+        fields = (f"wait:{step['id']}:{number + 1}" for number in range(step.get("journal", 0) * ("waits" in step)))
+        waits = [records.parse(self._work[field], field) for field in fields if field in self._work]
+        numbers = [wait["number"] for wait in waits if wait["state"] == "failed"]
+        entries = yield from reads.journal_entries(self._store, self._task_id, [(step["id"], n) for n in numbers])
+        for number, entry in zip(numbers, entries, strict=True):
+            if entry:
+                place = entry.pop("ended", 0)
+                given = {} if str(number) in step.get("died_of", ()) else {"ended": place}
+                change.put(("data", f"journal:{step['id']}:{number}"), {**entry, **given})
 
 
 def _list_in_run(step: Record, run: Record, change: Change) -> None:

@@ -202,7 +202,7 @@ class Examiner:
         found.effects += calls
         yield from repeated
         yield from (f"{effect.tool} ran twice under one key" for effect in effects if effect.duplicate)
-        yield from (f"{effect.tool} was asked again with other arguments" for effect in effects if effect.mismatch)
+        yield from (f"{effect.tool} was asked again in another form" for effect in effects if effect.mismatch)
 
 
 def _write_contexts(questions: Sequence[Question], folder: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""For `memfence check`: sees what Redis cannot tell. Under a key that changes, each call has a spotless record."""
+"""For `memfence check`: sees what Redis cannot tell, such as a call that only a second delivery makes."""
 
 import threading
 from collections import Counter, defaultdict

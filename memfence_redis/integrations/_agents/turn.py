@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import anyio
 
 from memfence_redis import Denied, InvalidInput, MemFenceError, Step, Suspended
+from memfence_redis._replay.tasks import in_framework
 
 from .history import History
 from .options import Options, ToolOptions
@@ -90,6 +91,7 @@ class Turn:
 
         async def in_a_loop() -> T:
             _loop.set(_Loop(self._is_outermost))
+            in_framework.set(True)
             return await framework()
 
         running = _tracked(asyncio.create_task(in_a_loop()))

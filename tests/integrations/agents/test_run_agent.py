@@ -308,6 +308,7 @@ def test_tools_ask_the_user_and_sleep_while_the_step_is_parked(kit, client, run,
 
 
 @pytest.mark.parametrize("ending", ["approval", "failure", "cancel"])
+@pytest.mark.usefixtures("impatient")
 def test_an_mcp_call_finishes_before_its_connection_is_closed(kit, client, run, done, ending):
     server, tries = MCPServer("shop"), itertools.count()
 
@@ -337,6 +338,7 @@ def test_an_mcp_call_finishes_before_its_connection_is_closed(kit, client, run, 
 
 
 @pytest.mark.parametrize(("code", "state"), [(-32000, "unknown"), (-32602, "done"), (None, "done")])
+@pytest.mark.usefixtures("impatient")
 def test_an_mcp_call_that_is_cut_off_is_a_doubt_and_one_that_is_answered_is_not(kit, client, run, code, state):
     server = MCPServer("shop")
 
@@ -366,6 +368,7 @@ def test_a_cancelled_run_unwinds_its_handler_without_waiting_for_a_tool(kit, cli
         eventually(lambda: states(client) == [("refund", "done")])
 
 
+@pytest.mark.usefixtures("impatient")
 def test_an_mcp_tool_can_need_an_approval(kit, client, run):
     server = MCPServer("shop")
     server.tool(name="ship")(lambda: "shipped")
