@@ -169,7 +169,7 @@ class Emitter:
             "events_kept": self.kept_ms,
             "events": events,
         }
-        outcome = (yield from EMIT(claim.store, claim.task_id, args))["outcome"]
+        outcome = (yield from EMIT(claim.store, claim.task_id, args, waits_for_room=False))["outcome"]
         if outcome == "lost":
             claim.interrupt(Lost())  # the script that is to follow will be refused too
         self._is_full |= outcome == "full"

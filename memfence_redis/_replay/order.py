@@ -265,22 +265,23 @@ class Order:
 
         idle = time.monotonic() - self._moved
         pause = min(max(idle / 4, 0.002), self._waits.due_in(is_heeded=not expected))
-        cancelled = next(iter(self._cancelled.copy().items()), None)
+        awaited = {item: call for call, item in self._cancelled.copy().items()}  # to be cancelled
+        cancelled = expected if expected in awaited else None if expected else next(iter(awaited), None)
         is_ending = not (expected or first or cancelled)
         if is_ending and not self._blocked and idle < self._waits.linger:
             return pause
         stirs, work = self._tasks.stirs, (yield from self._judge(is_ending))
         # What was asked for late in an earlier attempt may take as long again.
-        late = max(
-            (item.entry.get("at", 0) / 1000 for item in (expected, cancelled and cancelled[1]) if item), default=0
-        )
+        late = next((item.entry.get("at", 0) / 1000 for item in (expected, cancelled) if item), 0)
         has_patience = time.monotonic() < max(self._moved, self._claim.taken_at + late) + PATIENCE
         if work.is_busy or (has_patience if work.unjudged or cancelled else stirs != self._tasks.stirs):
             return pause
         if cancelled:
-            self._release(cancelled[0])
+            self._release(awaited[cancelled])
         elif expected:
-            self.pass_over([item for soon, _, item in self._soonest if self._expected.get(item.number) == soon < place])
+            with self._lock:
+                while (missing := self._expected_before(place)) and missing not in awaited:
+                    del self._expected[missing.number]
         elif first:
             self._release(first)
         else:

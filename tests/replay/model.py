@@ -39,6 +39,7 @@ def effects_once(diary):
 def signals_once(diary, sent, kept):
     last = {attempt[0]: attempt for what, attempt, *_ in diary if what == "began"}
     landed = {attempt for what, attempt, *_ in diary if what == "returned" and attempt == last[attempt[0]]}
+    landed -= {attempt for what, attempt, *_ in diary if what == "struck"}  # in a branch that lost its race
     for_good, perhaps = defaultdict(set), set()
     for what, attempt, *outcome in diary:
         if what.startswith("saw") and outcome[1] in sent:
