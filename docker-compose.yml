@@ -25,7 +25,6 @@ x-worker: &worker
 services:
   redis:
     image: redis:8-alpine
-    # Any eviction policy could drop a live lease or a queued step.
     command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction
     restart: unless-stopped
     ports:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Options(TypedDict, total=False):
     prefix: str
     secret: Secret | None
-    replicas: int
+    replicas: int | None
     partitions: int | None
     retention: float | None
     max_chain: int | None
@@ -40,7 +40,7 @@ class Client:
         *,
         prefix: str = "memfence",
         secret: Secret | None = None,
-        replicas: int = 0,
+        replicas: int | None = None,
         partitions: int | None = None,
         retention: float | None = None,
         max_chain: int | None = None,
@@ -51,7 +51,7 @@ class Client:
 
         prefix: starts every key. Two prefixes share nothing.
         secret: seals entries with an HMAC. To rotate, pass [new, old]: the first seals, and all verify.
-        replicas: how many must confirm a write before it counts. With 0, a failover can lose the last ones.
+        replicas: how many must confirm a write before it counts. By default, every one that could be promoted.
         partitions: for a new store only; 16 by default. A cluster can use no more shards than this.
         retention: seconds after which an idle task that this client wrote is deleted.
         max_chain: the most revisions a namespace may have since its last bridge.
@@ -61,7 +61,7 @@ class Client:
         topology = redis if isinstance(redis, Topology) else targets.from_client(redis)
         self._store = Store(prefix, secret, partitions, retention, max_chain, limits)
         replicas, patience = (
-            checks.count(replicas, "replicas", 0),
+            None if replicas is None else checks.count(replicas, "replicas", 0),
             checks.seconds(patience, "patience", zero=True),
         )
         self._engine = Engine(self._store, topology, replicas, patience)

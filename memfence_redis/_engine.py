@@ -5,6 +5,8 @@ from functools import partial
 from ._redis.aio import Async
 from ._redis.background import Background
 from ._redis.blocking import Blocking
+from ._redis.dialer import Node
+from ._redis.replicas import Replicas
 from ._redis.topology import Topology
 from ._runs.sweep import sweep_once
 from ._store.store import Store
@@ -13,7 +15,9 @@ from ._store.store import Store
 class Engine:
     """Each client has one, and so has each worker. Nothing connects until it is used."""
 
-    def __init__(self, store: Store, topology: Topology, replicas: int, patience: float) -> None:
+    def __init__(self, store: Store, topology: Topology, replicas: Replicas | int | None, patience: float) -> None:
+        if not isinstance(replicas, Replicas):
+            replicas = Replicas(topology, replicas, partial(_key_of_replicas, store, topology))
         self.store, self.topology, self.replicas, self.patience = store, topology, replicas, patience
         self.background = Background(topology, replicas, patience, partial(sweep_once, store))
         self.blocking = Blocking(topology, replicas, patience, self.background.serve)
@@ -23,3 +27,10 @@ class Engine:
         self.background.close()
         self.blocking.close()
         self.aio.close()
+
+
+def _key_of_replicas(store: Store, topology: Topology, node: Node) -> str:
+    """On a Cluster it is in the node's first partition."""
+    partitions = store.layout.partitions if store.layout and topology.sharded else ()
+    home = next((each for each in partitions if topology.known(each.slot) == node), None)
+    return home.key("replicas") if home else f"{store.prefix}:replicas"

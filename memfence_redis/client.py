@@ -46,7 +46,10 @@ class Run(RunHandle, Generic[Out_co]):
         return self._engine.blocking.run(runs.wait(self._ref, timeout))
 
     def result(self, /, timeout: float | None = None) -> Out_co:
-        """The run's answer. Raises RunFailed, with the reason, if it ends without one, needs a person, or times out."""
+        """The run's answer. Raises RunFailed, with the reason, if it ends without one, needs a person, or times out.
+
+        If the run is merely still going, that is also a TimeoutError.
+        """
         return cast(Out_co, self._engine.blocking.run(runs.result(self._ref, timeout)))
 
     def events(self, /, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
@@ -60,12 +63,13 @@ class Run(RunHandle, Generic[Out_co]):
         """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to do."""
         return self._engine.blocking.run(runs.cancel(self._ref))
 
-    def retry(self, /, step_id: int | None = None, *, fresh: bool = False) -> int:
+    def retry(self, /, step_id: int | None = None, *, fresh: bool = False, budget: int | None = None) -> int:
         """Sends the run's dead letters and blocked steps round again, or just one. Returns how many.
 
         Effects that are done are never repeated. With `fresh`, memos and pinned reads are forgotten.
+        `budget` is the most steps that the run may have from now on, with those that it has had.
         """
-        return self._engine.blocking.run(runs.retry(self._ref, step_id, fresh))
+        return self._engine.blocking.run(runs.retry(self._ref, step_id, fresh, budget))
 
 
 class Lock(LockHandle):
@@ -81,9 +85,10 @@ class Lock(LockHandle):
         reason: str | None = None,
         trust: Trust | None = None,
         internal: bool | None = None,
+        replace: bool = False,
     ) -> Entry:
         """Writes the next revision, or raises LeaseLost if the lock has lapsed."""
-        labels = Labels(self._holder.agent_id, trust, internal, reason, step_id)
+        labels = Labels(self._holder.agent_id, trust, internal, reason, step_id, replace=replace)
         return self._engine.blocking.run(self._holder.commit(payload, labels, key))
 
     def bridge(
@@ -95,9 +100,10 @@ class Lock(LockHandle):
         reason: str = "bridge",
         dropped: Iterable[str] = (),
         key: str | None = None,
+        replace: bool = False,
     ) -> Entry:
         """Writes the next revision as a bridge from `parents`."""
-        labels = Labels(self._holder.agent_id, reason=reason)
+        labels = Labels(self._holder.agent_id, reason=reason, replace=replace)
         return self._engine.blocking.run(self._holder.commit(payload, labels, key, parents or (), dropped))
 
     def effect(
@@ -148,13 +154,17 @@ class MemFence(Client):
         reason: str | None = None,
         trust: Trust | None = None,
         internal: bool | None = None,
+        replace: bool = False,
     ) -> Entry:
         """Writes the revision after `head` and returns it, or raises StaleHead if the head has moved.
 
         With `key`, a second commit under that key writes nothing and returns the first one's entry.
         `trust` and `internal` default to the head's, since the payload was computed from it.
+        Onto a list with appends it is refused, unless it is meant to `replace` all the items.
         """
-        sealed = writes.draft(self._store, head, payload, Labels(agent_id, trust, internal, reason, step_id))
+        sealed = writes.draft(
+            self._store, head, payload, Labels(agent_id, trust, internal, reason, step_id, replace=replace)
+        )
         return self._engine.blocking.run(heads.commit(self._store, sealed, key))
 
     def update(
@@ -219,12 +229,13 @@ class MemFence(Client):
         step_id: int | None = None,
         trust: Trust | None = None,
         internal: bool | None = None,
+        replace: bool = False,
     ) -> Entry:
         """Commits onto `into` only if every parent is still its namespace's head, and records them all.
 
         The payload's evidence keeps every snippet_id of the parents', except those named in `dropped`.
         """
-        labels = Labels(agent_id, trust, internal, reason, step_id)
+        labels = Labels(agent_id, trust, internal, reason, step_id, replace=replace)
         sealed = writes.draft(self._store, into, payload, labels, parents or (), dropped)
         return self._engine.blocking.run(heads.commit(self._store, sealed, key))
 
@@ -282,7 +293,7 @@ class MemFence(Client):
     def prune(self, /, task_id: str, mem_ns: str, *, keep: int, head: Entry | None = None) -> int:
         """Removes all but the last `keep` entries, leaving the rest verifiable. Returns how many went.
 
-        Those that hold a list's present items stay.
+        Those that a list, an unfinished step or a graph's thread still needs stay.
         With `head`, counts back from that entry instead, and does nothing if it is not in the chain.
         """
         return self._engine.blocking.run(history.prune(self._store, task_id, mem_ns, keep, head))
@@ -324,6 +335,7 @@ class MemFence(Client):
         """Lets the effect run, once, with the arguments it was listed with. `by` defaults to your login name.
 
         expect: the effect's `version` as you saw it. If it has changed since, this raises StaleDecision.
+            Reversing a decision needs it.
         """
         return self._engine.blocking.run(decisions.approve(self._store, effect_id, by, expect))
 
@@ -341,6 +353,13 @@ class MemFence(Client):
         One that has a result keeps it. With `expect`, which is as for approve(), giving another raises InvalidInput.
         """
         return self._engine.blocking.run(decisions.resolve(self._store, effect_id, applied, result, by, expect))
+
+    def erase_effect(self, /, tool: Callable[..., Any] | str, key: str) -> bool:
+        """Erases the arguments and the result of the effect under a business key, which still deduplicates.
+
+        `tool` may be its name. Returns whether there is such an effect.
+        """
+        return self._engine.blocking.run(decisions.erase_effect(self._store, tool, key))
 
     # Runs and tasks
 
@@ -395,7 +414,7 @@ class MemFence(Client):
         """Starts a run with one step for `role`, on a new task or on `task_id`.
 
         role: a name, or a handler. The result then has the handler's return type.
-        key: submitting again under it returns the first run.
+        key: submitting the same again under it returns the first run. Another role, input or group is refused.
         delay: seconds before the step is due.
         budget: the most steps the run may have. By default 1,000, plus 10 for each branch, up to 250,000.
         deadline: seconds from now after which the run fails.
@@ -441,11 +460,11 @@ class MemFence(Client):
         """
         return self._engine.blocking.run(retention.expire(self._store, task_id, seconds))
 
-    def delete(self, /, task_id: str, *, erase_effects: bool = False) -> bool:
+    def delete(self, /, task_id: str, *, erase_effects: bool = True) -> bool:
         """Removes the task: its memory, runs, steps and in-step effects. Returns whether there was one.
 
-        erase_effects: also erase the arguments and results of the effects that its steps and locks ran under business
-            keys; open ones, when they close. The keys still deduplicate.
+        erase_effects: erase the arguments and results of the effects that its steps and locks ran under business
+            keys; open ones, when they close. The keys still deduplicate. This works on a task that has expired too.
         """
         return self._engine.blocking.run(retention.delete(self._store, task_id, erase_effects))
 

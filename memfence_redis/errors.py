@@ -49,7 +49,7 @@ class StaleHead(_Refusal):
 class RolledBack(StaleHead):
     """Redis holds an older head than one it had acknowledged."""
 
-    tip = "A failover or a restore lost writes. Read the head again; set replicas= to narrow the risk."
+    tip = "A failover or a restore lost writes. Read the head again, and run `memfence doctor`."
 
 
 class NotOwner(_Refusal):

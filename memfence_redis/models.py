@@ -113,6 +113,13 @@ class Entry(StateKeys, Generic[_Payload]):
     trust: Trust = "trusted"
     internal: bool = False
     items_from: int | None = None
+    source: str | None = None  # where its distrust comes from: None for this write itself, "" for nobody's word
+
+    @property
+    def _label(self) -> bool | str:
+        if self.trust == "trusted":
+            return False
+        return f"the namespace {self.mem_ns!r}" if self.source is None else self.source or True
 
     @property
     def appended(self) -> bool:
@@ -128,9 +135,13 @@ class Envelope(_Value):
     task_id: str = Field(description="The task whose memory is written.")
     mem_ns: str = Field(description="The namespace to write.")
     agent_id: str = Field(description="The role that writes.")
-    mem_rev: int = Field(ge=0, description="The revision of the head you saw; 0 if the namespace was empty.")
+    mem_rev: int | None = Field(
+        default=None, ge=0, description="The revision of the head you saw; 0 if it was empty. An append needs none."
+    )
     mem_hash: str | None = Field(default=None, description="That head's hash; optional at revision 0.")
     payload: Any = Field(description="The new content: any JSON value.")
+    append: bool = Field(default=False, description="The payload is a list of items for the end of the list.")
+    replace: bool = Field(default=False, description="The payload replaces all the items of a list with appends.")
     step_id: int | None = Field(default=None, ge=0, description="Defaults to the revision being written.")
     dedupe_key: str | None = Field(default=None, description="Ignored: it is always computed.")
     timestamp: str | None = Field(default=None, description="ISO 8601 with a time zone; defaults to now.")

@@ -119,9 +119,9 @@ class BaseStep(HasInput[In_co]):
             "seed_variance": stability.seed_variance,
         }
 
-    def distrust(self) -> None:
-        """Says that the handler has itself fetched outside content, such as a web page."""
-        self._running.taint.add(True)
+    def distrust(self, source: str = "what the handler has fetched") -> None:
+        """Says that the handler has itself fetched outside content, such as a web page. Approvers see `source`."""
+        self._running.taint.add(self._claim.store.key(source, "source"))
 
     def numbered(self, name: str) -> str:
         """`name` with its next number, for a memo or an `id=`.
@@ -143,9 +143,10 @@ class BaseStep(HasInput[In_co]):
         reason: str | None = None,
         trust: Trust | None = None,
         internal: bool | None = None,
+        replace: bool = False,
     ) -> None:
-        """Stages the next revision of the role's namespace."""
-        self._staged.write(payload, reason, trust, internal)
+        """Stages the next revision of the role's namespace. To replace a list, read its items or pass `replace`."""
+        self._staged.write(payload, reason, trust, internal, replace)
 
     def append(
         self,
@@ -167,9 +168,10 @@ class BaseStep(HasInput[In_co]):
         dropped: Iterable[str] = (),
         trust: Trust | None = None,
         internal: bool | None = None,
+        replace: bool = False,
     ) -> None:
         """Stages that revision as a bridge. Its evidence keeps the parents' citations, except those `dropped`."""
-        self._staged.write(payload, reason, trust, internal, parents or (), dropped)
+        self._staged.write(payload, reason, trust, internal, replace, parents or (), dropped)
 
     @overload
     def send(self, role: RoleOf[None], *, delay: float | None = None) -> None: ...
@@ -203,12 +205,12 @@ class BaseStep(HasInput[In_co]):
         """Stages a new run on another task. It starts once, after this step has landed."""
         self._staged.submit(role, input, task_id, delay)
 
-    def _read(self, mem_ns: str, expect: str | None, task_id: str | None, model: Any) -> Op[Entry]:
-        entry = yield from self._running.reads.read(mem_ns, task_id)
+    def _read(self, mem_ns: str, expect: str | None, task_id: str | None, root: bool, model: Any) -> Op[Entry]:
+        entry = yield from self._running.reads.read(mem_ns, task_id, root)
         return as_model(self._running.taint.see(require_hash(entry, expect)), model)
 
-    def _items(self, mem_ns: str, last: int | None, task_id: str | None, model: Any) -> Op[list[Any]]:
-        entry = yield from self._running.reads.items(mem_ns, task_id, last)
+    def _items(self, mem_ns: str, last: int | None, task_id: str | None, root: bool, model: Any) -> Op[list[Any]]:
+        entry = yield from self._running.reads.items(mem_ns, task_id, root, last)
         return items_of(self._running.taint.see(entry), last, model)
 
     def __repr__(self) -> str:
@@ -230,10 +232,14 @@ class Step(BaseStep[In_co]):
         *,
         expect: str | None = None,
         task_id: str | None = None,
+        root: bool = False,
         model: TypeForm[T] = AS_JSON,
     ) -> Entry[T]:
-        """A namespace's head. If it moves before the step lands, the step runs again; another task's is not watched."""
-        return await self._engine.aio.run(self._read(mem_ns, expect, task_id, model))
+        """A namespace's head. If it moves before the step lands, the step runs again; another task's is not watched.
+
+        In a branch or a child, it is the nearest one around the step that has been written; with `root`, the task's.
+        """
+        return await self._engine.aio.run(self._read(mem_ns, expect, task_id, root, model))
 
     async def items(
         self,
@@ -242,10 +248,11 @@ class Step(BaseStep[In_co]):
         *,
         last: int | None = None,
         task_id: str | None = None,
+        root: bool = False,
         model: TypeForm[T] = AS_JSON,
     ) -> list[T]:
         """A namespace's items, or the `last` so many, oldest first; watched like a read. `model` is one item's type."""
-        return await self._engine.aio.run(self._items(mem_ns, last, task_id, model))
+        return await self._engine.aio.run(self._items(mem_ns, last, task_id, root, model))
 
     async def memo(self, /, name: str, compute: Callable[[], Any], *, model: TypeForm[T] = AS_JSON) -> T:
         """What `compute()` gave the first time this step asked for `name`: a retry replays it and pays nothing.
@@ -406,10 +413,14 @@ class SyncStep(BaseStep[In_co]):
         *,
         expect: str | None = None,
         task_id: str | None = None,
+        root: bool = False,
         model: TypeForm[T] = AS_JSON,
     ) -> Entry[T]:
-        """A namespace's head. If it moves before the step lands, the step runs again; another task's is not watched."""
-        return self._engine.blocking.run(self._read(mem_ns, expect, task_id, model))
+        """A namespace's head. If it moves before the step lands, the step runs again; another task's is not watched.
+
+        In a branch or a child, it is the nearest one around the step that has been written; with `root`, the task's.
+        """
+        return self._engine.blocking.run(self._read(mem_ns, expect, task_id, root, model))
 
     def items(
         self,
@@ -418,10 +429,11 @@ class SyncStep(BaseStep[In_co]):
         *,
         last: int | None = None,
         task_id: str | None = None,
+        root: bool = False,
         model: TypeForm[T] = AS_JSON,
     ) -> list[T]:
         """A namespace's items, or the `last` so many, oldest first; watched like a read. `model` is one item's type."""
-        return self._engine.blocking.run(self._items(mem_ns, last, task_id, model))
+        return self._engine.blocking.run(self._items(mem_ns, last, task_id, root, model))
 
     def memo(self, /, name: str, compute: Callable[[], Any], *, model: TypeForm[T] = AS_JSON) -> T:
         """What `compute()` gave the first time this step asked for `name`: a retry replays it and pays nothing.

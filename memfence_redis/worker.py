@@ -13,7 +13,6 @@ from concurrent.futures import Future
 from typing import Self
 
 from ._base import Client, engine_of
-from ._effects.tools import CLASH_TIP, name_clashes
 from ._engine import Engine
 from ._redis.background import SWEEP_SECONDS
 from ._replay.claim import HandedBack
@@ -25,7 +24,7 @@ from ._util.threads import in_thread
 from ._worker import offers, scheduler
 from ._worker.attempt import Attempt
 from ._worker.context import Context
-from ._worker.heartbeat import Heartbeat, warn_if_evicting
+from ._worker.heartbeat import Heartbeat
 from ._worker.intake import Intake
 from ._worker.slots import Slots
 from ._worker.watch import Watch
@@ -114,9 +113,6 @@ class Worker:
             engine.background.start()
             layout = await engine.aio.run(engine.store.adopt(create=True))
             engine.store.require_secret()
-            await warn_if_evicting(engine, layout)
-            for name, functions in name_clashes().items():
-                log.emit(logging.WARNING, "tools_share_a_name", tool=name, functions=functions, tip=CLASH_TIP)
             await self._heartbeat.beat()
             await self._watch(layout)
             heartbeat = asyncio.create_task(self._heartbeat.run(self._mend_intake))

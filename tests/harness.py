@@ -133,7 +133,12 @@ def _may_remain(raw, key, prefix):
         return all(timer.startswith((b"withdraw:", b"rest:")) for timer in raw.zrange(key, 0, -1))
     if kind == "open":
         return not any(b"@" in member for member in raw.zrange(key, 0, -1))
-    return kind in ("manifest", "effect", "unreadable", "permits", "schedules") or raw.pttl(key) != -1
+    if kind in ("delivery", "pace"):
+        return raw.zscore(key.partition("}:")[0] + "}:lapses", key.partition("}:")[2]) is not None
+    return (
+        kind in ("receipts", "lapses", "left", "replicas", "manifest", "effect", "unreadable", "permits", "schedules")
+        or raw.pttl(key) != -1
+    )
 
 
 class Awaited:

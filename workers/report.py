@@ -27,7 +27,8 @@ def find_report(effect_key: str, arguments: dict[str, Any]) -> dict[str, str] | 
 
 
 # No settling delay: a caller that was only paused would put the same bytes under the same name.
-@tool(roles=["tool_report"], harmless=OSError, reconcile=find_report, settle=0)
+# Untrusted documents shape only the report's text. The folder is the worker's own setting.
+@tool(roles=["tool_report"], harmless=OSError, reconcile=find_report, settle=0, untrusted="allow")
 def deliver_report(folder: str, text: str, effect_key: str) -> dict[str, str]:
     """The file appears whole or not at all."""
     path = _path(folder, effect_key)

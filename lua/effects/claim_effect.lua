@@ -1,12 +1,12 @@
 -- The dedupe claim: set-if-absent, with an owner, a lease and the hash of the arguments. `effect` is the new record,
 -- and `policy` is allow, ask or never. With `step`, it also checks that step's claim and pins its reads.
--- keys: receipt memory data work records open
+-- keys: receipt memory data work records open lapses
 -- args: effect lease policy ask_timeout? waiter? incarnation?
--- args: step? claim? reads? untrusted? journal? taken? pin_head? request?
+-- args: step? claim? reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: arguments
--- outcomes: claimed lapsed running held done unknown mismatch pending denied forbidden moved lost
+-- outcomes: claimed lapsed running held done unknown mismatch pending denied forbidden namesake moved lost
 -- reply: effect now result denial ns
---#include transition
+--#include new_work
 --#include claim
 --#include effect
 
@@ -24,7 +24,7 @@ local function replace(old, state)
   if old then
     rule_on_conflicts(old, 'void')
     new.waiting, new.duplicate, new.overruled, new.denials = old.waiting, old.duplicate, old.overruled, old.denials
-    if old.keep then later('PERSIST', K.records) end
+    if old.keep then lapse(K.records) end
   end
   put(K.data, ARGUMENTS, B.arguments)
 end
@@ -67,7 +67,7 @@ local function already_started(old)
   return new.idempotent and A.policy ~= 'never' and start(old) or wait_on(old, 'unknown')
 end
 
-return transition(function()
+return new_work(function()
   if A.waiter then -- a step that has begun may finish
     even_when_full()
   end
@@ -88,7 +88,9 @@ return transition(function()
     save_effect(old)
   end
   local is_held = state == 'approved' and old.request and old.request.holds
-  if STARTED[state] then
+  if old and old.of and new.of and old.of ~= new.of and state ~= 'failed' then
+    return { outcome = 'namesake' }
+  elseif STARTED[state] then
     return already_started(old)
   elseif is_held and asker_of(old) ~= A.waiter then
     return wait_on(old, 'held')

@@ -1,10 +1,10 @@
 -- A person's or a reconciler's word on an effect: `verdict` is approved, denied, applied or not_applied.
 -- So that it falls on nothing else, `args` is the start of the hash of the arguments they saw, `expect` the version
 -- they saw, and `owner` the run that a reconciler was asked about. With `replace`, the result replaces a recorded one.
--- keys: receipt data records open
+-- keys: receipt data records open lapses
 -- args: args verdict by reason? expect? owner? replace?
 -- blobs: result?
--- outcomes: decided already stale replaced wrong_state missing
+-- outcomes: decided already stale reverses replaced wrong_state missing
 -- reply: effect now result arguments version decision released
 --#include transition
 --#include decision
@@ -52,6 +52,8 @@ local function approve_or_deny(effect)
     return { outcome = 'already' }
   elseif effect.request and effect.request.timed_out and (effect.request.till or not effect.key) then
     return { outcome = 'wrong_state' } -- under a business key it can be approved for the next caller, but not for those
+  elseif effect.decided and not A.expect and (effect.state == 'approved' or effect.state == 'denied') then
+    return { outcome = 'reverses' }
   elseif effect.state == 'pending' or effect.state == 'approved' or effect.state == 'denied' then
     -- Kept by arguments, so that its asker still hears of it after another request has taken this one's place.
     local denials = effect.denials or {}

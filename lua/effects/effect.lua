@@ -1,6 +1,6 @@
 -- Reads an effect's record, its result, its arguments and its last decision, and whether it still blocks the step
 -- `waiter`.
--- keys: data records
+-- keys: data records lapses
 -- args: waiter?
 -- outcomes: effect
 -- reply: effect now result arguments version decision waiting

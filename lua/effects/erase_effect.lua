@@ -1,7 +1,7 @@
--- Erases an effect's arguments and result if the task `origin` ran it: now, or when it closes. Its key stays.
+-- Erases an effect's arguments and result, now or when it closes; with `origin`, only if that task ran it.
 -- If it has copies, the reply holds its record, for the caller to erase them next.
--- keys: receipt data records open
--- args: origin
+-- keys: receipt data records open lapses
+-- args: origin?
 -- outcomes: erased unchanged
 -- reply: effect
 --#include transition
@@ -10,7 +10,7 @@
 return transition(function()
   even_when_full()
   local effect = find_effect()
-  if not (effect and effect.origin and effect.origin.task_id == A.origin) then
+  if not effect or (A.origin and (effect.origin or {}).task_id ~= A.origin) then
     return { outcome = 'unchanged' }
   elseif not effect.erasure then
     effect.erasure = 'due'

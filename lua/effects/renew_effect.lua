@@ -1,5 +1,5 @@
 -- Extends a running effect's lease. Running it twice does no harm.
--- keys: records
+-- keys: records lapses
 -- args: owner lease
 -- outcomes: renewed lost
 --#include effect

@@ -1,6 +1,6 @@
--- The call itself: its arguments, its number among its caller's calls, and the server's clock.
+-- The call itself: its arguments, and the server's clock.
 
-local A, SEQUENCE = cjson.decode(ARGV[1]), ARGV[2]
+local A = cjson.decode(ARGV[1])
 
 local clock
 local function now()

@@ -57,7 +57,8 @@ end
 
 -- Sends a dead letter round again. A child that is still awaited waits for it once more.
 local function revive(step)
-  local child = child_of(step) and step.branch.id == step.branch.child and get(K.work, 'branch:' .. step.branch.id)
+  local has_failed = child_of(step) and step.branch.id == step.branch.child and not step.branch.awaited
+  local child = has_failed and get(K.work, 'branch:' .. step.branch.id)
   if child then
     step.branch.awaited, child.open = true, child.open + 1
     child.error = child.error ~= step.attempts.error and child.error or nil
@@ -75,6 +76,7 @@ end
 local function start_afresh(step, forgets)
   local replay = step.replay
   replay.afresh, replay.pins, replay.round = replay.afresh == 'all' and 'all' or forgets, nil, (replay.round or 0) + 1
+  replay.saw_items = nil
   review(step.run, replay.children)
   save_step(step)
 end

@@ -28,6 +28,7 @@ local function note_progress(step)
     wait.state = 'done'
     put(K.work, wait_field(step.id, number), wait)
   end
+  replay.saw_items = A.saw_items or replay.saw_items
   if A.pin_head and name then
     replay.pins = replay.pins or {}
     replay.pins[name] = replay.pins[name] or namespace(name).rev

@@ -2,6 +2,17 @@
 --#include offers
 --#include requests
 --#include events
+--#include lapses
+
+-- For as long as the effect may last, so that an erasure still finds it.
+local function leave_behind(field)
+  local keep = redis.call('HGET', K.records, field):match('^kept (%d+)')
+  redis.call('HSET', K.left, field, '1')
+  if not keep then
+    redis.call('HSET', K.left, 'for good', '1')
+  end
+  lapse(K.left, redis.call('HEXISTS', K.left, 'for good') == 0 and tonumber(keep), true)
+end
 
 -- At the first of a step's fields that a page holds, while the list of its requests is whole.
 local seen_steps = {}
@@ -31,6 +42,8 @@ local function unlist(field, record, erasing, reply)
     reply.erase = reply.erase or {}
     table.insert(reply.erase, id)
     return false
+  elseif kind == 'business' then
+    leave_behind(field)
   elseif kind == 'remains' then
     set_timer(remains_timer(id), nil)
   elseif kind == 'wait' and record.child and record.till then

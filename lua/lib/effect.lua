@@ -4,6 +4,7 @@
 --   pending -> approved or denied;  (none), approved, failed -> running -> done, failed or unknown
 --   unknown -> done or failed when settled, or running again if the tool is idempotent
 --#include waiters
+--#include lapses
 
 local EFFECT, ARGUMENTS, RESULT = 'effect:' .. A.key, 'arguments:' .. A.key, 'result:' .. A.key
 local STARTED = { running = true, done = true, unknown = true }
@@ -11,7 +12,12 @@ local CLOSED = { done = true, failed = true, denied = true }
 
 local function find_effect()
   local effect = get(K.records, EFFECT)
-  if effect and effect.state == 'running' and effect.till <= now() then
+  local kept_till = effect and effect.keep and redis.call('ZSCORE', K.lapses, lapse_name(K.records))
+  if kept_till and tonumber(kept_till) <= now() then -- and no sweep has come yet
+    redis.call('UNLINK', K.records)
+    redis.call('ZREM', K.lapses, lapse_name(K.records))
+    T.loaded[K.records], effect = nil, false
+  elseif effect and effect.state == 'running' and effect.till <= now() then
     effect.state, effect.changed, effect.error = 'unknown', effect.till, 'its caller stopped renewing the lease'
   elseif effect and effect.state == 'pending' and effect.request.till and effect.request.till <= now() then
     effect.state, effect.changed, effect.request.timed_out = 'denied', effect.request.till, true
@@ -42,10 +48,10 @@ local function save_effect(effect)
   if closed and not effect.duplicate and not has_conflicts(effect) then
     carry_out_erasure(effect)
     later('ZREM', K.open, effect.address)
-    if effect.keep then later('PEXPIRE', K.records, effect.keep) end
+    if effect.keep then lapse(K.records, effect.keep) end
   else
     later('ZADD', K.open, 'NX', now(), effect.address)
-    if effect.keep then later('PERSIST', K.records) end
+    if effect.keep then lapse(K.records) end
   end
 end
 

@@ -83,8 +83,9 @@ end
 
 -- Under a join that takes partial results, a dead letter's branch no longer waits for it. Otherwise it still does:
 -- the run fails, and a redrive can still complete the join.
-local function bury(step, failure)
-  local branch = step.branch or {}
+-- A step that has only `spent` the budget has not failed, so every branch still waits for it.
+local function bury(step, failure, spent)
+  local branch = not spent and step.branch or {}
   release_own_lock(step)
   leave_lane(step)
   withdraw_requests(step, true)

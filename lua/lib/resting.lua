@@ -48,7 +48,7 @@ local function serve(waiter, steps, keep_for)
   end
   local counts = pass_over(waiting, passed, chosen)
   if counts then
-    redis.call('SET', K.passed, counts, 'PX', keep_for)
+    redis.call('SET', K.passed, counts, 'PX', ('%d'):format(keep_for))
   else
     redis.call('UNLINK', K.passed)
   end

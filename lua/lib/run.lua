@@ -40,15 +40,13 @@ local function stop_run(id, state, reason)
   set_timer(run_timer(id), now())
 end
 
--- Stops the run if that many more steps would pass its budget. Without one of its own, a run has room for wide
+-- Why that many more steps would pass the run's budget, if they would. Without one of its own, a run has room for wide
 -- fan-outs but not for an endless loop.
 local function passes_budget(id, steps, branches)
   local run = find_run(id)
   local budget = run.budget or math.min(1000 + 10 * (run.branches + (run.children or 0) + branches), 250000)
-  if run.steps + steps > budget then
-    stop_run(id, 'failed', 'it used up its budget of ' .. budget .. ' steps')
-    return true
-  end
+  return steps > 0 and run.steps + steps > budget
+    and 'it used up its budget of ' .. budget .. ' steps. To go on, give it a larger one: memfence retry --budget N'
 end
 
 local function state_of(run)

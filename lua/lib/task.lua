@@ -21,8 +21,8 @@ end
 local function ensure_task()
   local task = find_task()
   if not task then
-    -- The receipt's name holds the client's random id, so no two incarnations share this.
-    task = { incarnation = K.receipt:match('[^:]+$') .. '.' .. SEQUENCE, steps = 0, open = 0, incidents = 0 }
+    -- The caller's name is random, so no two incarnations share this.
+    task = { incarnation = ARGV[2]:gsub(' ', '.'), steps = 0, open = 0, incidents = 0 }
     save_task(task)
     later('ZADD', K.tasks, now(), A.task)
   end
@@ -48,8 +48,10 @@ local function touch(task, from_outside)
 end
 
 -- An effect under a business key is in another slot. The task notes it before claiming it, so that an erasure finds it.
-local function note_business_effect(key)
-  put(K.records, 'business:' .. key, '1')
+-- `named` is its key, a space, and for how long it is kept, unless that is for good.
+local function note_business_effect(named)
+  local key, keep = named:match('^(%x+) (%d*)$')
+  put(K.records, 'business:' .. key, keep == '' and '1' or 'kept ' .. keep)
 end
 
 -- Refusals and takeovers leave no entry, so the last few are kept for whoever asks what happened.

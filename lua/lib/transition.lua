@@ -1,37 +1,51 @@
--- Makes a script safe to re-send. Each call in flight has a receipt key to itself, and a sequence number
--- that rises each time the client reuses that key, so receipts are bounded by concurrency, not by traffic.
+-- Makes a script safe to re-send. Each call in flight has a caller's name to itself, and a sequence number that rises
+-- each time the client reuses that name, so receipts are bounded by concurrency, not by traffic.
 -- The number ends in its nanosecond, so a receipt answers no other call, even one from a copy of the process.
 --#include changes
 
-local RESEND_WINDOW = '300000'
+local RESEND_WINDOW = 300000
+local CALLER, SEQUENCE = ARGV[2]:match('^(%S+) (%S+)')
+local ABANDONED = '{"outcome":"abandoned"}'
+local vetted -- when the server was last seen not to evict
 
 -- A server at maxmemory refuses a script at its first write that can take memory, unless it has already written. So a
 -- script that frees memory, or moves on work that will, starts with this write that takes none.
 local function even_when_full()
-  redis.call('PEXPIRE', K.receipt, RESEND_WINDOW)
+  redis.call('HDEL', K.receipt, '')
 end
-
-local ABANDONED = '{"outcome":"abandoned"}'
 
 -- The outcome that this call has had already, if any. A straggler's caller has long moved on.
 local function read_receipt()
-  local receipt = redis.call('GET', K.receipt)
-  local gap = receipt and receipt:find(' ', 1, true)
-  local ahead = gap and receipt:sub(1, gap - 1) - SEQUENCE or -1
-  return (ahead > 0 and ABANDONED) or (ahead == 0 and receipt:sub(gap + 1))
+  local found = redis.call('HMGET', K.receipt, CALLER, 'vetted')
+  local _, gap, number = (found[1] or ''):find('^%d+ (%S+) ')
+  local ahead = gap and number - SEQUENCE or -1
+  vetted = found[2]
+  return (ahead > 0 and ABANDONED) or (ahead == 0 and found[1]:sub(gap + 1))
+end
+
+-- `pairs` has names and values. Receipts have no TTL, or a server that evicts could take one that is still needed.
+local function remove_old_receipts(pairs)
+  for index = 1, #pairs, 2 do
+    if tonumber(pairs[index + 1]:match('^%d+') or 0) + RESEND_WINDOW < now() then
+      redis.call('HDEL', K.receipt, pairs[index])
+    end
+  end
 end
 
 local function write_receipt(text)
-  redis.call('SET', K.receipt, SEQUENCE .. ' ' .. text, 'PX', RESEND_WINDOW)
+  if redis.call('HSET', K.receipt, CALLER, ('%d %s %s'):format(now(), SEQUENCE, text)) == 1 then
+    remove_old_receipts(redis.call('HRANDFIELD', K.receipt, 3, 'WITHVALUES')) -- in a store that nobody sweeps
+  end
 end
 
 -- `decide` runs once and returns the outcome. `answer` runs on every delivery, and may add to it what is
--- too large to keep or has to be checked afresh.
-local function transition(decide, answer)
+-- too large to keep or has to be checked afresh. `refusal` may give a reply in place of both.
+local function transition(decide, answer, refusal)
   local text = read_receipt()
+  local refused = not text and refusal and refusal(vetted)
   local reply = text and cjson.decode(text)
-  if text == ABANDONED then
-    return { text }
+  if refused or text == ABANDONED then
+    return { refused or text }
   elseif not text then
     reply = decide()
     write_records(reply)

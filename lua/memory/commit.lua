@@ -5,7 +5,7 @@
 -- blobs: entry
 -- outcomes: committed duplicate lost yield stale busy not_owner faded desync deleting
 -- reply: ns head synced incarnation entry
---#include transition
+--#include new_work
 --#include write
 
 local write = A.write
@@ -17,7 +17,7 @@ local function refuse(outcome, name)
   return { outcome = outcome, ns = name }
 end
 
-return transition(function()
+return new_work(function()
   if being_deleted() then
     return { outcome = 'deleting' }
   end

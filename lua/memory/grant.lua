@@ -2,10 +2,10 @@
 -- keys: receipt memory data due tasks
 -- args: ns agent retention?
 -- outcomes: granted desync deleting
---#include transition
+--#include new_work
 --#include namespace
 
-return transition(function()
+return new_work(function()
   if being_deleted() then
     return { outcome = 'deleting' }
   elseif not in_sync(A.ns) then

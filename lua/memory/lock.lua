@@ -3,10 +3,10 @@
 -- args: ns agent holder lease retention?
 -- outcomes: locked lapsed busy not_owner desync deleting
 -- reply: head synced incarnation entry
---#include transition
+--#include new_work
 --#include namespace
 
-return transition(function()
+return new_work(function()
   local ns = namespace(A.ns)
   if being_deleted() then
     return { outcome = 'deleting' }

@@ -4,23 +4,22 @@
 -- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: step claim roles asks drops heard deepest events_kept
--- args: reads? untrusted? journal? taken? pin_head? request?
+-- args: reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: texts...
 -- outcomes: waits moved lost over_budget
--- reply: ns waits ended ends now wake
+-- reply: ns why waits ended ends now wake
 --#include transition
 --#include claim
 --#include new_step
 --#include children
 --#include page
 
+local no_room -- why the run cannot have another child
+
 local function may_start_child(step, outer)
-  if (outer.depth or 0) >= A.deepest then
-    stop_run(step.run, 'failed', 'its children were nested more than ' .. A.deepest
-      .. ' deep. End the recursion, or raise Limits(depth=).')
-    return false
-  end
-  return not passes_budget(step.run, 1, 1)
+  no_room = passes_budget(step.run, 1, 1) or ((outer.depth or 0) >= A.deepest
+    and 'its children are nested more than ' .. A.deepest .. ' deep. End the recursion, or raise Limits(depth=).')
+  return not no_room
 end
 
 local function start_child(step, wait, ask, outer)
@@ -143,7 +142,7 @@ return transition(function()
   for _, ask in ipairs(A.asks) do
     local wait = ask_for(step, ask)
     if not wait then
-      return { outcome = 'over_budget' }
+      return { outcome = 'over_budget', why = no_room }
     end
     waits[#waits + 1] = wait
   end

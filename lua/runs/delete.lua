@@ -1,8 +1,9 @@
 -- Deletes a task: first its memory, leaving a tombstone that fences everyone; then, a page a call, what the
 -- partition's queues and indexes hold of it. `start` is "now", "if_expired", or absent to only carry on.
 -- If it started with `erase`, the reply names effects under business keys, which stay listed until a caller reports
--- them as `erased`. So whoever carries on also finishes the erasure.
+-- them as `erased`. So whoever carries on also finishes the erasure. Otherwise their keys are `left`, for a later one.
 -- keys: receipt memory data work records due tasks runs counts open changes ready lines
+-- keys: left lapses
 -- args: cursor roles start? erase? erased?
 -- outcomes: deleted more checking kept missing
 -- reply: cursor need wake erase
@@ -15,7 +16,7 @@ return transition(function()
   local readable, task = pcall(get, K.memory, 'task')
   if not (readable and task and task.deleting) then
     if A.start == 'now' then
-      if redis.call('EXISTS', K.memory, K.data, K.work, K.records) == 0 then
+      if redis.call('EXISTS', K.memory, K.data, K.work, K.records, A.erase and K.left or K.work) == 0 then
         return { outcome = 'missing' }
       end
     elseif not (readable and task) then
@@ -35,9 +36,11 @@ return transition(function()
   local erasing = (A.start and A.erase) or (readable and task and task.erasing) or nil
   for _, key in ipairs(A.erased or {}) do
     redis.call('HDEL', K.records, 'business:' .. key)
+    redis.call('HDEL', K.left, 'business:' .. key)
   end
   local reply = { outcome = 'more' }
-  if clear_page(K.work, erasing, reply) and clear_page(K.records, erasing, reply) then
+  if clear_page(K.work, erasing, reply) and clear_page(K.records, erasing, reply)
+    and (not erasing or clear_page(K.left, erasing, reply)) then
     put(K.memory, 'task', false)
     set_timer(task_timer(), nil)
     later('ZREM', K.tasks, A.task)

@@ -1,12 +1,13 @@
 -- Starts the run that another task's outbox step submits. The proof of delivery is a key of its own, since this task
 -- may expire before that step has landed. Once it has, the proof is kept only for the resend window; so a caller that
 -- comes after `latest`, having been paused, may no longer be told from a first one.
--- keys: receipt delivery memory data work records due tasks runs counts changes ready lines
+-- keys: receipt delivery memory data work records due tasks runs counts changes ready lines lapses
 -- args: run roles latest inherited? delay? retention? priority? group?
 -- blobs: input
 -- outcomes: submitted duplicate late deleting
 --#include transition
 --#include submit
+--#include lapses
 
 local UNTIL_ITS_STEP_LANDS = 30 * 86400000 -- not for ever, since the sender's task may be deleted first
 
@@ -19,7 +20,8 @@ return transition(function()
   elseif now() > A.latest then
     return { outcome = 'late' }
   end
-  later('SET', K.delivery, 1, 'PX', UNTIL_ITS_STEP_LANDS)
+  later('SET', K.delivery, 1)
+  lapse(K.delivery, UNTIL_ITS_STEP_LANDS)
   if find_run(A.run) then
     return { outcome = 'duplicate' }
   end

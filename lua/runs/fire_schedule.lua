@@ -5,7 +5,7 @@
 -- args: schedule version instant next latest run roles inherited? delay? retention? priority? group?
 -- blobs: input
 -- outcomes: started skipped passed untimely undeclared deleting
---#include transition
+--#include new_work
 --#include submit
 
 local ABANDONED_AFTER = 60000
@@ -16,7 +16,7 @@ local function is_running(started)
   return score and tonumber(score) < RUN_RANK.blocked
 end
 
-return transition(function()
+return new_work(function()
   local schedule = get(K.schedules, A.schedule)
   -- In a deploy, the record has the version that was declared last. It gives way once no worker keeps its instants.
   if not schedule or (schedule.version ~= A.version and schedule.next + ABANDONED_AFTER < now()) then

@@ -6,10 +6,10 @@
 -- blobs: signal
 -- outcomes: sent duplicate full unasked deleting
 -- reply: kept wake
---#include transition
+--#include new_work
 --#include inbox
 
-return transition(function()
+return new_work(function()
   local inbox, used = inbox_of(A.name), A.key and 'signalled:' .. A.key
   if being_deleted() then
     return { outcome = 'deleting' }

@@ -1,11 +1,12 @@
--- Starts a run with its first step, for the one role in `roles`. A run that exists already is left as it is.
+-- Starts a run with its first step, for the one role in `roles`. A run that exists already is left as it is,
+-- and is the same only if it is `of` the same.
 -- `if_busy` is cancel or reject, for the task's running and blocked runs of that role.
 -- keys: receipt memory data work records due tasks runs counts changes ready lines
--- args: run roles inherited? delay? budget? deadline? full? retention? if_busy? priority? group?
+-- args: run roles of? inherited? delay? budget? deadline? full? retention? if_busy? priority? group?
 -- blobs: input
--- outcomes: submitted duplicate full busy deleting
+-- outcomes: submitted duplicate other full busy deleting
 -- reply: cancelled
---#include transition
+--#include new_work
 --#include submit
 
 local function is_busy(run)
@@ -26,11 +27,11 @@ local function open_runs()
   return runs
 end
 
-return transition(function()
+return new_work(function()
   if being_deleted() then
     return { outcome = 'deleting' }
   elseif find_run(A.run) then
-    return { outcome = 'duplicate' }
+    return { outcome = find_run(A.run).of == A.of and 'duplicate' or 'other' }
   elseif A.full then
     return { outcome = 'full' }
   end
@@ -43,6 +44,7 @@ return transition(function()
     end
   end
   local step = start_run()
+  find_run(A.run).of = A.of
   for _, id in ipairs(replaced) do
     stop_run(id, 'cancelled', 'a newer run took its place')
     change_run(id).successor, step.after, reply.cancelled = step.id, replaced, replaced

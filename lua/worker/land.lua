@@ -5,7 +5,7 @@
 -- args: step claim roles reads? untrusted? taken? write? sends? fans? inherited? drift? retention? claimant? grows?
 -- blobs: entry? result? inputs...
 -- outcomes: landed lost moved over_budget stale busy not_owner faded desync
--- reply: ns priority group wake begun step drift head synced incarnation entry
+-- reply: ns why priority group wake begun step drift head synced incarnation entry
 --#include batch
 --#include claim
 --#include write
@@ -37,8 +37,9 @@ return transitions(function()
     end
   end
   local task, run = find_task(), change_run(step.run)
-  if is_over_budget(step) then
-    return { outcome = 'over_budget' }
+  local why = is_over_budget(step)
+  if why then
+    return { outcome = 'over_budget', why = why }
   end
 
   local branch = step.branch and get(K.work, 'branch:' .. step.branch.id)
@@ -46,7 +47,7 @@ return transitions(function()
     append(A.write, B.entry)
   end
   if branch then
-    branch.untrusted = A.untrusted or branch.untrusted
+    branch.untrusted = type(branch.untrusted) == 'string' and branch.untrusted or A.untrusted or branch.untrusted
     if A.write then
       branch.entry = entry_field(A.write.ns, A.write.rev + 1)
     end

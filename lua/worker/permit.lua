@@ -2,12 +2,13 @@
 -- starts, in microseconds. A caller that must wait is told for about how many milliseconds, if that is known.
 -- A `waiter` is the timer of a group that rests in some partition, with `steps` there by priority. It is told the
 -- `priority` to start. The caller should resume the `next` waiter, at once or `after` so many milliseconds.
--- keys: receipt permits pace waiters passed
+-- keys: receipt permits pace waiters passed lapses
 -- args: holder lease concurrency? interval? waiter? steps?
 -- outcomes: granted wait
 -- reply: wait priority next after
 --#include transition
 --#include resting
+--#include lapses
 
 local BURST = 20000 -- starts may bunch by this much, or a fast rate could never be reached
 local micros, interval = now() * 1000, A.interval or 0
@@ -19,8 +20,8 @@ local function ms_until(at)
 end
 
 local function keep_at_least(key, ms)
-  later('PEXPIRE', key, ms, 'NX')
-  later('PEXPIRE', key, ms, 'GT')
+  later('PEXPIRE', key, ('%d'):format(ms), 'NX') -- Redis 7.2.4 would spell a round number as 1e+8
+  later('PEXPIRE', key, ('%d'):format(ms), 'GT')
 end
 
 -- How many permits are free.
@@ -64,11 +65,12 @@ return transition(function()
     if A.concurrency then
       later('ZADD', K.permits, now() + A.lease, A.holder)
       if A.waiter then -- or a dead holder's group would keep the key for ever
-        keep_at_least(K.permits, A.lease)
+        lapse(K.permits, A.lease, true)
       end
     end
     if A.interval then
-      later('SET', K.pace, ('%.0f'):format(next_start), 'PX', ms_until(next_start) + 1000)
+      later('SET', K.pace, ('%.0f'):format(next_start))
+      lapse(K.pace, ms_until(next_start) + 1000)
     end
   end
   if A.waiter then

@@ -13,7 +13,7 @@ return transition(function()
     later('ZREM', K.permits, A.holder)
   end
   if A.refund and redis.call('EXISTS', K.pace) == 1 then
-    later('DECRBY', K.pace, A.refund)
+    later('DECRBY', K.pace, ('%d'):format(A.refund))
   end
   if A.gone then
     list(A.gone, {})

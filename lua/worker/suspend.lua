@@ -5,8 +5,8 @@
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
 -- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? fresh?
--- args: heard? till? for_children? cut_off? inherited?
+-- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? saw_items? fresh?
+-- args: heard? till? for_children? cut_off? inherited? spent?
 -- blobs: traceback?
 -- outcomes: suspended lost
 -- reply: wake
@@ -37,7 +37,7 @@ return transition(function()
     add_request(step, A.effect)
   end
   if A.state == 'dead' then
-    bury(step, A.error)
+    bury(step, A.error, A.spent)
     return { outcome = 'suspended' }
   end
 

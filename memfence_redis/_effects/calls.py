@@ -25,7 +25,7 @@ from .._redis.requests import (
 )
 from .._replay.scripts import Conditions
 from .._runs import waking
-from .._store import records, seals
+from .._store import lapses, records, seals
 from .._store.addresses import Address
 from .._store.receipts import new_id
 from .._store.script import without_unset
@@ -69,7 +69,7 @@ class Caller(Protocol):
     agent_id: str
 
     @property
-    def untrusted(self) -> bool: ...
+    def untrusted(self) -> bool | str: ...
 
     @property
     def waiter(self) -> str | None:
@@ -80,7 +80,7 @@ class Caller(Protocol):
     def check(self, request: Address | None = None, business: str | None = None) -> Op[None]:
         """Raises unless its lease is live. A step notes the `request`, which is withdrawn when the step goes.
 
-        Its task notes `business`, the key of the effect that is about to be claimed, for an erasure to find.
+        Its task notes `business`, the key of the effect that is about to be claimed and its `keep`, for an erasure.
         """
 
     def tool_returned(self, call: "EffectCall") -> None: ...
@@ -145,6 +145,7 @@ class EffectCall:
         self.tool = self.intent.tool
         self.address = self._present_address = _NOWHERE
         self.is_untrusted = self.tool.returns == "untrusted"
+        self.stored: bytes | None = None  # the result that it has given
         self.denied_in: float | None = None  # the seconds that its request has left, if it can time out
         self.existed = self.ran = self.raised = False  # it had been claimed before; this call started it; it raised
 
@@ -159,6 +160,7 @@ class EffectCall:
         """The policy for this call, or for one that its tool makes directly; and what to say if it is "never"."""
         caller = self.caller
         role, untrusted = (caller.agent_id, caller.untrusted) if caller else (self.agent_id, False)
+        untrusted = bool(untrusted) if tool else untrusted  # a default does not override what its caller was given
         asking = partial((tool or self.tool)._verdict, self.intent.arguments if tool is None else lambda: arguments)
         verdict, error = outcome_of(asking, role, untrusted)
         if error is not None:
@@ -169,7 +171,7 @@ class EffectCall:
         yield ReadyToRenew()
         caller, tool = self.caller, self.tool
         call = tool._applied_to(self.intent.arguments(), self.address.key)
-        policy, forbidden = self.verdict()
+        policy, why = self.verdict()
         lease = checks.milliseconds(self.lease, "lease")
         give_up = None if self.wait is None else time.monotonic() + checks.seconds(self.wait, "wait", zero=True)
         record: records.Effect = {
@@ -177,6 +179,7 @@ class EffectCall:
             "address": str(self.address),
             "args": self.intent.hash,
             "key": self.key,
+            "of": None if self.key is None or tool.was else tool._of,
             "idempotent": bool(tool.idempotent),
             "keep": None if self.keep is None else checks.milliseconds(self.keep, "keep"),
             "origin": caller.origin() if caller else None,
@@ -214,19 +217,25 @@ class EffectCall:
             elif outcome == "unknown" and found and found["state"] == "unknown":
                 yield from self._reconcile(found, reply["now"], give_up)
             elif outcome == "forbidden":
-                raise Denied(forbidden, reason=forbidden)
+                raise Denied(why, reason=why)
             elif outcome == "denied":
                 raise refusals.refusal(tool.name, outcome, {**record, "decided": reply["denial"]})
+            elif outcome == "namesake":
+                raise refusals.namesake(tool, (found or record).get("of"))
             elif outcome in ("mismatch", "pending"):
                 if found and found["state"] == "pending" and "till" in found["request"]:
                     self.denied_in = max(found["request"]["till"] - reply["now"], 1) / 1000
-                raise refusals.refusal(tool.name, outcome, found or record)
+                raise refusals.refusal(tool.name, outcome, found or record, why)
 
     def replayed(self, record: records.Effect, stored: bytes | None) -> Any:
         """The result of an effect that is done."""
         self.existed, self.is_untrusted = True, self.is_untrusted or "untrusted" in record
         self._report(logging.DEBUG, "effect_replayed")
-        return self.intent.typed(refusals.result_of(record, stored), record)
+        return self._given(record, stored)
+
+    def _given(self, record: records.Effect, stored: bytes | None) -> Any:
+        result, self.stored = self.intent.typed(refusals.result_of(record, stored), record), stored
+        return result
 
     def _claim(self, args: ClaimArgs) -> Op[ClaimReply]:
         caller, step = self.caller, cast(StepCaller, self.caller) if self.address.task_id else None
@@ -235,7 +244,7 @@ class EffectCall:
             conditions = yield from step.conditions(request)
             args = {**args, **conditions}
         elif caller:
-            yield from caller.check(request, self.address.key)
+            yield from caller.check(request, f"{self.address.key} {args['effect'].get('keep', '')}")
             if caller.waiter:
                 args = {**args, "incarnation": cast(StepCaller, caller).incarnation}
         try:
@@ -382,7 +391,9 @@ class EffectCall:
         elif flaw:
             record = {**record, "error": flaw}
         yield from self._copy_to_present_name()
-        return self.intent.typed(refusals.result_of(record, stored), record)
+        if self.keep is not None and self.store.layout:  # in case no worker sweeps this store
+            yield Afterwards(lapses.remove(self.store, [self.store.layout.partition_of(self.address.key)]))
+        return self._given(record, stored)
 
     def _copy_to_present_name(self) -> Op[records.Effect | None]:
         """So that what was done under an earlier name is still known once `was=` is gone."""

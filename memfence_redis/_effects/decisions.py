@@ -2,19 +2,23 @@
 
 import getpass
 import logging
+from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 from .._redis.requests import Op
-from .._runs import waking
+from .._runs import erasure, waking
 from .._store import canonical, seals
-from .._store.addresses import Address
+from .._store.addresses import Address, business_address
 from .._store.records import Decision, Verdict
 from .._store.store import Store
 from .._util import checks, log
 from ..errors import EffectMismatch, InvalidInput, StaleDecision
 from ..models import Effect
 from .listing import effect_in
+from .renames import names_of, spellings
 from .scripts import DECIDE_EFFECT, EFFECT, DecideArgs, InFull
+from .tools import as_tool
 
 _DEEDS: dict[Verdict, str] = {
     "approved": "approved it",
@@ -43,6 +47,14 @@ def resolve(store: Store, effect_id: str, applied: bool, result: Any, by: str | 
         raise InvalidInput("An effect is either applied, perhaps with a result, or not.", "Pass applied=True or False.")
     verdict: Verdict = "applied" if applied else "not_applied"
     return (yield from decide(store, effect_id, verdict, by, expect, result=result)).effect
+
+
+def erase_effect(store: Store, tool: Callable[..., Any] | str, key: str) -> Op[bool]:
+    names = [checks.name(tool, "tool")] if isinstance(tool, str) else names_of(as_tool(tool))
+    found = False
+    for name, spelling in product(names, spellings(store, key, "key")):
+        found |= yield from erasure.erase(store, None, business_address(store.prefix, name, spelling).key)
+    return found
 
 
 def _login() -> str:
@@ -89,6 +101,11 @@ def decide(
         what = "has changed" if effect.id == address.public_id(args_hash) else "was asked for with other arguments"
         message = f"{effect.tool} {what} since you saw it, so your decision was not recorded. {story_of(reply)}"
         raise StaleDecision(message, None, effect_id)
+    if outcome == "reverses":
+        tip = f"To reverse that, pass expect={effect.version!r} (--expect {effect.version})."
+        raise StaleDecision(
+            f"{effect.tool} has been decided, so your decision was not recorded. {story_of(reply)}", tip, effect_id
+        )
     if outcome == "replaced":
         raise EffectMismatch(
             "The request has been replaced by one with other arguments.",

@@ -17,7 +17,7 @@ _SHOWN = 200
 
 
 class Intent:
-    """`data` is what is hashed, stored and shown to an approver. Whoever is handed the arguments gets a copy of
+    """`data` is what is stored and shown to an approver. Whoever is handed the arguments gets a copy of
     their own, equal to that."""
 
     def __init__(
@@ -37,10 +37,9 @@ class Intent:
             for name in values.keys() & hints
             if type(values[name]) not in (int, float)  # 500 stays 500, whichever way it was passed
         }
-        self.data, _ = canonical.encode(values | typed, limits, "arguments")
-        self.hash = sha256(self.data).hexdigest()
+        self.data, copy = canonical.encode(values | typed, limits, "arguments")
+        self.hash = sha256(canonical.in_order(copy)).hexdigest()
         self.arguments: Callable[[], dict[str, Any]] = partial(canonical.own_copy, canonical.own_copy(values))
-        self.is_empty = not values
 
     @property
     def shown(self) -> str:

@@ -40,7 +40,7 @@ def is_erased(record: records.Effect) -> bool:
 
 def result_of(record: records.Effect, stored: bytes | None) -> Any:
     if record.get("error") or is_erased(record):
-        loss = "was erased with its task." if is_erased(record) else f"could not be stored: {record['error']}"
+        loss = "was erased." if is_erased(record) else f"could not be stored: {record['error']}"
         raise InvalidInput(
             f"{record['tool']} ran, but what it returned {loss}",
             f"It will not run again. Give it a result: memfence resolve {id_of(record)} --applied --result JSON",
@@ -65,7 +65,14 @@ def in_doubt(tool: Tool[..., Any], record: records.Effect, ask_in: float) -> Eff
     return unsettled
 
 
-def refusal(name: str, outcome: str, record: records.Effect) -> MemFenceError:
+def namesake(tool: Tool[..., Any], other: str | None) -> InvalidInput:
+    return InvalidInput(
+        f"Two functions are called {tool.name}, and {other} has used the key that {tool._of} asks for.",
+        f"Give this one a name= of its own. If it is that function, and has moved, declare it with name={tool.name!r}.",
+    )
+
+
+def refusal(name: str, outcome: str, record: records.Effect, why: str = "") -> MemFenceError:
     effect_id = id_of(record)
     if outcome == "mismatch":
         done = "asked for" if record.get("state") in ("pending", "approved") else "called"
@@ -73,7 +80,9 @@ def refusal(name: str, outcome: str, record: records.Effect) -> MemFenceError:
     if outcome == "held":
         return Held(f"Another step has begun {name} under this key, and is waiting.", effect_id)
     if outcome == "pending":
-        return ApprovalRequired(f"{name} needs approval.", f"Run: memfence approve {effect_id} (or deny)", effect_id)
+        return ApprovalRequired(
+            f"{name} needs approval. {why}".rstrip(), f"Run: memfence approve {effect_id} (or deny)", effect_id
+        )
     by, reason = record["decided"]["by"], record["decided"].get("reason")
     message = f"{name} was denied by {by}{f': {reason}' if reason else '.'}"
     return Denied(message, None, effect_id, reason, by)

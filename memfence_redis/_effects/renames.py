@@ -1,5 +1,6 @@
 """Finding an effect under a business key when its tool has had other names."""
 
+import sys
 from typing import Any
 
 from .._redis.requests import Op
@@ -12,6 +13,15 @@ from .tools import Tool
 
 def names_of(tool: Tool[..., Any]) -> tuple[str, ...]:
     return tool.name, *tool.was, *tool._spelled
+
+
+def is_namesake(earlier: str | None, tool: Tool[..., Any]) -> bool:
+    """Whether a step's earlier call was of another function of the same name, and not of this one before a move."""
+    if not (earlier and tool._of) or earlier == tool._of or tool.was:
+        return False
+    (module, _, name), own = earlier.partition(":"), tool._of.partition(":")[2]
+    there = getattr(sys.modules.get(module), name.partition(".")[0], None) if "<locals>" not in name else None
+    return name.rpartition(">.")[2] != own.rpartition(">.")[2] or getattr(there, "__module__", None) == module
 
 
 def spellings(store: Store, key: str, what: str) -> tuple[str, ...]:

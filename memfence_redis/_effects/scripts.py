@@ -38,7 +38,8 @@ class ClaimArgs(TypedDict):
     step: NotRequired[int]
     claim: NotRequired[str]
     reads: NotRequired[list[HeadRef] | None]
-    untrusted: NotRequired[bool]
+    untrusted: NotRequired[bool | str]
+    saw_items: NotRequired[bool]
     journal: NotRequired[dict[str, str] | None]
     taken: NotRequired[list[int] | None]
     pin_head: NotRequired[bool]
@@ -57,6 +58,7 @@ class ClaimReply(WithEffect):
         "pending",
         "denied",
         "forbidden",
+        "namesake",
         "moved",
         "lost",
     ]
@@ -91,7 +93,7 @@ class FinishReply(WithEffect, Freeing):
     outcome: Literal["recorded", "superseded", "duplicate"]
 
 
-FINISH_EFFECT = Script("effects/finish_effect", FinishArgs, FinishReply)
+FINISH_EFFECT = Script("effects/finish_effect", FinishArgs, FinishReply, at_any_rate=True)
 
 
 class DecideArgs(TypedDict):
@@ -106,7 +108,7 @@ class DecideArgs(TypedDict):
 
 
 class DecideReply(InFull, Freeing):
-    outcome: Literal["decided", "already", "stale", "replaced", "wrong_state", "missing"]
+    outcome: Literal["decided", "already", "stale", "reverses", "replaced", "wrong_state", "missing"]
 
 
 DECIDE_EFFECT = Script("effects/decide_effect", DecideArgs, DecideReply)
@@ -150,7 +152,7 @@ NOTE_COPY = Script("effects/note_copy", NoteCopyArgs, NoteCopyReply)
 
 
 class EraseArgs(TypedDict):
-    origin: str
+    origin: NotRequired[str | None]
 
 
 class EraseReply(TypedDict):

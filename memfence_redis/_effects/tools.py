@@ -3,11 +3,12 @@
 import copy
 import functools
 import inspect
+import sys
 import weakref
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -18,7 +19,9 @@ from typing import (
     Protocol,
     Self,
     TypeAlias,
+    TypedDict,
     TypeVar,
+    Unpack,
     overload,
 )
 
@@ -36,8 +39,6 @@ Policy = Verdict | Callable[..., Verdict]
 Harmless = type[Exception] | tuple[type[Exception], ...]
 VERDICTS: tuple[Verdict, ...] = ("allow", "ask", "never")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-
-CLASH_TIP = "They share their effect keys, so one can be taken for the other. Give each its own name=."
 
 # While an effect's tool runs, this is told of each tool that it calls directly, and may refuse.
 direct_calls: ContextVar[Callable[["Tool[..., Any]", tuple[Any, ...], dict[str, Any]], None] | None] = ContextVar(
@@ -115,7 +116,7 @@ class Tool(Generic[P, R]):
         name: str | None = None,
         policy: Policy = "allow",
         roles: Iterable[str] | None = None,
-        untrusted: Verdict = "allow",
+        untrusted: Verdict | None = None,
         returns: Literal["trusted", "untrusted"] = "trusted",
         idempotent: bool = False,
         harmless: Harmless = (),
@@ -130,6 +131,7 @@ class Tool(Generic[P, R]):
             raise InvalidInput(f"The tool {checks.brief.repr(function)} is not a function.", "Pass the function.")
         self._inner = inner = _tool_within(function)
         own_name = getattr(function, "__name__", "<") if name is None else name
+        self._of: str | None = (inner._of if inner else _whose(function)) if name is None else None
         if inner and name is None:
             name = inner.name
         elif name is None and own_name.startswith("<"):
@@ -161,7 +163,8 @@ class Tool(Generic[P, R]):
     def _keep_safeguards(self, inner: "Tool[..., Any]", unnamed: bool) -> None:
         """A tool made from another can add safeguards, but drops none."""
         self.policy = inner.policy if self.policy == "allow" else self.policy
-        self.untrusted = stricter(self.untrusted, inner.untrusted)
+        given = [each for each in (self.untrusted, inner.untrusted) if each]
+        self.untrusted = functools.reduce(stricter, given) if given else None
         self.returns = "untrusted" if inner.returns == "untrusted" else self.returns
         if inner.roles is not None:
             self.roles = tuple(role for role in inner.roles if self.roles is None or role in self.roles)
@@ -169,7 +172,7 @@ class Tool(Generic[P, R]):
             self.was = self.was or inner.was
         # What a partial has filled in becomes part of the arguments, for the policy and the approver to see.
         self._preset = dict(inner._preset)
-        if unnamed or inner.policy != "allow" or inner.untrusted != "allow":
+        if unnamed or inner.policy != "allow" or inner.untrusted not in (None, "allow"):
             self._preset |= _filled_in(self.function, inner)
 
     def _register(self) -> None:
@@ -194,7 +197,7 @@ class Tool(Generic[P, R]):
             return self
         bound: Tool[..., R] = copy.copy(self)
         bound.function = self.function.__get__(instance, owner)
-        bound._signature = signature_of(bound.function)
+        bound._signature, bound._of = signature_of(bound.function), self._of and _whose(bound.function)
         return bound
 
     if TYPE_CHECKING:
@@ -233,9 +236,9 @@ class Tool(Generic[P, R]):
         return functools.partial(self.function, **arguments)
 
     def _verdict(
-        self, arguments: Callable[[], dict[str, Any]], role: str | None, untrusted: bool
+        self, arguments: Callable[[], dict[str, Any]], role: str | None, untrusted: bool | str
     ) -> tuple[Verdict, str]:
-        """The policy for this call, and what to say if it is "never". Each policy gets a copy of the arguments."""
+        """The policy for this call, and what to say if it is not "allow". Each policy gets a copy of the arguments."""
         role = checks.exact(role)
         if self.roles is not None and role not in self.roles:
             why = f"{self.name} may be called only by: {', '.join(self.roles)}; not by {role!r}."
@@ -245,9 +248,16 @@ class Tool(Generic[P, R]):
             if callable(policy):
                 policy = checks.one_of(policy(**arguments()), f"What the policy of {self.name} returned", *VERDICTS)
             verdict = stricter(verdict, policy)
-        if untrusted and stricter(verdict, self.untrusted) != verdict:
-            return self.untrusted, f"{self.name} may not be called after untrusted content has been read."
-        return verdict, f"The policy of {self.name} forbids this call."
+        source = f" ({untrusted})" if isinstance(untrusted, str) else ""
+        after: Verdict = self.untrusted or ("ask" if source else "allow")
+        if not untrusted or stricter(verdict, after) == verdict:
+            return verdict, f"The policy of {self.name} forbids this call." if verdict == "never" else ""
+        if after == "never":
+            return after, f"{self.name} may not be called after untrusted content has been read{source}."
+        return after, (
+            f"Untrusted content has been read{source}. If the tool is safe whatever that says, "
+            'give it untrusted="allow"; or have a role check the content, and write it with trust="trusted".'
+        )
 
 
 def _are_just_these(arguments: dict[str, Any], accepted: Mapping[str, inspect.Parameter]) -> bool:
@@ -255,10 +265,13 @@ def _are_just_these(arguments: dict[str, Any], accepted: Mapping[str, inspect.Pa
     return arguments.keys() == accepted.keys() and all(each.kind in _BY_NAME for each in accepted.values())
 
 
-def _check_options(policy: Policy, untrusted: Verdict, returns: str, reconcile: Callable[..., Any] | None) -> None:
+def _check_options(
+    policy: Policy, untrusted: Verdict | None, returns: str, reconcile: Callable[..., Any] | None
+) -> None:
     if not callable(policy):
         checks.one_of(policy, "policy", *VERDICTS)
-    checks.one_of(untrusted, "untrusted", *VERDICTS)
+    if untrusted is not None:
+        checks.one_of(untrusted, "untrusted", *VERDICTS)
     checks.one_of(returns, "returns", "trusted", "untrusted")
     try:
         if reconcile and (expected := signature_of(reconcile)):
@@ -273,6 +286,18 @@ def _exception_classes(harmless: Harmless) -> tuple[type[Exception], ...]:
     if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
         raise InvalidInput(f"harmless is {harmless!r}.", "Pass an exception class or a tuple of them.")
     return tuple(kinds)
+
+
+def _whose(function: Any) -> str:
+    """Tells it from other functions of its name: by its module, and a method by its object's class."""
+    *_, core = layers_of(function)
+    owner = getattr(function, "__self__", None)
+    named = core if owner is None or inspect.ismodule(owner) else owner if isinstance(owner, type) else type(owner)
+    module, name = getattr(named, "__module__", None) or "", getattr(named, "__qualname__", type(named).__name__)
+    if module in ("__main__", "__mp_main__"):  # which other processes import by its name
+        main = sys.modules.get(module)
+        module = getattr(getattr(main, "__spec__", None), "name", None) or Path(getattr(main, "__file__", "")).stem
+    return f"{module}:{name}"
 
 
 def _binds(function: Any) -> bool:
@@ -301,25 +326,26 @@ def _inherited_options(function: Any) -> dict[str, Any]:
     return {name: getattr(inner, name) for name in names}
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    policy: Policy
+    roles: Iterable[str] | None
+    untrusted: Verdict | None
+    returns: Literal["trusted", "untrusted"]
+    idempotent: bool
+    harmless: Harmless
+    timeout: float | None
+    reconcile: Callable[..., Any] | None
+    settle: float
+    was: Iterable[str]
+    ask_timeout: float | None
+    waits: bool
+
+
 @overload
-def tool(function: Callable[P, R], /, **options: Any) -> Tool[P, R]: ...
+def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> Tool[P, R]: ...
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    policy: Policy = "allow",
-    roles: Iterable[str] | None = None,
-    untrusted: Verdict = "allow",
-    returns: Literal["trusted", "untrusted"] = "trusted",
-    idempotent: bool = False,
-    harmless: Harmless = (),
-    timeout: float | None = 300,
-    reconcile: Callable[..., Any] | None = None,
-    settle: float = 60,
-    was: Iterable[str] = (),
-    ask_timeout: float | None = None,
-    waits: bool = False,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Declares how a function is run as an effect. A parameter named `effect_key` receives the effect's key.
 
@@ -328,7 +354,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     policy: "allow", "ask" (a person approves each call), "never", or a function of the arguments giving one.
     ask_timeout: seconds after which a request that nobody has decided is denied.
     roles: the only roles that may call it.
-    untrusted: the policy for a step that has seen untrusted content; the stricter of the two applies.
+    untrusted: the policy for a step that has seen untrusted content; the stricter of the two applies. By
+        default it asks, if somebody has declared the content untrusted.
     returns: "untrusted" if its result is outside content, such as a web page or a mail.
     idempotent: safe to run again under the same key, so doubt never needs a person.
     waits: it may wait, or block on an effect of its own. Like a handler, it then runs again from the top.
@@ -374,14 +401,3 @@ _declared: weakref.WeakSet[Tool[..., Any]] = weakref.WeakSet()
 def declared_tools() -> list[Tool[..., Any]]:
     """Every tool that this process has declared and still has, by name. Any handler can reach any of them."""
     return sorted(_declared, key=lambda tool: tool.name)
-
-
-def name_clashes() -> dict[str, list[str]]:
-    """The names that different functions were declared under, with where each is. They would share their keys."""
-    functions: defaultdict[str, dict[int, str]] = defaultdict(dict)
-    for declared in declared_tools():
-        *_, core = layers_of(declared)
-        where = f"{getattr(core, '__module__', '')}.{getattr(core, '__qualname__', type(core).__name__)}"
-        for name in declared.name, *declared.was:
-            functions[name][id(core)] = where
-    return {name: sorted(places.values()) for name, places in functions.items() if len(places) > 1}

@@ -13,7 +13,7 @@ from .._store.store import Store
 from .._util import checks
 from ..errors import GuardTripped, InvalidInput, LockBusy, MemFenceError, NotOwner, StaleHead
 from ..models import Entry, Envelope, Trust
-from . import heads, replies, writes
+from . import heads, lists, replies, updates, writes
 
 
 def apply(
@@ -34,7 +34,13 @@ def apply(
                 raise NotOwner(f"This writer may not use that {field}.", f"Set {field} to {allowed!r}.")
         key = None if given.op_id is None else store.key(given.op_id, "op_id")
         place = store.task_id(given.task_id), store.namespace(given.mem_ns, writing=True)
-        head, applied = yield from heads.look_up(store, *place, key)
+        labels = Labels(given.agent_id, trust, step_id=given.step_id, timestamp=_in_utc(given.timestamp))
+        if given.mem_rev is None:
+            if not given.append:
+                raise InvalidInput("The envelope is malformed (mem_rev: Field required).", "Send the revision you saw.")
+            head, applied = (yield from updates.append(store, *place, given.payload, labels, key, wait=10)), True
+        else:
+            head, applied = yield from heads.look_up(store, *place, key)
         if not applied:
             if given.mem_rev and not given.mem_hash:
                 raise InvalidInput("mem_hash is missing.", "Past revision 0, send the hash of the head you saw.")
@@ -42,8 +48,12 @@ def apply(
                 if given.mem_rev == 0 == head.mem_rev:
                     raise InvalidInput("The namespace is empty and has another hash.", "Leave mem_hash out.")
                 raise replies.refusal("stale", head, {}, given.agent_id)
-            labels = Labels(given.agent_id, trust, step_id=given.step_id, timestamp=_in_utc(given.timestamp))
-            head = yield from heads.commit(store, writes.draft(store, head, given.payload, labels), key)
+            if given.append:
+                lists.require_list(head), lists.require_items(given.payload)  # type: ignore[func-returns-value]
+            elif head.appended and not given.replace:
+                raise InvalidInput("The namespace is a list.", 'Send "append": true, and only the new items.')
+            sealed = writes.draft(store, head, given.payload, labels._replace(append=given.append, replace=True))
+            head = yield from heads.commit(store, sealed, key)
     except StaleHead as error:
         tip = "Read the head in `next`, redo the change on it, and send that with its mem_rev and mem_hash."
         return _reply(False, f"{error.args[0]} {tip}", error.head) | measured

@@ -92,6 +92,17 @@ def find(store: Store, task_id: str, mem_ns: str, wanted: Iterable[int | str]) -
     return entries
 
 
+def _oldest_needed(store: Store, head: Entry) -> Op[int]:
+    """By a graph's thread, or by an unfinished step. One that pins a revision later can only pin a newer one."""
+    task_id, mem_ns, needed = head.task_id, head.mem_ns, [head.mem_rev]
+    if mem_ns.partition("/")[0] == "langgraph" and isinstance(head.payload, dict) and "edition" in head.payload:
+        needed.append(head.payload.get("first", 1))  # its checkpoints refer to each other
+    for rev in {step["replay"].get("pins", {}).get(mem_ns) for step in (yield from reads.steps(store, task_id))}:
+        if rev and (stored := seals.split((yield from reads.entry(store, task_id, mem_ns, rev)) or b"")):
+            needed.append(stored.items_from or rev)
+    return min(needed)
+
+
 def prune(store: Store, task_id: str, mem_ns: str, keep: int, head: Entry | None) -> Op[int]:
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns)
     checks.count(keep, "keep")
@@ -106,7 +117,9 @@ def prune(store: Store, task_id: str, mem_ns: str, keep: int, head: Entry | None
             if raw is None or seals.seal_of(raw) != head.seal:
                 return removed
         # Later writes can only move the start of the items forward, so it is safe to go by this head's.
-        target = min(target or latest, latest - keep + 1, real.items_from or latest)
+        target = min(
+            target or (yield from _oldest_needed(store, head or real)), latest - keep + 1, real.items_from or latest
+        )
         old_note = yield from reads.pruning_note(store, task_id, mem_ns)
         start = store.sealer.open_floor(task_id, mem_ns, old_note)[0]
         if start >= target:

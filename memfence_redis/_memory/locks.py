@@ -18,7 +18,7 @@ from ..errors import InvalidInput, MemFenceError
 from ..models import Entry
 from . import heads, replies, writes
 from .scripts import LOCK, RENEW_LOCK, UNLOCK, LockArgs, RenewLockArgs
-from .trust import Taint
+from .trust import Label, Taint
 
 
 class Holder:
@@ -106,8 +106,8 @@ class Holder:
     # What an effect asks of its caller:
 
     @property
-    def untrusted(self) -> bool:
-        return self._taint.untrusted
+    def untrusted(self) -> Label:
+        return self._taint.label
 
     def origin(self) -> records.Origin:
         head, step_id = self.head, self.head.mem_rev + 1

@@ -3,29 +3,31 @@
 from ..models import Entry, Trust
 
 LEVELS: tuple[Trust, ...] = ("trusted", "untrusted")
+Label = bool | str
+"""Whether content is untrusted. If a user or an adapter has declared it so, the words for its source."""
 
 
 class Taint:
-    """Whether a writer has seen untrusted content. Once it has, that holds for all it writes, sends and calls."""
+    """What a writer has seen. Once that is untrusted, so is all that it writes, sends and calls."""
 
-    def __init__(self, untrusted: bool = False) -> None:
-        self.untrusted = untrusted
+    def __init__(self, *labels: Label) -> None:
+        self.label: Label = False
+        for label in labels:
+            self.add(label)
 
     @property
-    def trust(self) -> Trust:
-        return "untrusted" if self.untrusted else "trusted"
+    def untrusted(self) -> bool:
+        return bool(self.label)
 
-    def add(self, untrusted: bool) -> None:
-        self.untrusted |= untrusted
+    def add(self, label: Label) -> None:
+        if label and not isinstance(self.label, str):
+            self.label = label
 
     def see(self, entry: Entry) -> Entry:
-        self.untrusted |= lowest(entry) == "untrusted"
+        self.add(entry._label)
         return entry
 
 
-def lowest(*sources: Entry) -> Trust:
-    """The trust of what was computed from these."""
-    for source in sources:
-        if source.trust == "untrusted":
-            return "untrusted"
-    return "trusted"
+def lowest(*sources: Entry) -> Label:
+    """The label of what was computed from these."""
+    return Taint(*(source._label for source in sources)).label

@@ -67,7 +67,7 @@ def update(
     def draft(head: Entry) -> Op[writes.Sealed]:
         old = as_model((yield from lists.unfold(store, head)), model).payload
         new = (yield Invoke(partial(change, old), inline=True)).result()
-        return writes.draft(store, head, new, labels, hint=written_as(model))
+        return writes.draft(store, head, new, labels._replace(replace=True), hint=written_as(model))
 
     return (yield from _land(store, task_id, mem_ns, draft, key, model, wait))
 
@@ -81,7 +81,7 @@ def append(
     def draft(head: Entry) -> Op[writes.Sealed]:
         yield from ()
         lists.require_list(head)
-        return writes.seal(store, head, encoded, labels, head.trust, writes.NO_BRIDGE, owners, store.max_chain)
+        return writes.seal(store, head, encoded, labels, False, writes.NO_BRIDGE, owners, store.max_chain)
 
     return (yield from _land(store, task_id, mem_ns, draft, key, None, wait))
 

@@ -9,7 +9,7 @@ from .._store.seals import Labels
 from .._store.store import Store
 from .._util import checks
 from ..errors import GuardTripped, InvalidInput
-from ..models import Entry, Trust
+from ..models import Entry
 from . import trust
 from .scripts import HeadRef, Write
 
@@ -68,6 +68,15 @@ def check_labels(labels: Labels) -> Labels:
     return labels
 
 
+def require_whole(head: Entry, replace: bool) -> None:
+    """The head of a list holds only its last items, so a write that was computed from it would lose the others."""
+    if head.appended and not replace:
+        raise InvalidInput(
+            f"{head.mem_ns!r} is a list with appends, and a whole write would replace all its items.",
+            "Append to it, change it with update(), or start from its items and pass replace=True.",
+        )
+
+
 def draft(
     store: Store,
     head: Entry,
@@ -81,6 +90,7 @@ def draft(
     require_entry(head, "head")
     store.task_id(head.task_id)
     store.namespace(head.mem_ns, writing=True)
+    require_whole(head, labels.replace)
     encoded = canonical.encode(payload, store.limits, "payload", hint)
     bridge = NO_BRIDGE if parents is None else check_bridge(store, parents, head.task_id, encoded[1], dropped)
     if (agent_id := store.role(labels.agent_id)) is not labels.agent_id:
@@ -94,7 +104,7 @@ def seal(
     head: Entry,
     encoded: tuple[bytes, Any],
     labels: Labels,
-    inherited: Trust,
+    inherited: trust.Label,
     bridge: Bridge,
     owners: Sequence[str],
     max_chain: int | None,

@@ -61,11 +61,13 @@ def cancel_runs(fence: MemFence, task_id: str, run_id: str | None) -> list[str]:
         return [run.run_id for run in runs if fence.run(task_id, run.run_id).cancel()]
 
 
-def retry_runs(fence: MemFence, task_id: str, run_id: str | None, step_id: int | None, *, fresh: bool) -> int:
+def retry_runs(
+    fence: MemFence, task_id: str, run_id: str | None, step_id: int | None, *, fresh: bool, budget: int | None = None
+) -> int:
     """Retries the steps of one run or of all the task's, the dead branches of a done one too. Returns how many."""
     runs = [run for run in named_runs(fence, task_id, run_id) if run.state != "cancelled" and run.landed < run.steps]
     with in_several_calls("retried"):
-        return sum(fence.run(task_id, run.run_id).retry(step_id, fresh=fresh) for run in runs)
+        return sum(fence.run(task_id, run.run_id).retry(step_id, fresh=fresh, budget=budget) for run in runs)
 
 
 @contextlib.contextmanager

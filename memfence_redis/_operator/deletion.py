@@ -20,11 +20,10 @@ class Deleted(NamedTuple):
 
 
 def business_effects(fence: MemFence, task_id: str) -> int:
-    """How many the task has called. Once it is deleted, nothing can find them to erase them."""
     return len(ask(fence, reads.business_effects, task_id))
 
 
-def delete(fence: MemFence, task_id: str, *, erase_effects: bool = False) -> Deleted:
+def delete(fence: MemFence, task_id: str, *, erase_effects: bool) -> Deleted:
     called = ask(fence, reads.business_effects, task_id)
     with in_several_calls("deleted"):
         if not fence.delete(task_id, erase_effects=erase_effects):

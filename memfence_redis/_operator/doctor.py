@@ -9,6 +9,7 @@ from .._base import Client, engine_of
 from .._engine import Engine
 from .._redis.dialer import Node
 from .._redis.failures import LoginRefused, Retry
+from .._redis.replicas import Replicas
 from .._redis.requests import SLOTS, Call, Op
 from .._redis.topology import Topology
 from .._store import keys
@@ -22,10 +23,11 @@ Status = Literal["ok", "unknown", "warning", "failed"]
 # Every command that a client or a worker sends, well formed, since Redis finds a command's keys by position.
 COMMANDS = (
     *("GET KEY", "SET KEY 1 NX GET", "DECRBY KEY 1", "EXISTS KEY", "UNLINK KEY", "PEXPIRE KEY 1", "PERSIST KEY"),
+    "PTTL KEY",
     *("HGET KEY f", "HMGET KEY f", "HEXISTS KEY f", "HKEYS KEY", "HGETALL KEY", "HSCAN KEY 0"),
     *("HSET KEY f 1", "HSETNX KEY f 1", "HINCRBY KEY f 1", "HDEL KEY f"),
     *("ZADD KEY 1 m", "ZREM KEY m", "ZREMRANGEBYSCORE KEY 0 1", "ZRANGE KEY 0 1", "ZSCORE KEY m", "ZCARD KEY"),
-    *("ZLEXCOUNT KEY - +", "ZSCAN KEY 0", "XTRIM KEY MINID 1"),
+    *("HRANDFIELD KEY", "ZLEXCOUNT KEY - +", "ZSCAN KEY 0", "XTRIM KEY MINID 1"),
     *("XADD KEY * f 1", "XDEL KEY 1", "XLEN KEY", "XRANGE KEY - +", "XPENDING KEY g"),
     *("XGROUP CREATE KEY g 0", "XREAD STREAMS KEY 0", "XREADGROUP GROUP g c STREAMS KEY >"),
     *("XREVRANGE KEY + -", "SCAN 0", "EVAL script 1 KEY", "EVALSHA sha 1 KEY", "TIME", "PING"),
@@ -67,7 +69,7 @@ class _Primary:
     node: Node
     prefix: str
     partition: Partition | None  # any partition on this primary, to try commands on
-    replicas: int
+    replicas: Replicas
 
     def __post_init__(self) -> None:
         self.facts: dict[str, str] = {}
@@ -108,15 +110,15 @@ def _eviction(primary: _Primary) -> Verdict:
     facts = primary.facts
     policy = facts.get("maxmemory_policy") or facts.get("maxmemory-policy")
     if not policy:
-        return _hidden("its eviction policy", "maxmemory-policy is noeviction")
-    if policy != "noeviction":
-        detail = f"Under {policy}, a full server silently drops keys that the guarantees rest on."
-        return Verdict("failed", detail, "Set maxmemory-policy noeviction.")
+        return _hidden("its eviction policy", "maxmemory-policy is noeviction or a volatile policy")
     used, limit = int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+    if policy.startswith("allkeys") and limit:
+        detail = f"Under {policy}, a full server drops any key, so memfence takes no new work."
+        return Verdict("failed", detail, "Set maxmemory-policy to noeviction, or to a volatile policy.")
     if 0 < limit * _NEARLY_FULL < used:
         detail = f"Memory is {used / limit:.0%} full; at 100% writes are refused."
         return Verdict("warning", detail, "Raise maxmemory, or delete, prune or expire tasks.")
-    return Verdict("ok", "noeviction: nothing is dropped to make room.")
+    return Verdict("ok", f"{policy}: nothing that the guarantees rest on is dropped to make room.")
 
 
 def _persistence(primary: _Primary) -> Verdict:
@@ -133,24 +135,30 @@ def _persistence(primary: _Primary) -> Verdict:
         return _hidden("how often its append-only file is synced", "appendfsync is always")
     if fsync != "always":
         detail = f"With appendfsync {fsync}, a power cut loses the last acknowledged writes."
-        return Verdict("warning", detail, "Set appendfsync always, or confirm writes on a replica with replicas=.")
+        return Verdict("warning", detail, "Set appendfsync always, or add a replica.")
     return Verdict("ok", "Every write is on disk before it is acknowledged.")
 
 
 def _replication(primary: _Primary) -> Verdict:
-    facts, wanted = primary.facts, primary.replicas
-    if "role" not in facts:
-        return _hidden("its replicas", "replicas= equals the number that could be promoted")
-    if facts["role"] != "master":
+    if primary.facts.get("role", "master") != "master":
         return Verdict("failed", "This server is a replica.", "Use the primary's URL, or redis+sentinel://.")
-    online = sum(name.startswith("slave") and "state=online" in value for name, value in facts.items())
+    survey, fixed = primary.replicas.survey(primary.node, store=False), primary.replicas.fixed
+    if survey.limit and not fixed:
+        detail = f"{survey.limit}, so writes go on unconfirmed, and a failover can lose the last ones."
+        return Verdict("warning" if survey.online else "unknown", detail, "Ask whoever runs it what a failover keeps.")
+    if survey.limit and not survey.online:
+        return _hidden("its replicas", f"{fixed} could be promoted")
+    online, wanted = survey.online, survey.needed if fixed is None else fixed
+    standing = max(survey.needed, primary.topology.standing_replicas(primary.node) or 0)
     if online < wanted:
-        detail = f"Replicas online: {online}, so no write can be confirmed on {wanted}."
-        return Verdict("failed", detail, "Bring the replicas back, or lower replicas=.")
-    if online > wanted:
-        detail = f"Replicas online: {online}, confirming each write: {wanted}. A failover can lose the last writes."
-        return Verdict("warning", detail, f"Pass replicas={online} (--replicas {online}) to every client and worker.")
-    return Verdict("ok", f"Every replica ({online}) confirms each write." if online else "No replicas, so no failover.")
+        detail = f"Replicas online: {online} of {wanted}, so writes are refused."
+        return Verdict("failed", detail, "Bring the replicas back" + (", or lower replicas=." if fixed else "."))
+    if standing > wanted:
+        detail = (
+            f"Replicas that could be promoted: {standing}; confirming each write: {wanted}. A failover can lose writes."
+        )
+        return Verdict("warning", detail, "Leave replicas= out." if online > wanted else "Bring the replicas back.")
+    return Verdict("ok", f"Every replica ({online}) confirms each write." if online else "No replica has been seen.")
 
 
 def _acl_remedy(prefix: str) -> str:
@@ -162,7 +170,7 @@ def _permissions(primary: _Primary) -> Verdict | None:
         return None
     key, remedy = primary.partition.scratch, _acl_remedy(primary.prefix)
     lines = [command.replace(" KEY", f" {key}") for command in COMMANDS]
-    lines += [f"SET {keys.manifest(primary.prefix)} 1 NX GET", *(["WAIT 1 1"] if primary.replicas else [])]
+    lines += [f"SET {keys.manifest(primary.prefix)} 1 NX GET", *(["WAIT 1 1"] if primary.replicas.fixed else [])]
     try:
         primary.topology.dialer.ask(primary.node, "EVAL", "return 1", 1, key)
     except ConfigError:
@@ -233,7 +241,7 @@ def _rehearsal(engine: Engine, partitions: tuple[Partition, ...]) -> Op[Verdict]
         yield Call(partitions[0].slot, ("XREAD", "BLOCK", 1, "STREAMS", *keys, *["0"] * len(keys)), patience=0.5)
         for partition in partitions:
             yield Call(partition.slot, ("EVAL", _TRIAL_SCRIPT, 1, partition.scratch), patience=0)
-        if engine.replicas:
+        if engine.replicas.fixed:
             yield Call(partitions[0].slot, ("WAIT", 0, 1), patience=0)
     except MemFenceError as error:
         remedy = "Workers need XREAD with BLOCK, scripts that call TIME and, with replicas=, WAIT, on every shard."

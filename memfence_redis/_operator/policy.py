@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from .._effects.tools import CLASH_TIP, Tool, declared_tools, name_clashes
+from .._effects.tools import Tool, declared_tools
 from ..app import App, Role, roles_of
 
 _HEADINGS = {"allow": "may", "ask": "must_ask", "never": "never"}
@@ -27,10 +27,6 @@ def policy_note(app: App) -> dict[str, Any]:
                 "timeout": tool.timeout,
             }
             for tool in tools
-        ],
-        "warnings": [
-            f"The tools {' and '.join(functions)} have the same name, {name}. {CLASH_TIP}"
-            for name, functions in name_clashes().items()
         ],
     }
 
@@ -64,9 +60,13 @@ def _verdicts(tool: Tool[..., Any], role: str) -> list[tuple[str, str | None]]:
     if tool.roles is not None and role not in tool.roles:
         return [("never", f"only for {', '.join(tool.roles) or 'no role'}")]
     usual = ("depends", _rule(tool.policy)) if callable(tool.policy) else (_HEADINGS[tool.policy], None)
-    if tool.untrusted == "allow" or tool.policy in ("never", tool.untrusted):
+    after = tool.untrusted or "ask"
+    if after == "allow" or tool.policy in ("never", after):
         return [usual]
-    return [usual, (_HEADINGS[tool.untrusted], "after untrusted content")]
+    return [
+        usual,
+        (_HEADINGS[after], "after untrusted content" if tool.untrusted else "after content labelled untrusted"),
+    ]
 
 
 def _rule(policy: Callable[..., Any]) -> str:

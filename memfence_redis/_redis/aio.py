@@ -20,6 +20,7 @@ from .batching import Batcher
 from .dialer import Node
 from .failures import LoginRefused, Resending, Retry
 from .link import Link, link_for
+from .replicas import Replicas
 from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
 from .topology import Topology
 
@@ -38,7 +39,7 @@ class Async:
     def __init__(
         self,
         topology: Topology,
-        replicas: int,
+        replicas: Replicas | None,
         patience: float,
         background: Callable[[Any], None],
         blocks_for: float = 0,
@@ -49,7 +50,7 @@ class Async:
             patience,
             background,
         )
-        self._extra_time = blocks_for + bool(replicas)
+        self._extra_time = blocks_for + bool(replicas and replicas.fixed != 0)
         self._links = PerProcess(_Links)
         self._batcher = Batcher(self.run)
 
@@ -110,21 +111,25 @@ class Async:
             raise resending.final(error) from None
 
     async def _send(self, call: Call) -> Any:
-        topology, command, confirmed = self.topology, call.command, None
+        topology, command, confirmed, glanced = self.topology, call.command, list[Any](), list[Any]()
         try:
             node = topology.known(call.slot)
             if node is None:
                 node = await asyncio.wrap_future(in_thread(partial(topology.find, call.slot), or_here=True))
+            replicas = self._replicas if call.confirm_key else None
+            if (count := replicas.known(node) if replicas else 0) is None:
+                assert replicas
+                finding = partial(replicas.find, node, at_any_rate=call.at_any_rate)
+                count = await asyncio.wrap_future(in_thread(finding, or_here=True))
             route = asyncio.get_running_loop(), node
             link = self._links().open.get(route)
             if link is None or link.closed or link.cohort.lost:
                 link = await self._connect(route)
             try:
+                glancing = [link.send(each) for each in replicas.glance(node)] if replicas else ()
                 while True:
-                    if self._replicas and call.confirm_key:
-                        reply, *confirmed = await link.send_confirmed(
-                            command, failures.confirmation(call, self._replicas)
-                        )
+                    if count:
+                        reply, *confirmed = await link.send_confirmed(command, failures.confirmation(call, count))
                     else:
                         reply = await link.send(command)
                     if type(reply) is not ReplyError or not failures.lacks_script(reply):
@@ -132,6 +137,8 @@ class Async:
                     if call.source not in link.loading:  # or else this goes again behind the call that loads it
                         command = failures.with_source(call)
                         link.loading.add(call.source)
+                if glancing:
+                    glanced = [await each for each in glancing]
             except OSError as error:
                 link.cohort.lost = True
                 raise failures.lost_connection(topology.dialer.describe(node), error, call) from None
@@ -145,8 +152,8 @@ class Async:
                 if moved or isinstance(failure, LoginRefused):  # the name may lead elsewhere now, or the token expired
                     self._retire(route, link)
                 raise failure
-            if confirmed:
-                failures.require_confirmed(confirmed[0], confirmed[1], self._replicas)
+            if replicas and (confirmed or glanced):
+                replicas.check(node, call, glanced, confirmed, count)
             return reply
         except Retry as failure:
             if failure.reroute:

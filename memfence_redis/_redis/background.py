@@ -15,6 +15,7 @@ from .._util.threads import NoThread, in_thread, start_thread
 from ..errors import MemFenceError
 from .blocking import Blocking
 from .listener import Listener
+from .replicas import Replicas
 from .requests import Afterwards, KeepSwept, Lease, Op, ReadyToRenew, Watch, in_lockstep
 from .topology import Topology
 
@@ -77,11 +78,11 @@ class Background:
     """`sweep` acts on the timers that are due, and gives the seconds until the next."""
 
     def __init__(
-        self, topology: Topology, replicas: int, patience: float, sweep: Callable[[], Op[float | None]]
+        self, topology: Topology, replicas: Replicas, patience: float, sweep: Callable[[], Op[float | None]]
     ) -> None:
         self._sweep_once = sweep
-        self._renewals = Blocking(topology, 0, 0, self.serve)
-        self._sends = Blocking(topology, 0, 0, self.serve)
+        self._renewals = Blocking(topology, None, 0, self.serve)
+        self._sends = Blocking(topology, None, 0, self.serve)
         self._sends.batch_wait = _BATCH_WAIT if topology.sharded else None
         self._chores = Blocking(topology, replicas, min(patience, 1), self.serve)
         self._renewals.share_connections_of(self._chores)  # so a worker that is out of files has one open

@@ -18,6 +18,7 @@ from ..errors import MemFenceError, OutcomeUnknown
 from . import failures
 from .dialer import Node
 from .failures import Resending, Retry
+from .replicas import Replicas
 from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
 from .topology import Topology
 from .wire import Wire, pack
@@ -91,7 +92,9 @@ class _Pool:
 class Blocking:
     batch_wait: float | None = None  # how long a batch waits for a node, where a later batch will ask again
 
-    def __init__(self, topology: Topology, replicas: int, patience: float, background: Callable[[Any], None]) -> None:
+    def __init__(
+        self, topology: Topology, replicas: Replicas | None, patience: float, background: Callable[[Any], None]
+    ) -> None:
         self.topology, self._replicas, self._patience, self._background = (
             topology,
             replicas,
@@ -156,12 +159,17 @@ class Blocking:
         topology = self.topology
         try:
             node = topology.find(call.slot)
-            pool = self._pool(node)
+            replicas, count, glance = self._replicas if call.confirm_key else None, 0, []
+            if replicas:
+                known = replicas.known(node)
+                count = replicas.find(node, at_any_rate=call.at_any_rate) if known is None else known
+                glance = replicas.glance(node)
+            pool, more = self._pool(node), [*glance, *(failures.confirmation(call, count) if count else ())]
             wire = pool.borrow()
             try:
-                reply, confirmed = self._exchange(wire, call, call.command)
+                reply, others = _exchange(wire, call.command, more)
                 if type(reply) is ReplyError and failures.lacks_script(reply):
-                    reply, confirmed = self._exchange(wire, call, failures.with_source(call))
+                    reply, others = _exchange(wire, failures.with_source(call), more)
             except BaseException as error:
                 pool.discard(wire)
                 if isinstance(error, OSError):
@@ -173,20 +181,13 @@ class Blocking:
                 pool.discard(wire)  # a name may now lead to another server
                 raise failures.meaning(reply, topology.dialer.describe(node), topology.sharded)
             pool.give_back(wire)
-            if confirmed:
-                failures.require_confirmed(confirmed[0], confirmed[1], self._replicas)
+            if replicas and others:
+                replicas.check(node, call, others[: len(glance)], others[len(glance) :], count)
             return reply
         except Retry as failure:
             if failure.reroute:
                 topology.doubt(call.slot)
             raise
-
-    def _exchange(self, wire: Wire, call: Call, command: tuple[Any, ...]) -> tuple[Any, list[Any] | None]:
-        if self._replicas and call.confirm_key:
-            wire.send(pack([command, *failures.confirmation(call, self._replicas)]))
-            return wire.receive(), [wire.receive(), wire.receive(extra_time=1)]
-        wire.send(pack_command(command))
-        return wire.receive(), None
 
     def _batch(self, calls: list[Call]) -> list[Any]:
         """One write for each node, and the nodes side by side, so that a dead one delays no other's calls."""
@@ -245,6 +246,11 @@ class Blocking:
         self._closed().set()
         for pool in list(self._pools().values()):
             pool.close()
+
+
+def _exchange(wire: Wire, command: tuple[Any, ...], more: list[tuple[Any, ...]]) -> tuple[Any, list[Any]]:
+    wire.send(pack([command, *more]) if more else pack_command(command))
+    return wire.receive(), [wire.receive(extra_time=1) for _ in more] if more else []
 
 
 def _invoke(request: Invoke) -> Outcome:

@@ -93,7 +93,7 @@ def confirmation(call: Call, replicas: int) -> list[tuple[Any, ...]]:
 
 def require_confirmed(written: Any, count: Any, replicas: int) -> None:
     if isinstance(count, ReplyError) and str(count).startswith(("NOPERM", "ERR unknown")):
-        raise OutcomeUnknown(f"Redis refused WAIT: {count}.", "Allow WAIT for this user, or drop replicas=.")
+        raise OutcomeUnknown(f"Redis refused WAIT: {count}.", "Allow WAIT for this user, or pass replicas=0.")
     if isinstance(written, ReplyError) or isinstance(count, ReplyError):
         cause = str(written if isinstance(written, ReplyError) else count)
         raise Retry(f"Redis could not confirm the write: {cause}", in_doubt=True, moving=cause.startswith(_MOVING))

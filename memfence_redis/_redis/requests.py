@@ -37,6 +37,7 @@ class Call:
     source: bytes | None = None  # of the script that it runs, for a server that has not loaded it
     writes: bool = False
     confirm_key: str | None = None  # a scratch key in the slot, where replicas must confirm before the caller goes on
+    at_any_rate: bool = False  # it records what has happened, so it is sent even if a replica is missing
     patience: float | None = None
     waits_for_room: bool = True  # whether it is sent again to a server that is full
 

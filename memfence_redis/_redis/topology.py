@@ -24,6 +24,7 @@ class Topology:
     """A single server. `known` never waits; `find` may."""
 
     sharded = False
+    gone_for = 60  # seconds after which a missing replica is no longer waited for
 
     def __init__(self, dialer: Dialer) -> None:
         self.dialer = dialer
@@ -47,6 +48,14 @@ class Topology:
     def primaries(self) -> list[Node]:
         return [self.find(0)]
 
+    def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
+        """Those of its missing replicas that whoever could promote them has marked as failed."""
+        return set()
+
+    def standing_replicas(self, primary: Node) -> int | None:
+        """How many it has not marked so, if that is known."""
+        return None
+
     def dial(self, node: Node) -> Wire:
         wire = self.dialer.dial(node)
         if node not in self._cohorts or self._cohorts[node].lost:
@@ -58,6 +67,7 @@ class Topology:
 class Sentinel(Topology):
     # After a manual failover the old primary goes on taking writes, and loses them, until it is told.
     _RECHECK_SECONDS = 0.5
+    gone_for = 300
 
     def __init__(
         self, dialer: Dialer, sentinels: Sequence[Dialer], service: str, forced_host: str | None = None
@@ -97,6 +107,26 @@ class Sentinel(Topology):
             on_failure.pop_all()
         return wire
 
+    def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
+        """A sentinel that is cut off with the primary sees them all as down. It soon finds that it has no quorum."""
+        return missing & {address for address, down_for in (self._replicas() or {}).items() if down_for > 2000}
+
+    def standing_replicas(self, primary: Node) -> int | None:
+        return None if (found := self._replicas()) is None else sum(down_for < 0 for down_for in found.values())
+
+    def _replicas(self) -> dict[str, int] | None:
+        """For how many milliseconds each has been down, according to a sentinel that could bring about a failover."""
+        for sentinel in self._sentinels:
+            with contextlib.suppress(Retry, ConfigError):
+                listed = sentinel.ask(sentinel.node, "SENTINEL", "REPLICAS", self._service)
+                sentinel.ask(sentinel.node, "SENTINEL", "CKQUORUM", self._service)
+                found = [dict(zip(each[::2], each[1::2], strict=True)) for each in listed]
+                return {
+                    (b"%b:%b" % (each[b"ip"], each[b"port"])).decode(): int(each.get(b"s-down-time", -1))
+                    for each in found
+                }
+        return None
+
     def _discover(self) -> Node:
         try:
             primary = self._primary = self._ask_sentinels()
@@ -128,6 +158,7 @@ class Sentinel(Topology):
 
 class Cluster(Topology):
     sharded = True
+    gone_for = 300
 
     def __init__(self, dialer: Dialer, seeds: Sequence[Node], remap: Callable[[Node], Node] | None = None) -> None:
         super().__init__(dialer)
@@ -154,6 +185,19 @@ class Cluster(Topology):
 
     def primaries(self) -> list[Node]:
         return sorted({node for node in self._discover() if node})
+
+    def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
+        """By their number, since a node may announce another address than it connects from."""
+        standing = self.standing_replicas(primary)
+        return set() if standing is None else set(sorted(missing)[max(standing - online, 0) :])
+
+    def standing_replicas(self, primary: Node) -> int | None:
+        try:
+            nodes = [line.split() for line in self.dialer.ask(primary, "CLUSTER", "NODES").decode().splitlines()]
+        except ConfigError:
+            return None
+        own = [node[0] for node in nodes if "myself" in node[2]]
+        return sum(node[3] in own and "fail" not in node[2].split(",") for node in nodes)
 
     def _discover(self) -> list[Node | None]:
         seed, ranges = self._ask_seeds()

@@ -62,7 +62,12 @@ class Checkpoints:
             taken = [int(number) for number in journal if int(number) in self.taken] if self.taken else None
         # Whatever is kept may have come from the head, and the step gives up its lock between attempts.
         sources = self._reads.has_seen_own_head + ("memo" in self.kinds) + ("wait" in self.kinds)
-        return {"journal": journal or None, "taken": taken or None, "pin_head": sources > 1}
+        return {
+            "journal": journal or None,
+            "taken": taken or None,
+            "pin_head": sources > 1,
+            "saw_items": self._reads.has_seen_own_items,
+        }
 
     def _as_they_are(self, request: Address | None, is_ending: bool) -> Conditions:
         claim = self._claim
@@ -72,7 +77,7 @@ class Checkpoints:
             "step": claim.step_id,
             "claim": claim.id,
             "reads": None if is_ending else self._reads.watched() or None,
-            "untrusted": self._taint.untrusted,
+            "untrusted": self._taint.label,
             "request": request and str(request),
             **self.progress(),
         }

@@ -8,7 +8,7 @@ from .._redis.requests import Op
 from .._store import records, seals, timers
 from .._store.addresses import Address, StepId
 from .._store.store import Store
-from ..errors import Suspended
+from ..errors import NoRetry, Suspended
 from ..models import EMPTY_HASH, Entry
 from .scripts import RENEW_STEP, WithStep
 
@@ -24,6 +24,10 @@ class Rules:
     attempts: int
     echo_guard: bool
     max_chain: int | None
+
+
+class Spent(NoRetry):
+    """The run has no room for more steps. That is no failure of the step's, so its branch goes on waiting for it."""
 
 
 class Lost(Suspended):

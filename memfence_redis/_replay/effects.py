@@ -74,7 +74,9 @@ class StepCall:
                     raise
             finally:
                 journal.effect_existed = bool(journal.effect_existed) or call.existed
-                journal.taint.add(call.is_untrusted)  # what it raises is outside content too
+                journal.taint.add(
+                    call.is_untrusted and f"the result of {call.tool.name}"
+                )  # what it raises is outside content too
 
     def _place(self) -> Op[Recorded | DisputeReply]:
         """Its item; or the earlier effect, if a person has ruled that it is that one."""
@@ -115,6 +117,11 @@ class StepCall:
             hook.effect_called(self._claim, call)
         if "failure" in item.entry:
             return journal.replayed_failure(item, self.intent.tool.harmless)
+        if (kept := item.entry.get("kept")) and kept["args"] == self.intent.hash:
+            journal.stand_for(item)
+            call.is_untrusted |= kept["untrusted"]
+            record: records.Effect = {"tool": call.tool.name, "address": str(call.address), "args": kept["args"]}
+            return Outcome(call.replayed(record, kept["result"].encode()))
         is_done = effect and item.result and effect["state"] == "done" and effect["args"] == self.intent.hash
         if effect and is_done and not has_conflicts(effect):
             journal.stand_for(item)
@@ -124,7 +131,15 @@ class StepCall:
         if not item.is_finished:
             yield from journal.emitter.recall(item.number)
         try:
-            return Outcome((yield from apart(call.run())))
+            result = yield from apart(call.run())
+            if call.key is not None and call.stored:
+                item.entry["kept"] = {
+                    "args": self.intent.hash,
+                    "result": call.stored.decode(),
+                    "untrusted": call.is_untrusted,
+                }
+                journal.note(item)
+            return Outcome(result)
         except Exception as error:
             if self._needs_a_person(error):
                 blocked = _blocked(error, call)
@@ -148,8 +163,8 @@ class StepCall:
     # What an effect asks of its caller:
 
     @property
-    def untrusted(self) -> bool:
-        return self._journal.taint.untrusted
+    def untrusted(self) -> bool | str:
+        return self._journal.taint.label
 
     def origin(self) -> records.Origin:
         return self._claim.origin()

@@ -47,6 +47,7 @@ class Journal:
         self._numbered = Counter[tuple[str, int]]()  # by name, and by the memo or the tool that asked
         self.last_raised: dict[str, Recorded] = {}  # by tool, until it is called again
         self.effect_existed: bool | None = None  # whether one had been claimed before; None while there are none
+        self.functions: dict[str, str] = {}  # by the key of a call with a name, the function that asked for it
         self.unawaited: set[Underway] = set()
         self.memos: dict[str, bytes] = {}
         self.lost_memos: set[Recorded] = set()  # those whose values the handler has not been given

@@ -1,7 +1,8 @@
 """Which effect a step's call is: one that an earlier attempt made, or a new one."""
 
-from .._effects import renames
+from .._effects import refusals, renames
 from .._effects.intents import Intent
+from .._effects.renames import is_namesake
 from .._store.addresses import Address, address_in_step
 from .._store.records import JournalEntry
 from .journal import Journal
@@ -16,9 +17,8 @@ class Matcher:
         self._journal, self._unmatched, self._call = journal, journal.unmatched, call
         self._intent, self._name = intent, name
         self._just_raised = journal.last_raised.pop(intent.tool.name, None)
-        self.business: tuple[
-            Address, ...
-        ] = ()  # for a call with `key=`: where it is claimed, then where else it may be
+        # For a call with `key=`: where it is claimed, then where else it may be.
+        self.business: tuple[Address, ...] = ()
 
     def is_plain(self) -> bool:
         """Whether there is nothing to wait for: it has its match, or no earlier call could be taken for it."""
@@ -32,7 +32,7 @@ class Matcher:
         return self._take(self._equal())
 
     def take_moved(self) -> Recorded | None:
-        """An equal call that was in another memo."""
+        """An equal call that was in another memo, or whose function has moved."""
         return None if self._name else self._take(self._unmatched.equal_call(self._intent, None))
 
     def borrow_failure(self) -> Recorded | None:
@@ -74,17 +74,25 @@ class Matcher:
             while (key := self._key_of(tool, counts[tool])) in known:
                 counts[tool] += 1
             entry["key"], entry["count"] = key, counts[tool]
+
         known.add(entry["key"])
         return self._journal.add(self._call, entry)
 
     def _repeats(self, last: Recorded) -> bool:
         """Trying the same again straight after it raised is the same effect, with the same key for its provider."""
         is_free = last.entry["key"] not in self._unmatched.keys_in_use
-        return is_free and not last.is_named and last.entry["args"] == self._intent.hash
+        is_same = (last.entry["args"], last.entry.get("of")) == (self._intent.hash, self._intent.tool._of)
+        return is_free and not last.is_named and is_same
 
     def _equal(self) -> Recorded | None:
         if self._name:
-            return self._unmatched.at(self._keys_by_name())
+            keys, tool = self._keys_by_name(), self._intent.tool
+            item = self._unmatched.at(keys)
+            if tool._of and (other := self._journal.functions.setdefault(keys[0], tool._of)) != tool._of:
+                raise refusals.namesake(tool, other)
+            if item and is_namesake(item.entry.get("of"), tool):
+                raise refusals.namesake(tool, item.entry["of"])
+            return item
         return self._unmatched.equal_call(self._intent, self._call.inside)
 
     def _next_of_its_tool(self) -> Recorded | None:
@@ -95,6 +103,8 @@ class Matcher:
 
     def _entry(self) -> JournalEntry:
         entry: JournalEntry = {"tool": self._intent.tool.name, "args": self._intent.hash, "shown": self._intent.shown}
+        if of := self._intent.tool._of:
+            entry["of"] = of
         if self.business:
             entry["business"], entry["key"] = self._name[0], self.business[0].key
         elif self._name:

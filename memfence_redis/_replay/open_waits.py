@@ -8,13 +8,13 @@ import time
 from itertools import islice
 from typing import Any, NamedTuple
 
-from .._redis.requests import Op, to_the_end
-from .._runs import stopping, waking
+from .._redis.requests import Op
+from .._runs import waking
 from .._store import records
 from .._store.script import without_unset
 from .._util import log
 from .checkpoints import Checkpoints
-from .claim import Claim, Lost
+from .claim import Claim, Spent
 from .scripts import WAIT, Ask, WaitArgs
 from .underway import Underway
 from .unmatched import Recorded
@@ -136,9 +136,7 @@ class OpenWaits:
         }
         reply = yield from WAIT(store, claim.task_id, args)
         if reply["outcome"] == "over_budget":
-            claim.interrupt(lost := Lost())
-            yield from to_the_end(stopping.stop(store, claim.task_id, claim.record["run"], cancel=False))
-            raise lost
+            raise Spent(reply["why"])
         self._checkpoints.require_met(conditions, reply["outcome"], reply.get("ns"))
         self._to_wake += reply.get("wake", ())
         if len(self._to_ask) + len(self._to_drop) <= len(asked) + len(drops) and self._to_wake:

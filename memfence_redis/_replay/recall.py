@@ -52,7 +52,7 @@ def prompt(
     if clamp:
         options["stable"] = True
     built = Prompt(system=system, user=user, memory=recalled, tools=tools, **options)
-    step.taint.add(built.untrusted)
+    step.taint.add(built._label)
     if clamp:
         reply = yield from step.journal.checkpoints.pin(layout=built.layout_hash)
         if reply["layout"] != built.layout_hash:

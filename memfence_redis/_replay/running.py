@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from .._memory import replies
-from .._memory.trust import Taint
+from .._memory.trust import Label, Taint
 from .._redis.requests import Op
 from .._runs.handlers import Types
 from .._runs.hooks import Hook
@@ -39,16 +39,16 @@ class RunningStep:
     def __init__(self, claim: Claim, begun: Begun, hooks: Sequence[Hook] = ()) -> None:
         self.claim, self.hooks, self.begun = claim, hooks, begun
         self.inherited = records.inherited_by(claim.record)
-        self.taint = Taint("untrusted" in self.inherited or "untrusted" in claim.record["replay"])
+        self.taint = Taint(self.inherited.get("untrusted", False), claim.record["replay"].get("untrusted", False))
         self.trail = Trail(self.inherited.get("trail") or [])
         self.reads = Reads(claim)
         self._lock = threading.Lock()
         self.begun_journal: Journal | None = None
         self.tasks = Tasks()
-        self.staged = Staged(claim, self.taint)
+        self.staged = Staged(claim, self.taint, self.reads)
         self.input: Any = None
         self.branches: list[Branch] = []
-        self.branches_untrusted = False
+        self.branches_untrusted: Label = False
         # The role's measures of drift in this task so far, and what this step adds to its log event.
         self.drift = records.drift_from(begun.reply.get("drift"))
         self.measures: dict[str, Any] = {}
@@ -70,7 +70,7 @@ class RunningStep:
     ) -> StepCall:
         call = StepCall(self.journal, tool, arguments, id, key, keep)
         if self.claim.rules.echo_guard:
-            self.trail.add("tool call", call.intent.tool.name, call.intent.data)
+            self.trail.add("tool call", call.intent.tool.name, call.intent.hash.encode())
         return call
 
     def call(self, role: Any, input: Any, id: str | None, timeout: float | None) -> Op[Any]:
@@ -99,7 +99,7 @@ class RunningStep:
         if not claim.record["replay"].keys().isdisjoint(("journal", "event", "afresh")):
             yield from self.journal.load(shelf.take(claim.step) if shelf else Remembered())
         if claim.rules.echo_guard and "outbox" not in claim.record:
-            self.trail.add("message", claim.rules.name, stored_input)
+            self.trail.add("message", claim.rules.name, canonical.in_order(self.input))
 
     def use_types(self, types: Types) -> Op[None]:
         """Gives the handler its input, and takes its result, as its annotations declare them."""
@@ -128,11 +128,13 @@ class RunningStep:
         if "entry" in branch:
             mem_ns, mem_rev = keys.entry_named_by(branch["entry"])
             entry = taint.see(self.claim.store.sealer.open(self.claim.task_id, mem_ns, mem_rev, stored_entry))
-        taint.add("error" in branch or (not entry and "untrusted" in branch))  # an error can quote anything
-        is_hidden = result is not None and "untrusted" in branch and not taint.untrusted
-        self.branches_untrusted = taint.untrusted or (is_hidden and not _every_look_taints())
+        label = branch.get("untrusted", False)
+        is_hidden = bool(label and entry and entry.trust == "trusted")
+        taint.add(False if is_hidden and (result is None or _every_look_taints()) else label)
+        taint.add("error" in branch)  # an error can quote anything
+        is_hidden, self.branches_untrusted = is_hidden and result is not None, taint.label
         self.branches.append(
-            (_with_untrusted_result(self.taint) if is_hidden else Branch)(
+            (_with_untrusted_result(self.taint, label) if is_hidden else Branch)(
                 input=seals.unwrap(stored_input, "input of a branch"),
                 state="failed" if "error" in branch else "done",
                 entry=entry,
@@ -142,12 +144,12 @@ class RunningStep:
         )
 
 
-def _with_untrusted_result(taint: Taint) -> type[Branch]:
+def _with_untrusted_result(taint: Taint, label: Label) -> type[Branch]:
     """For a branch that has vouched for its entry, but not for what it returned: only looking at that taints."""
 
     class Unvouched(Branch):
         def __getattribute__(self, name: str) -> Any:
-            taint.add(name in ("result", "__dict__"))
+            taint.add(name in ("result", "__dict__") and label)
             return super().__getattribute__(name)
 
     return Unvouched
@@ -159,7 +161,7 @@ def _every_look_taints() -> bool:
 
     def taints(look: Callable[[Branch], object]) -> bool:
         taint = Taint()
-        look(_with_untrusted_result(taint)(input=None, state="done", entry=None, error=None))
+        look(_with_untrusted_result(taint, True)(input=None, state="done", entry=None, error=None))
         return taint.untrusted
 
     looks: list[Any] = [Branch.model_dump, Branch.model_dump_json, copy.copy, dict, repr]

@@ -36,7 +36,7 @@ RENEW_STEP = Script("replay/renew_step", RenewStepArgs, RenewStepReply)
 
 class Watching(ClaimedStep, total=False):
     reads: list[HeadRef] | None
-    untrusted: bool
+    untrusted: bool | str
 
 
 class Progress(TypedDict, total=False):
@@ -45,6 +45,7 @@ class Progress(TypedDict, total=False):
     journal: dict[str, str] | None
     taken: list[int] | None
     pin_head: bool
+    saw_items: bool
 
 
 class Conditions(Watching, Progress, total=False):
@@ -101,6 +102,20 @@ class ForgetReply(TypedDict):
 FORGET = Script("replay/forget", ForgetArgs, ForgetReply)
 
 
+class NearestArgs(TypedDict):
+    branch: int
+    ns: str
+    known: NotRequired[list[str] | None]
+
+
+class NearestReply(TypedDict):
+    outcome: Literal["found", "none"]
+    branch: NotRequired[int]
+
+
+NEAREST = Script("replay/nearest", NearestArgs, NearestReply)
+
+
 class BranchesReply(TypedDict):
     outcome: Literal["branches"]
     branches: list[list[bytes | None]]  # each one's record, input, last entry and result
@@ -132,6 +147,7 @@ class WaitArgs(Conditions):
 class WaitReply(Waking):
     outcome: Literal["waits", "moved", "lost", "over_budget"]
     ns: NotRequired[str]
+    why: NotRequired[str]
     waits: NotRequired[list[records.Wait]]
     ended: NotRequired[list[tuple[bytes, bytes | None]]]
     ends: NotRequired[int]

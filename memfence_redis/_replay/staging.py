@@ -16,13 +16,14 @@ from .._worker.scripts import Fan, Send
 from ..errors import InvalidInput
 from ..models import Entry, Trust
 from .claim import Claim
+from .reads import Reads
 
 
 class Staged:
     """Values are encoded as they are staged: a bad one fails where it was passed, and later changes stay out."""
 
-    def __init__(self, claim: Claim, taint: Taint) -> None:
-        self._claim, self._store, self._taint = claim, claim.store, taint
+    def __init__(self, claim: Claim, taint: Taint, reads: Reads) -> None:
+        self._claim, self._store, self._taint, self._reads = claim, claim.store, taint, reads
         self._write: tuple[Entry, tuple[bytes, Any], Labels, Bridge] | None = None
         self._appends: list[tuple[list[Any], Labels]] = []
         self._appended = 1  # the size of the payload that they make
@@ -67,10 +68,12 @@ class Staged:
         reason: str | None,
         trust: Trust | None,
         internal: bool | None,
+        replace: bool,
         parents: Iterable[Entry] | None = None,
         dropped: Iterable[str] = (),
     ) -> None:
         head, bridge = self._own_head(append=False), writes.NO_BRIDGE
+        writes.require_whole(head, replace or self._reads.has_seen_own_items)
         labels, encoded = self._labels(reason, trust, internal), self.encode(payload, "payload")
         if parents is not None:
             bridge = writes.check_bridge(self._store, parents, head.task_id, encoded[1], dropped)
@@ -123,9 +126,9 @@ class Staged:
     def _appends_as_one(self) -> tuple[Entry, tuple[bytes, Any], Labels, Bridge]:
         """With the strictest of their labels, and the last reason."""
         copies, labels = zip(*self._appends, strict=True)
-        trusts = {each.trust or self._taint.trust for each in labels}
+        trusts = {each.trust for each in labels}
         merged = labels[0]._replace(
-            trust="untrusted" if "untrusted" in trusts else "trusted",
+            trust="untrusted" if "untrusted" in trusts else None if None in trusts else "trusted",
             internal=any(each.internal for each in labels),
             reason=next((each.reason for each in reversed(labels) if each.reason), None),
             append=True,
@@ -190,7 +193,7 @@ class Staged:
             return None
         (head, encoded, labels, bridge), rules = write, self._claim.rules
         max_chain = rules.max_chain or self._store.max_chain
-        return writes.seal(self._store, head, encoded, labels, self._taint.trust, bridge, rules.owners, max_chain)
+        return writes.seal(self._store, head, encoded, labels, self._taint.label, bridge, rules.owners, max_chain)
 
     def sole_follow_up(self) -> str | None:
         """The role, if all that follows is one step that is due at once."""

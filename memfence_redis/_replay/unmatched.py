@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from .._effects.intents import Intent
-from .._effects.renames import names_of
+from .._effects.renames import is_namesake, names_of
 from .._store import records
 from .._store.records import ANYWHERE, JournalEntry
 from .._store.waiters import has_conflicts
@@ -153,7 +153,9 @@ class Unmatched:
         names = names_of(intent.tool)
         for item in self._by_args[intent.hash].values():
             in_place = inside is None or item.entry.get("inside", 0) in (inside, ANYWHERE)
-            if in_place and not item.is_named and item.entry["tool"] in names:
+            of = item.entry.get("of")
+            is_its = not is_namesake(of, intent.tool) if inside is None else not of or intent.tool._of in (None, of)
+            if in_place and is_its and not item.is_named and item.entry["tool"] in names:
                 return item
         return None
 

@@ -35,7 +35,7 @@ def for_signal(
         if wait["state"] == "timed_out":
             raise TimeoutError(f"No signal {name!r} came in time.")
         wrapped, untrusted = messages.opened_signal(given)
-        journal.taint.add(untrusted)
+        journal.taint.add(untrusted and f"the signal {name!r}")
         value = seals.unwrap(wrapped, f"signal {name!r}")
         tip = "It stays with this step: change the model and retry, or catch InvalidInput and wait again."
         return value if model is None else canonical.read_as(value, model, f"The signal {name!r}", tip)
@@ -54,13 +54,13 @@ def for_child(journal: Journal, role: Any, input: Any, id: str | None, timeout: 
     role, types = handlers.resolve(store, role)
     if flaw := types.result_flaw:
         raise InvalidInput(flaw.args[0], flaw.tip)
-    data = canonical.encode(input, store.limits, "input", types.input)[0]
+    data, copy = canonical.encode(input, store.limits, "input", types.input)
     entry = _entry(journal, f"child:{role}", id)
-    entry["args" if id is None else "about"] = seals.digest_of(data)[:32]
-    inherited = records.inheritance({"untrusted": journal.taint.untrusted, "trace": hooks.trace_context(journal.hooks)})
+    entry["args" if id is None else "about"] = seals.digest_of(canonical.in_order(copy))[:32]
+    inherited = records.inheritance({"untrusted": journal.taint.label, "trace": hooks.trace_context(journal.hooks)})
 
     def outcome(wait: records.Wait, given: bytes) -> Any:
-        journal.taint.add("untrusted" in wait or "error" in wait)  # an error can quote anything
+        journal.taint.add(wait.get("untrusted") or "error" in wait)  # an error can quote anything
         if wait["state"] == "timed_out":
             raise TimeoutError(f"The call of {role} did not end in time, and was discarded.")
         if wait["state"] == "failed":

@@ -1,4 +1,4 @@
-"""Erasing what a task's effects under business keys hold. They are in other slots, so each takes a call of its own."""
+"""Erasing what effects under business keys hold. They are in other slots than tasks, so each takes a call."""
 
 import logging
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from .._store.store import Store
 from .._util import log
 
 
-def erase(store: Store, task_id: str, key: str, seen: tuple[str, ...] = ()) -> Op[None]:
-    """Safe to repeat. It leaves alone an effect that another task ran, whose result this one only got."""
+def erase(store: Store, task_id: str | None, key: str, seen: tuple[str, ...] = ()) -> Op[bool]:
+    """Safe to repeat. For a task, it leaves alone an effect that another ran, whose result this one only got."""
     reply = yield from ERASE_EFFECT(store, Address(key, None), {"origin": task_id})
     if reply["outcome"] == "erased":
         log.emit(logging.INFO, "effect_erased", task_id=task_id, effect=key)
     if (effect := reply.get("effect")) is None:
-        return
+        return reply["outcome"] == "erased"
     for copy_key, tool in effect["copies"].items():
         # A copy may still be on its way. An erased one takes its place first.
         copy: records.Effect = {**records.copy_of(effect, copy_key, tool), "erasure": "due"}
@@ -25,6 +25,7 @@ def erase(store: Store, task_id: str, key: str, seen: tuple[str, ...] = ()) -> O
         yield from FINISH_EFFECT(store, Address(copy_key, None), args)
         if copy_key not in seen:  # a tool may have been given an old name back
             yield from erase(store, task_id, copy_key, (*seen, key))
+    return True
 
 
 def progress(store: Store, task_id: str, addresses: Sequence[Address]) -> Op[tuple[int, list[str], int]]:

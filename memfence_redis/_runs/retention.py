@@ -20,7 +20,7 @@ def after_any_delete(script: Script[Args, Reply], store: Store, task_id: str, ar
     return reply
 
 
-def delete(store: Store, task_id: str, erase_effects: bool = False) -> Op[bool]:
+def delete(store: Store, task_id: str, erase_effects: bool = True) -> Op[bool]:
     task_id = store.task_id(task_id)
     if not isinstance(erase_effects, bool):
         raise InvalidInput(f"erase_effects is {checks.brief.repr(erase_effects)}.", "Pass True or False.")

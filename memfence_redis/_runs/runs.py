@@ -1,11 +1,12 @@
 """Starting a run, and following it."""
 
 import contextlib
+import time
 from typing import Any
 
-from .._redis.requests import Op
+from .._redis.requests import Op, Sleep
 from .._store import canonical, reads, records, seals
-from .._store.addresses import ids_of_run
+from .._store.addresses import ids_by_role, ids_of_run
 from .._store.records import PRIORITIES
 from .._store.store import Store
 from .._util import checks
@@ -15,7 +16,7 @@ from ..models import Priority, RunStatus, Trust
 from . import following, handlers, hooks, listing, stopping, waking
 from .following import RunRef
 from .retention import after_any_delete
-from .scripts import REDRIVE, RESULT, SUBMIT, SubmitArgs
+from .scripts import BUDGET, REDRIVE, RESULT, SUBMIT, SubmitArgs
 
 
 def reference(store: Store, task_id: str, run_id: str) -> RunRef:
@@ -41,18 +42,22 @@ def submit(
     if flaw := types.result_flaw:
         raise InvalidInput(flaw.args[0], flaw.tip)
     trust = checks.one_of(trust, "trust", "trusted", "untrusted")
-    stored = seals.wrap(canonical.encode(input, store.limits, "input", types.input)[0])
-    new_task_id, run_id = ids_of_run(role, None if key is None else store.key(key))
-    task_id = new_task_id if task_id is None else store.task_id(task_id)
+    data, copy = canonical.encode(input, store.limits, "input", types.input)
+    task_id, key = None if task_id is None else store.task_id(task_id), None if key is None else store.key(key)
+    if key is not None and (yield from store.open(create=True)) and store.was_migrated:
+        earlier_task, earlier_run = ids_by_role(role, key)
+        if (yield from reads.run(store, task_id or earlier_task, earlier_run)):
+            return RunRef(store, task_id or earlier_task, earlier_run, types.result)
+    task_id, run_id = ids_of_run(task_id, key)
     trace = hooks.trace_context(hooks.installed)
     args: SubmitArgs = {
         "run": run_id,
         "roles": [role],
-        "input": stored,
+        "input": seals.wrap(data),
         "delay": checks.delay(delay),
         "budget": None if budget is None else checks.count(budget, "budget"),
         "deadline": None if deadline is None else checks.milliseconds(deadline, "deadline"),
-        "inherited": records.inheritance({"untrusted": trust == "untrusted", "trace": trace}),
+        "inherited": records.inheritance({"untrusted": trust == "untrusted" and "the run's input", "trace": trace}),
         "retention": store.retention,
     }
     if_busy = checks.one_of(if_busy, "if_busy", "queue", "cancel", "reject")
@@ -61,11 +66,18 @@ def submit(
     priority = checks.one_of(priority, "priority", *PRIORITIES)
     if priority != "normal" or group is not None:
         args["priority"], args["group"] = priority, None if group is None else store.key(group, "group")
+    if key is not None:
+        args["of"] = seals.digest_of(role, args.get("group"), canonical.in_order(copy))[:32]
     if max_depth is not None:
         checks.count(max_depth, "max_depth")
         depth, _ = yield from listing.depth(store, role)
         args["full"] = depth["queued"] + depth["waiting"] + depth["held"] >= max_depth
     reply = yield from after_any_delete(SUBMIT, store, task_id, args)
+    if reply["outcome"] == "other":
+        raise InvalidInput(
+            f"The key {key!r} has been used for a run with another role, input or group.",
+            "Nothing was submitted. Give each piece of work a key of its own: put its tenant and its role in it.",
+        )
     if reply["outcome"] == "full":
         raise QueueFull(f"The queue of {role} has reached max_depth.")
     if reply["outcome"] == "busy":
@@ -100,7 +112,27 @@ def _wait(run: RunRef, give_up: float, *, for_reconcilers: bool) -> Op[RunStatus
         settling = for_reconcilers and record["state"] == "blocked" and "reconciling" in record
         return not (record["state"] == "running" or settling)
 
-    return (yield from _status(run, (yield from following.follow(run, give_up, has_stopped))[0]))
+    while True:
+        record = (yield from following.follow(run, give_up, has_stopped))[0]
+        is_held_up = for_reconcilers and record["state"] == "blocked" and "waiting" not in record
+        if not (is_held_up and time.monotonic() < give_up and (yield from _is_behind_reconcilers(run))):
+            return (yield from _status(run, record))
+        yield Sleep(0.2)
+
+
+def _is_behind_reconcilers(run: RunRef) -> Op[bool]:
+    """Whether no person is needed at the front of any lane that the run has steps in."""
+    steps = {step["id"]: step for step in (yield from reads.steps(run.store, run.task_id))}
+    for step in [step for step in steps.values() if step["run"] == run.run_id]:
+        while step.get("previous") in steps:
+            step = steps[step["previous"]]
+        if "blocked" in step and "reconciling" not in step["blocked"]:
+            return False
+    return True
+
+
+class StillGoing(RunFailed, TimeoutError):
+    """The caller's time is up, and the run goes on."""
 
 
 _TIPS = {
@@ -123,7 +155,9 @@ def result(run: RunRef, timeout: float | None) -> Op[Any]:
     verb = "has" if ended.state == "failed" else "is"
     why = f"is still running after {timeout} s" if ended.state == "running" else f"{verb} {ended.state}"
     why += f": {ended.reason}" if ended.reason else "."
-    raise RunFailed(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
+    goes_on = ended.state == "running" or (ended.state == "blocked" and (yield from _is_behind_reconcilers(run)))
+    kind = StillGoing if goes_on else RunFailed
+    raise kind(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
 
 
 def cancel(run: RunRef) -> Op[bool]:
@@ -131,8 +165,10 @@ def cancel(run: RunRef) -> Op[bool]:
     return (yield from stopping.stop(run.store, run.task_id, run.run_id, cancel=True))
 
 
-def retry(run: RunRef, step_id: int | None, fresh: bool) -> Op[int]:
+def retry(run: RunRef, step_id: int | None, fresh: bool, budget: int | None) -> Op[int]:
     yield from _record(run)
+    if budget is not None:
+        yield from BUDGET(run.store, run.task_id, {"run": run.run_id, "budget": checks.count(budget, "budget")})
     # Those in children come first: once their parents have asked for them again, they could not start afresh.
     stuck = sorted(
         (records.child_of(step) is None, step["id"], step["role"])

@@ -13,7 +13,7 @@ import orjson
 
 from .._redis.requests import Call, Op, for_each
 from .._store import canonical, reads, records, seals
-from .._store.addresses import ids_of_run
+from .._store.addresses import ids_by_role
 from .._store.keys import Layout
 from .._store.scanning import scan_pairs
 from .._store.store import Store
@@ -39,7 +39,9 @@ class Schedule:
     def version(self) -> str:
         """Differs once anything in the declaration is edited."""
         options = orjson.dumps({name: value for name, value in sorted(self.options.items()) if value is not None})
-        return seals.digest_of(self.role, self.input, self.timing.text, options)[:16]
+        return seals.digest_of(self.role, canonical.in_order(canonical.decode(self.input)), self.timing.text, options)[
+            :16
+        ]
 
     def check(self, store: Store) -> None:
         """Against the client's limits, which are not known where it is declared."""
@@ -78,7 +80,7 @@ def fire(store: Store, schedule: Schedule, due: int, now: int) -> Op[int]:
         "instant": instant,
         "next": following,
         "latest": max(following, now + _LEEWAY_MS),
-        "run": ids_of_run(schedule.role, task_id)[1],
+        "run": ids_by_role(schedule.role, task_id)[1],
         "roles": [schedule.role],
         "input": seals.wrap(schedule.input),
         "retention": store.retention,

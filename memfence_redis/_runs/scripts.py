@@ -136,6 +136,7 @@ class _NewRun(TypedDict):
 
 
 class SubmitArgs(_NewRun):
+    of: NotRequired[str]
     budget: NotRequired[int | None]
     deadline: NotRequired[int | None]
     full: NotRequired[bool]  # refuse it, unless it is a repeat
@@ -143,7 +144,7 @@ class SubmitArgs(_NewRun):
 
 
 class SubmitReply(TypedDict):
-    outcome: Literal["submitted", "duplicate", "full", "busy", "deleting"]
+    outcome: Literal["submitted", "duplicate", "other", "full", "busy", "deleting"]
     cancelled: NotRequired[list[str]]
 
 
@@ -187,6 +188,17 @@ class RedriveReply(Waking):
 
 
 REDRIVE = Script("runs/redrive", RedriveArgs, RedriveReply)
+
+
+class BudgetArgs(RunArgs):
+    budget: int
+
+
+class BudgetReply(TypedDict):
+    outcome: Literal["set"]
+
+
+BUDGET = Script("runs/budget", BudgetArgs, BudgetReply)
 
 
 class ResultArgs(TypedDict):

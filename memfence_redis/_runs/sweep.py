@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from .._redis.requests import Op, in_lockstep
-from .._store import reads, timers
+from .._store import lapses, reads, timers
 from .._store.keys import Partition
 from .._store.store import Store
 from .._store.timers import Timer
@@ -28,11 +28,15 @@ _ACTIONS: dict[str, Callable[[Store, Timer], Op[object]]] = {
 def sweep(store: Store) -> Op[None]:
     while (yield from sweep_once(store)) == 0:
         pass
+    if store.layout:
+        yield from lapses.remove(store, store.layout.partitions, at_once=True)
 
 
 def sweep_once(store: Store) -> Op[float | None]:
     """Acts on a page of each partition's due timers. Returns the seconds until the next one, if there is one."""
     partitions = (yield from store.open()).partitions
+    if store.layout:
+        yield from lapses.remove(store, partitions)
     firsts = yield from in_lockstep(map(timers.next_due, partitions))
     # A shard that is down holds up no other.
     earliest = {partition: at for partition, at in zip(partitions, firsts, strict=True) if isinstance(at, float)}

@@ -57,9 +57,16 @@ def address_in_step(prefix: str, step: StepId, tool: str, call: int | str) -> Ad
     return Address(digest_of("step", prefix, *step, tool, which)[:32], step.task_id)
 
 
-def ids_of_run(role: str, key: str | None) -> tuple[str, str]:
-    """A new task's id and a run's id: random, or the same for each submit under that key."""
-    digest = os.urandom(24).hex() if key is None else digest_of("run", role, key)
+def ids_of_run(task_id: str | None, key: str | None) -> tuple[str, str]:
+    """A run's task and its id: random, or the same for each submit under that key."""
+    digest = os.urandom(24).hex() if key is None else digest_of("task", key)
+    task_id = task_id or str(uuid.UUID(digest[:32], version=4))
+    return task_id, digest[32:48] if key is None else digest_of("run in", task_id, key)[:16]
+
+
+def ids_by_role(role: str, key: str) -> tuple[str, str]:
+    """As a schedule's runs have them, and the runs under a key that a migrated store may hold."""
+    digest = digest_of("run", role, key)
     return str(uuid.UUID(digest[:32], version=4)), digest[32:48]
 
 

@@ -1,4 +1,4 @@
-"""A JSON value's stored bytes: compact UTF-8, keys sorted by code point, one spelling for each float."""
+"""A JSON value's stored bytes: compact UTF-8, keys in their own order, one spelling for each float."""
 
 import json
 from copy import deepcopy
@@ -12,12 +12,7 @@ from ..errors import InvalidInput
 from ..models import Limits
 from .forms import adapter_for, equal, finite, form_of, spell
 
-_OPTIONS = (
-    orjson.OPT_SORT_KEYS
-    | orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_DATETIME
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-)
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 NO_LIMITS = Limits.model_construct(payload=2**40, nesting=250)
@@ -56,6 +51,14 @@ def encode(value: Any, limits: Limits, what: str = "payload", hint: Any = None) 
             "Store it elsewhere and pass a reference, or raise Limits(payload=).",
         )
     return data, copy
+
+
+def in_order(value: Any) -> bytes:
+    """A JSON value's bytes with its keys sorted by code point, for comparing it with another."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except TypeError:  # it has an integer past 64 bits
+        return orjson.dumps(_checked(value, ("value",), NO_LIMITS.nesting), option=orjson.OPT_SORT_KEYS)
 
 
 def _brackets_in(data: bytes) -> int:

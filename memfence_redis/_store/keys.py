@@ -9,10 +9,14 @@ from .._redis.requests import SLOTS, slot_of
 
 TASK_KEYS = ("memory", "data", "work", "records")
 ROLE_KEYS = ("permits", "pace", "waiters", "passed")
-OWNED_KEYS = TASK_KEYS + ROLE_KEYS  # whose names end in a task's id or a role's name, which a group's may follow
+OWNED_KEYS = (
+    *TASK_KEYS,
+    "left",
+    *ROLE_KEYS,
+)  # whose names end in a task's id or a role's name, which a group's may follow
 # The order in which a script is given the keys that it declares.
 _SHARED_KEYS = ("due", "tasks", "runs", "open", "counts", "changes", "ready", "lines", "unreadable", "workers")
-KEY_ORDER = (*OWNED_KEYS, *_SHARED_KEYS, "schedules", "receipt", "delivery")
+KEY_ORDER = (*OWNED_KEYS, *_SHARED_KEYS, "schedules", "lapses", "receipt", "delivery")
 
 
 @cache
@@ -34,7 +38,7 @@ def manifest(prefix: str) -> str:
 
 def acl_rule(prefix: str) -> str:
     """All that a user of this prefix needs."""
-    extras = "+eval +evalsha +time +ping +select +wait +role +info +cluster|slots +client|setname"
+    extras = "+eval +evalsha +time +ping +select +wait +role +info +cluster|slots +cluster|nodes +client|setname"
     return f"~{prefix}:* +@read +@write -@dangerous {extras}"
 
 
@@ -57,8 +61,9 @@ class Partition(NamedTuple):
     def queue(self, role: str) -> str:
         return f"{self.stem}queue:{role}"
 
-    def receipt(self, caller: str) -> str:
-        return f"{self.stem}receipt:{caller}"
+    @property
+    def receipts(self) -> str:
+        return f"{self.stem}receipts"
 
     def delivery(self, run_id: str) -> str:
         return f"{self.stem}delivery:{run_id}"

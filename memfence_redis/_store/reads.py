@@ -75,7 +75,8 @@ def journal_entries(
 
 def business_effects(store: Store, task_id: str) -> Op[list[Address]]:
     """Those that its steps and locks have called, whoever ran them."""
-    return [Address(key, None) for key in (yield from _scan(store, store.task_id(task_id), "records", "business"))]
+    found = yield from _scan(store, store.task_id(task_id), "records", "business")
+    return [Address(key, None) for key in found | (yield from _scan(store, task_id, "left", "business"))]
 
 
 def incidents(store: Store, task_id: str) -> Op[list[records.Incident]]:

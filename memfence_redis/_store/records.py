@@ -68,6 +68,7 @@ class Run(TypedDict):
     branches: int
     branches_ended: int
     budget: NotRequired[int]
+    of: NotRequired[str]  # under a key: the hash of its role, its input and its group
     deadline: NotRequired[int]
     priority: NotRequired[Priority]  # with this, which a group brings too, its steps are queued in lines
     group: NotRequired[str]
@@ -90,7 +91,7 @@ class Run(TypedDict):
 class Inherited(TypedDict, total=False):
     """What a step hands to its follow-ups besides their input."""
 
-    untrusted: bool
+    untrusted: bool | str  # here and elsewhere, a Label: see _memory/trust.py
     trail: list[str] | None  # the echo guard's marks of the last messages and tool calls
     trace: dict[str, str] | None  # the trace context that they continue
 
@@ -141,7 +142,8 @@ class Replay(TypedDict, total=False):
 
     start_hash: str  # its namespace's hash at the first attempt
     pins: dict[str, int]  # the revision that it read of each namespace
-    untrusted: bool
+    untrusted: bool | str
+    saw_items: bool  # it has read all of its own list
     journal: int  # the number of its journal's last entry
     waits: bool  # its journal has some
     ends: int  # the lines in the log of those that have closed
@@ -239,7 +241,7 @@ class Wait(TypedDict):
     question: NotRequired[str]  # the id of the event that asked for it
     child: NotRequired[int]
     error: NotRequired[str]  # the child's
-    untrusted: NotRequired[bool]  # the child was
+    untrusted: NotRequired[bool | str]  # the child was
 
 
 class Inbox(TypedDict):
@@ -252,6 +254,12 @@ class Inbox(TypedDict):
 
 
 ANYWHERE = -1
+
+
+class Kept(TypedDict):
+    args: str
+    result: str
+    untrusted: bool
 
 
 class JournalEntry(TypedDict, total=False):
@@ -277,6 +285,8 @@ class JournalEntry(TypedDict, total=False):
     count: int  # its number among the tool's calls; or else one of:
     id: str
     business: str
+    kept: Kept  # for the last: what it gave, since its own record may be erased or lapse
+    of: str  # the function, unless its tool was given a name
     borrowed: bool  # its failure was that of an earlier call with other arguments
 
     wait: str  # its kind, a colon, and its name or role; with `id`, or for a child the hash of its input as `args`
@@ -315,7 +325,7 @@ class Branch(TypedDict):
     returned: NotRequired[bool]  # it has a result
     open: int  # its unfinished steps and joins
     entry: NotRequired[str]  # the field of its last entry
-    untrusted: NotRequired[bool]
+    untrusted: NotRequired[bool | str]
     error: NotRequired[str]
 
 
@@ -393,6 +403,7 @@ class _Called(TypedDict):
     address: str
     args: str  # the hash of its arguments
     key: NotRequired[str | None]  # its business key
+    of: NotRequired[str | None]  # under a business key: the function, unless its tool was given a name
     idempotent: NotRequired[bool]
     keep: NotRequired[int | None]  # how long it is remembered once it is closed
     origin: NotRequired[Origin | None]

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, get_args
 import orjson
 
 from .._redis.requests import BatchMember, Call, Op
-from ..errors import OutcomeUnknown
+from ..errors import ConfigError, OutcomeUnknown
 from . import contracts, receipts
 from .addresses import Address
 from .contracts import Contract
@@ -16,18 +16,22 @@ from .store import Store
 
 Args = TypeVar("Args", bound=Mapping[str, object])
 Reply = TypeVar("Reply", bound=Mapping[str, object])
-_ABANDONED = b'{"outcome":"abandoned"}'
+_ABANDONED, _EVICTING = b'{"outcome":"abandoned"}', b'{"outcome":"evicting"}'
 
 
 class Script(Generic[Args, Reply]):
     """A script, with the types of its arguments and its reply. Before its first call they are checked against
     the contract that the script opens with.
 
-    confirm: whether a client with `replicas=` waits for them. It need not where a lost write is simply made again.
+    confirm: whether it waits for the replicas. It need not where a lost write is simply made again.
+    at_any_rate: it is sent even if one of them is missing.
     """
 
-    def __init__(self, name: str, args: type[Args], reply: type[Reply], *, confirm: bool = True) -> None:
+    def __init__(
+        self, name: str, args: type[Args], reply: type[Reply], *, confirm: bool = True, at_any_rate: bool = False
+    ) -> None:
         self.name, self.args_type, self.reply_type, self._confirm = name, args, reply, confirm
+        self._at_any_rate = at_any_rate
 
     @cached_property
     def contract(self) -> Contract:
@@ -75,11 +79,16 @@ class Script(Generic[Args, Reply]):
             call = make_call(receipt)
             call.patience, call.waits_for_room = patience, waits_for_room
             if confirm_read or (receipt and self._confirm):
-                call.confirm_key = partition.confirmation
+                call.confirm_key, call.at_any_rate = partition.confirmation, self._at_any_rate
             answer: list[Any] = yield call
             if answer[0] == _ABANDONED:
                 receipt = None  # a copy of this process is using it too
                 raise OutcomeUnknown("Redis holds another call's outcome in place of this one's.")
+            if answer[0] == _EVICTING:
+                raise ConfigError(
+                    "Redis may evict any key when it is full, so it takes no new work from memfence.",
+                    "Nothing was written. Set maxmemory-policy to noeviction, or to a volatile policy.",
+                )
             return answer
         finally:
             if receipt:
@@ -96,13 +105,15 @@ class Script(Generic[Args, Reply]):
                 keys = [partition.effect(target.key)] * len(stems)
         keys += shared
         if receipt:
-            keys.append(partition.receipt(receipt))
+            keys.append(partition.receipts)
         if contract.keys[-1] == "delivery":
             keys.append(partition.delivery(fields["run"]))
         if "roles" in fields:
             keys += map(partition.queue, fields["roles"])
+        if "doomed" in fields:
+            keys += map(partition.key, fields["doomed"])
 
-        number = receipts.next_number() if receipt else 0
+        number = f"{receipt} {receipts.next_number()}" if receipt else 0
         command = (b"EVALSHA", contract.sha, len(keys), *keys, orjson.dumps(fields), number, *blobs)
         return Call(partition.slot, command, contract.source, self.writes)
 
@@ -141,7 +152,7 @@ class BatchedScript(Script[Args, Reply]):
         assert receipt
         stems, shared = _key_names(self, partition)
         keys = [stem + task_id for task_id, _ in members for stem in stems]
-        keys[len(stems) : len(stems)] = *shared, partition.receipt(receipt)
+        keys[len(stems) : len(stems)] = *shared, partition.receipts
         all_fields, all_blobs, roles = [], list[bytes](), set()
         for task_id, args in members:
             fields, blobs = self._split(args)
@@ -151,7 +162,8 @@ class BatchedScript(Script[Args, Reply]):
             roles.update(fields["roles"])
         keys += map(partition.queue, roles)
         encoded = orjson.dumps({"members": all_fields, "roles": list(roles)})
-        command = (b"EVALSHA", self.contract.sha, len(keys), *keys, encoded, receipts.next_number(), *all_blobs)
+        number = f"{receipt} {receipts.next_number()}"
+        command = (b"EVALSHA", self.contract.sha, len(keys), *keys, encoded, number, *all_blobs)
         return Call(partition.slot, command, self.contract.source, True)
 
     def read(self, answer: list[Any]) -> Reply:

@@ -1,7 +1,7 @@
 """The calls of the scripts in lua/store/, and what all nouns' replies share. Durations are in milliseconds."""
 
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from .script import Script
 
@@ -37,3 +37,17 @@ class LoggedReply(TypedDict):
 
 
 LOGGED = Script("store/logged", LoggedArgs, LoggedReply)
+
+
+class LapseArgs(TypedDict):
+    doomed: list[str]
+    cursor: str
+
+
+class LapseReply(TypedDict):
+    outcome: Literal["removed"]
+    cursor: str
+    due: NotRequired[list[str]]
+
+
+LAPSE = Script("store/lapse", LapseArgs, LapseReply, confirm=False)

@@ -112,26 +112,28 @@ class Labels(NamedTuple):
     timestamp: str | None = None
     start_hash: str | None = None  # the head's hash at the step's first attempt, from which its dedupe key is made
     append: bool = False
+    replace: bool = False  # the writer means to replace a list's items
 
 
 def metadata(
-    labels: Labels, inherited: Trust, head: Entry, parents: Sequence[Entry], dropped: Sequence[str]
+    labels: Labels, inherited: bool | str, head: Entry, parents: Sequence[Entry], dropped: Sequence[str]
 ) -> dict[str, Any]:
     """The stored form of the labels. What has its default value is left out.
 
     Without a label that says otherwise, it has the `inherited` trust, and is internal if its head or a parent is.
     """
     fields: dict[str, Any] = {"by": labels.agent_id, "at": labels.timestamp or timestamp()}
-    if (labels.trust or inherited) == "untrusted":
+    # The head's labels stand for all a list's items, so only a whole write can lift one.
+    found = labels.trust is None and inherited, labels.append and head._label
+    if labels.trust == "untrusted" or any(found):
         fields["trust"] = "untrusted"
+        if labels.trust != "untrusted":
+            fields["source"] = next((label for label in found if isinstance(label, str)), "")
     internal = labels.internal
     if internal or (internal is None and (head.internal or (parents and any(p.internal for p in parents)))):
         fields["internal"] = True
     if labels.append:
         fields["items_from"] = head.items_from or head.mem_rev or 1
-        # The head's labels stand for all the items, so only a whole write can lift one.
-        if head.trust == "untrusted":
-            fields["trust"] = "untrusted"
         if head.internal:
             fields["internal"] = True
     if labels.reason is not None:
@@ -192,6 +194,7 @@ def _entry(
         "trust": fields.get("trust", "trusted"),
         "internal": fields.get("internal", False),
         "items_from": fields.get("items_from"),
+        "source": fields.get("source"),
     }
     return _from_slots(values) if _CAN_FILL_SLOTS else Entry.model_construct(**values)
 

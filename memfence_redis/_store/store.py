@@ -42,7 +42,8 @@ class Store:
         self.retention = None if retention is None else checks.milliseconds(retention, "retention")
         self.max_chain = None if max_chain is None else checks.count(max_chain, "max_chain")
         self.layout: Layout | None = None
-        self.sealed = False
+        self.sealed = self.was_migrated = False
+        self.lapses_due: dict[keys.Partition, float] = {}
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self.contended: dict[tuple[str, str], Any] = {}
         self._partitions = partitions
@@ -82,7 +83,7 @@ class Store:
             raise ConfigError(
                 f"The store under {self.prefix!r} {what}.", "Stop all that uses it, and run `memfence migrate`."
             )
-        self.sealed = bool(manifest.get("sealed"))
+        self.sealed, self.was_migrated = bool(manifest.get("sealed")), "migrated" in manifest
         if not self.layout or len(self.layout.partitions) != manifest["partitions"]:
             self.layout = Layout(self.prefix, manifest["partitions"])
         return self.layout
@@ -108,13 +109,15 @@ class Store:
         return raw, manifest
 
     def remove(self, roles: Iterable[str], effect_keys: Iterable[str]) -> Op[None]:
-        """Removes what a store keeps even with no tasks. Its receipts expire by themselves."""
+        """Removes what a store keeps even with no tasks."""
         layout = yield from self.open()
         for key in effect_keys:
             home = layout.partition_of(key)
             yield Call(home.slot, ("UNLINK", home.effect(key)))
         for partition in layout.partitions:
             own = [partition.task_key(name, role) for role in roles for name in ("queue", *keys.ROLE_KEYS)]
-            yield Call(partition.slot, ("UNLINK", *map(partition.key, ("counts", "open", "ready", "lines")), *own))
-        manifest = keys.manifest(self.prefix)
-        yield Call(slot_of(manifest), ("UNLINK", manifest))
+            lapsing = yield Call(partition.slot, ("ZRANGE", partition.key("lapses"), 0, -1))
+            shared = "counts", "open", "ready", "lines", "receipts", "replicas", "lapses", *map(bytes.decode, lapsing)
+            yield Call(partition.slot, ("UNLINK", *map(partition.key, shared), *own))
+        for key in f"{self.prefix}:replicas", keys.manifest(self.prefix):
+            yield Call(slot_of(key), ("UNLINK", key))

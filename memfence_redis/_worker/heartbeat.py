@@ -3,15 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable
 
 import orjson
 
-from .._engine import Engine
 from .._redis.requests import Call, Op
-from .._store.keys import Layout
 from .._store.store import Store
 from .._util import log
 from ..errors import MemFenceError
@@ -62,20 +59,6 @@ class Heartbeat:
     async def _announce(self, seconds: float | None) -> None:
         context = self._context
         await self._engine.aio.run(announce(self._engine.store, context.name, list(context.roles), seconds))
-
-
-async def warn_if_evicting(engine: Engine, layout: Layout) -> None:
-    shards = layout.partitions if engine.topology.sharded else layout.partitions[:1]
-    asking = (engine.aio.call(Call(shard.slot, ("INFO", "memory"), patience=0)) for shard in shards)
-    replies = await asyncio.gather(*asking, return_exceptions=True)  # INFO may be denied
-    found = re.findall(rb"maxmemory_policy:(\S+)", b"\n".join(reply for reply in replies if isinstance(reply, bytes)))
-    for policy in set(found) - {b"noeviction"}:
-        log.emit(
-            logging.ERROR,
-            "redis_may_evict",
-            maxmemory_policy=policy.decode(),
-            tip="Redis may drop memory, leases and effect records. Set maxmemory-policy noeviction.",
-        )
 
 
 def announce(store: Store, worker: str, roles: list[str], seconds: float | None) -> Op[None]:

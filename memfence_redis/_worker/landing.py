@@ -9,9 +9,9 @@ from .._memory import replies
 from .._memory.scripts import Write
 from .._redis.requests import KeepSwept, Op, Sleep
 from .._replay.checkpoints import require_claim
-from .._replay.claim import Claim, Lost
+from .._replay.claim import Claim, Lost, Spent
 from .._replay.running import Begun, RunningStep
-from .._runs import stopping, waking
+from .._runs import waking
 from .._runs.hooks import trace_context
 from .._store import reads, records, seals
 from .._store.addresses import Address
@@ -39,7 +39,7 @@ class Landing(NamedTuple):
 
 
 def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None) -> Op[Landing]:
-    """The outcome is "landed" or "over_budget". With `claimant`, also tries to begin the sole follow-up."""
+    """With `claimant`, also tries to begin the sole follow-up."""
     claim, staged, store = step.claim, step.staged, step.claim.store
     claim.raise_if_interrupted()
     if staged.is_whole_write and step.reads.own_head_has_moved():
@@ -56,7 +56,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         "step": claim.step_id,
         "claim": claim.id,
         "reads": step.reads.watched() or None,
-        "untrusted": step.taint.untrusted,
+        "untrusted": step.taint.label,
         "roles": list(staged.roles),
         "sends": staged.sends or None,
         "fans": staged.fans or None,
@@ -72,7 +72,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         args["result"] = seals.wrap(_encoded_result(step, result))
     trail, trace = None if write and "parents" in write else step.trail.marks, trace_context(step.hooks)
     if step.taint.untrusted or trail or trace:
-        args["inherited"] = records.inheritance({"untrusted": step.taint.untrusted, "trail": trail, "trace": trace})
+        args["inherited"] = records.inheritance({"untrusted": step.taint.label, "trail": trail, "trace": trace})
     if "λ_state" in step.measures and not in_branch:
         args["drift"] = records.drift_text(step.drift[-_DRIFTS_KEPT:])
     args["grows"] = staged.size > _SMALL and staged.size > step.stored_size() + _SMALL
@@ -85,8 +85,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         reply = yield from LAND.batched(store, claim.task_id, args, layout.partition_of(claim.task_id))
     outcome = reply["outcome"]
     if outcome == "over_budget":
-        yield from stopping.stop(store, claim.task_id, claim.record["run"], cancel=False)
-        return Landing(outcome)
+        raise Spent(reply["why"])
     if outcome != "landed":
         require_claim(claim, outcome, reply.get("ns"))
         real = replies.head_from(store, claim.task_id, reply["ns"], reply)
@@ -124,6 +123,7 @@ class Setback(NamedTuple):
     reconciling: bool = False
     fresh: bool = False
     patience: float | None = None
+    spent: bool = False
 
 
 def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = None) -> Op[None]:
@@ -138,6 +138,7 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         "rerun": setback.state == "blocked" and setback.delay is not None,
         "reconciling": setback.reconciling,
         "fresh": setback.fresh,
+        "spent": setback.spent,
     }
     if "trace" not in step.inherited and (trace := trace_context(step.hooks)):
         # This attempt began a trace. Unless that is stored, each later one would begin another.

@@ -21,7 +21,7 @@ def deliver(step: RunningStep) -> Op[None]:
         "roles": [outbox["role"]],
         "input": seals.wrap(canonical.encode(step.input, canonical.NO_LIMITS)[0]),
         "delay": outbox.get("delay"),
-        "inherited": records.inheritance({"untrusted": step.taint.untrusted, "trace": step.inherited.get("trace")}),
+        "inherited": records.inheritance({"untrusted": step.taint.label, "trace": step.inherited.get("trace")}),
         "priority": step.claim.priority,
         "group": step.claim.group,
         "retention": store.retention,
@@ -34,10 +34,13 @@ def close_delivery(step: RunningStep) -> Op[None]:
     """After the outbox step has landed."""
     claim = step.claim
     with contextlib.suppress(MemFenceError):  # the proof expires by itself
-        yield from _shorten_delivery(claim.store, claim.record["outbox"]["task"], run_id_of_outbox(claim.step))
+        yield from _shorten_delivery(
+            claim.store, claim.record["outbox"]["task"], run_id_of_outbox(claim.step), claim.record["till"]
+        )
 
 
-def _shorten_delivery(store: Store, task_id: str, run_id: str) -> Op[None]:
+def _shorten_delivery(store: Store, task_id: str, run_id: str, claim_ends: int) -> Op[None]:
     """Once its outbox step has landed, a proof of delivery is needed only against re-sends."""
     partition = (yield from store.open()).partition_of(task_id)
-    yield Call(partition.slot, ("PEXPIRE", partition.delivery(run_id), int(RESEND_WINDOW * 1000)), patience=1)
+    until = claim_ends + int(RESEND_WINDOW * 1000)
+    yield Call(partition.slot, ("ZADD", partition.key("lapses"), "XX", until, f"delivery:{run_id}"), patience=1)

@@ -139,6 +139,7 @@ class LandArgs(Watching):
 class LandReply(WithStep, Waking):
     outcome: Literal["landed", "lost", "moved", "over_budget", "stale", "busy", "not_owner", "faded", "desync"]
     ns: NotRequired[str]
+    why: NotRequired[str]
     begun: NotRequired[int]
 
 
@@ -157,6 +158,7 @@ class SuspendArgs(ClaimedStep, Progress):
     rerun: NotRequired[bool]
     reconciling: NotRequired[bool]
     fresh: NotRequired[bool]
+    spent: NotRequired[bool]
     till: NotRequired[int | None]
     for_children: NotRequired[bool]
     heard: NotRequired[int]

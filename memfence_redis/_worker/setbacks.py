@@ -1,7 +1,7 @@
 """What becomes of a step, by what ended its attempt."""
 
 from .._redis.requests import ServerFull, pause_after
-from .._replay.claim import Blocked, HandedBack, Lost, Moved, Parked
+from .._replay.claim import Blocked, HandedBack, Lost, Moved, Parked, Spent
 from .._replay.running import RunningStep
 from .._util.outcomes import summary_of, traceback_of
 from ..app import Role
@@ -36,6 +36,8 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
         return "parked", Setback("parked")
     if isinstance(cause, Blocked):
         return "blocked", Setback("blocked", cause.rerun_in, str(cause), None, cause.effects, not cause.needs_a_person)
+    if isinstance(cause, Spent):
+        return "over_budget", Setback("dead", None, str(cause), spent=True)
     if isinstance(cause, RetryLater):
         return "postponed", Setback("paused", cause.seconds)
     if isinstance(cause, ServerFull):

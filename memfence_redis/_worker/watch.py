@@ -43,7 +43,7 @@ class Watch:
         self.tried = asyncio.Event()
         engine = context.engine
         self._longest_wait = min(_LOOK_EVERY, engine.topology.dialer.timeout)
-        self._waiter = Async(engine.topology, 0, 0, engine.background.serve, blocks_for=self._longest_wait)
+        self._waiter = Async(engine.topology, None, 0, engine.background.serve, blocks_for=self._longest_wait)
 
     @property
     def is_stale(self) -> bool:

@@ -8,11 +8,11 @@ from . import common
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Maintain", doctor, "doctor", "doctor --replicas 2 --json")
+    common.add(app, "Maintain", doctor, "doctor", "doctor --json")
 
 
 def doctor(
-    replicas: Annotated[int, typer.Option(help="The replicas= that your clients and workers use.")] = 0,
+    replicas: Annotated[int | None, typer.Option(help="The replicas= that your clients fix, if they do.")] = None,
     url: common.Url = None,
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     as_json: common.AsJson = False,

@@ -89,10 +89,8 @@ def policy(
             ),
         )
         output.say()
-    for warning in note["warnings"]:
-        output.say(output.text("Warning: ", "yellow"), warning)
     output.say(output.text("These are the tools that exist once the app is imported.", "dim"))
-    return output.say(output.text("A plain function run as an effect has no policy, and is allowed.", "dim"))
+    return output.say(output.text("A plain function run as an effect has the default rules.", "dim"))
 
 
 def _print_role(role: dict[str, Any]) -> None:

@@ -169,6 +169,7 @@ def retry(
     run_id: RunId = None,
     step: Annotated[int | None, typer.Option(help="Only this step, which may also be waiting to retry.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget the steps' memos and pinned reads.")] = False,
+    budget: Annotated[int | None, typer.Option(help="The most steps that the run may have in all.")] = None,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
@@ -176,7 +177,7 @@ def retry(
     """Send dead letters and blocked steps round again. Effects that are done are not repeated."""
     with common.connect(url, prefix) as fence:
         task_id = search.task_meant(fence, task_id)
-        retried = decisions.retry_runs(fence, task_id, run_id, step, fresh=fresh)
+        retried = decisions.retry_runs(fence, task_id, run_id, step, fresh=fresh, budget=budget)
     if not retried:
         raise MemFenceError("There is nothing to retry.", "`memfence show` lists the task's dead and blocked steps.")
     output.outcome(as_json, {"task_id": task_id, "retried": retried}, f"Sent {counted(retried, 'step')} round again.")

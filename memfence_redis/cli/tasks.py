@@ -14,14 +14,14 @@ from ..errors import InvalidInput
 from . import common, output
 from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, TaskId, Url
 
-_LAST_CHANCE = "They keep their arguments and results, which only --erase-effects, given now, can erase."
+_KEPT = "They keep their arguments and results."
 
 
 def register(app: typer.Typer) -> None:
     common.add(app, "Look", tasks, "tasks --state blocked", "tasks user:4", "tasks --limit 100 --page 2 --json")
     common.add(app, "Look", queues, "queues", "queues --json")
     common.add(app, "Maintain", expire, "expire user:42 86400", "expire user:42 --never")
-    common.add(app, "Maintain", delete, "delete user:42", "delete user:42 --erase-effects")
+    common.add(app, "Maintain", delete, "delete user:42", "delete user:42 --keep-effects")
     common.add(app, "Maintain", sweep, "sweep")
 
 
@@ -108,8 +108,11 @@ def delete(
     task_id: TaskId,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only a terminal is asked.")] = False,
     erase_effects: Annotated[
-        bool, typer.Option("--erase-effects", help="Also erase its effects' arguments and results under business keys.")
-    ] = False,
+        bool,
+        typer.Option(
+            "--erase-effects/--keep-effects", help="The arguments and results of its effects under business keys."
+        ),
+    ] = True,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
@@ -118,7 +121,7 @@ def delete(
     with common.connect(url, prefix) as fence:
         if not yes and sys.stdin.isatty():
             if called := deletion.business_effects(fence, task_id):
-                fate = "Those that it ran lose their arguments and results." if erase_effects else _LAST_CHANCE
+                fate = "Those that it ran lose their arguments and results." if erase_effects else _KEPT
                 output.note(f"It called {counted(called, 'effect')} under business keys. {fate}")
             typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
         left = deletion.delete(fence, task_id, erase_effects=erase_effects)

@@ -50,7 +50,7 @@ def worker(
     concurrency: Annotated[int, typer.Option(help="Steps run at once.")] = 16,
     lease: Annotated[float, typer.Option(help="Seconds until a dead worker's steps are taken over.")] = 30,
     drain: Annotated[float, typer.Option(help="Seconds that running steps get after SIGTERM.")] = 25,
-    replicas: Annotated[int, typer.Option(help="Replicas that must confirm each write.")] = 0,
+    replicas: Annotated[int | None, typer.Option(help="Replicas that must confirm each write; by default all.")] = None,
     retention: Annotated[float | None, typer.Option(help="Seconds after which an idle task is deleted.")] = None,
     health_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Answer GET /healthz here.")] = None,
     metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")] = None,

@@ -36,7 +36,7 @@ class ChatMessage:
     parts: tuple[Part, ...]
     answers: str = ""  # the id of the call that a tool's message answers
     is_error: bool = False
-    untrusted: bool = False
+    untrusted: bool | str = False
     opaque: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -120,7 +120,8 @@ def _checked(given: Any, where: str, **defaults: str) -> list[ChatMessage]:
             raise InvalidInput(f"{where} has a call id or a tool name that is not text.", _TIP)
     if (trust := fields.get("trust", "trusted")) not in ("trusted", "untrusted"):
         raise InvalidInput(f"{where} has the trust {trust!r}.", 'Write "trusted" or "untrusted".')
-    return [replace(message, untrusted=trust == "untrusted" or message.role == "tool") for message in read]
+    marked = trust == "untrusted" and "a turn of the prompt's history"
+    return [replace(message, untrusted=marked or message.role == "tool") for message in read]
 
 
 def _read(message: Mapping[str, Any], where: str) -> Iterator[ChatMessage]:

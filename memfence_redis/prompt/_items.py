@@ -49,7 +49,7 @@ class ToolResult:
 class Excerpt:
     text: str
     source: Mapping[str, object] = field(default_factory=dict)
-    untrusted: bool = True
+    untrusted: bool | str = True  # its source, if somebody has declared it so
     internal: bool = False
     call: Call | None = None
     reply: ChatMessage | None = None
@@ -81,13 +81,13 @@ def _item(value: Any, where: str, stable: bool) -> Excerpt:
     if _is_entry(value):
         return _entry_item(value, where, stable)
     if not isinstance(value, ToolResult):
-        return Excerpt(as_text(value, where))
+        return Excerpt(as_text(value, where, stable))
     facts = {"tool": value.name, "call": value.call_id, "error": bool(value.is_error)}
     source = {key: fact for key, fact in facts.items() if fact}
     call = Call(exact(value.call_id), exact(value.name), as_text(value.arguments, where)) if value.call_id else None
     reply = None if value.reply is None else read_reply(value.reply, value.call_id, f"{where}.reply")
-    untrusted = not value.trusted or bool(reply and reply.untrusted)
-    return Excerpt(as_text(value.content, where), source, untrusted, call=call, reply=reply)
+    untrusted = (reply.untrusted if reply else False) or not value.trusted
+    return Excerpt(as_text(value.content, where, stable), source, untrusted, call=call, reply=reply)
 
 
 def _entry_item(entry: Entry, where: str, stable: bool) -> Excerpt:
@@ -100,11 +100,16 @@ def _entry_item(entry: Entry, where: str, stable: bool) -> Excerpt:
     }
     if isinstance(payload, dict) and isinstance(evidence := payload.get("evidence"), list):
         if stable:
-            evidence = sorted(evidence, key=lambda cited: (str(_name_of(cited)), as_text(cited, where)))
+            evidence = sorted(evidence, key=lambda cited: (str(_name_of(cited)), as_text(cited, where, stable)))
             payload = {**payload, "evidence": evidence}
         if names := [name for name in map(_name_of, evidence) if name is not None]:
             source["cites"] = names
-    return Excerpt(as_text(payload, where), source, untrusted=entry.trust != "trusted", internal=entry.internal)
+    return Excerpt(
+        as_text(payload, where, stable),
+        source,
+        untrusted=getattr(entry, "_label", entry.trust != "trusted"),
+        internal=entry.internal,
+    )
 
 
 def _payload_form(payload: Any) -> Any:

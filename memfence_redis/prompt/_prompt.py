@@ -83,9 +83,13 @@ class Prompt:
     @property
     def untrusted(self) -> bool:
         """Whether it shows an untrusted entry or turn, or memory or tool output that nobody vouched for."""
-        return any(item.untrusted for items in self._items.values() for item in items) or any(
-            message.untrusted for message in self._history
-        )
+        return bool(self._label)
+
+    @property
+    def _label(self) -> bool | str:
+        labels = [item.untrusted for items in self._items.values() for item in items]
+        labels += [message.untrusted for message in self._history]
+        return next((label for label in labels if isinstance(label, str)), any(labels))
 
     @property
     def dropped(self) -> int:

@@ -18,12 +18,12 @@ def listed(values: Iterable[Any], argument: str) -> list[Any]:
     return list(values)
 
 
-def as_text(value: Any, where: str) -> str:
-    """Text stays as it is; anything else becomes JSON with one spelling, so that prompt caches hit."""
+def as_text(value: Any, where: str, stable: bool = False) -> str:
+    """Text stays as it is; anything else becomes JSON. With `stable`, its keys are sorted."""
     if isinstance(value, str):
         return str(exact(value))
     try:
-        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=json_form)
+        return json.dumps(value, ensure_ascii=False, sort_keys=stable, default=json_form)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(
             f"{where} cannot be shown in a prompt: {error}.",

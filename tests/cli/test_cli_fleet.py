@@ -62,12 +62,12 @@ def test_delete_says_what_it_erased_and_what_stays(cli, client):
         assert client.submit("buyer", ["shared"], task_id="other").wait(30).state == "done"
         assert client.submit("buyer", ["own", "shared"], task_id="t").wait(30).state == "blocked"
     (doubt,) = client.effects()
-    left = cli("delete", "t", "--erase-effects", "--json").json
+    left = cli("delete", "t", "--json").json
     assert (left["erased"], left["erased_when_closed"], left["kept"]) == (1, [doubt.id], 1)
     client.submit("buyer", ["own"], task_id="later")
     with Worker(app, client):
         eventually(lambda: [run.state for run in client.runs("later")] == ["failed"])
     assert [effect["erased"] for effect in cli("show", "later", "--json").json["effects"]] == [True]
     assert "erased" in (listed := cli("effects", "later").out) and "null" not in listed
-    assert "Kept the arguments and results of 1 effect" in cli("delete", "other").out
+    assert "Kept the arguments and results of 1 effect" in cli("delete", "other", "--keep-effects").out
     client.resolve(doubt.id, applied=False)

@@ -34,7 +34,11 @@ def test_policy_is_read_from_the_code(memfence, tmp_path):
     assert calls == {
         "may": [("search", None)],
         "depends": [("refund", "small_only(): Ask above 50."), ("tip", "'ask' if amount > 5 else 'allow'")],
-        "must_ask": [("mail", None), ("search", "after untrusted content")],
+        "must_ask": [
+            ("mail", None),
+            ("search", "after untrusted content"),
+            ("tip", "after content labelled untrusted"),
+        ],
         "never": [("refund", "after untrusted content"), ("wipe", None)],
     }
     assert {"tool": "refund", "when": "only for support"} in editor["never"]

@@ -32,8 +32,12 @@ def test_a_stale_approval_overturns_nothing(fence):
         fence.approve(seen.id, expect=seen.version)
     with pytest.raises(Denied):
         fence.effect(pay, {"amount": 1}, key="k")
-    assert fence.approve(seen.id, expect=denied.version).state == "approved"
-    assert fence.deny(seen.id, by="Ada", reason="fraud").version != denied.version
+    with pytest.raises(StaleDecision, match=f"expect='{denied.version}'"):
+        fence.approve(seen.id)
+    assert (approved := fence.approve(seen.id, expect=denied.version)).state == "approved"
+    with pytest.raises(StaleDecision, match="To reverse that"):
+        fence.deny(seen.id, by="Ada", reason="fraud")
+    assert fence.deny(seen.id, by="Ada", reason="fraud", expect=approved.version).version != denied.version
 
 
 def test_a_decision_on_other_arguments_is_no_repeat(client):

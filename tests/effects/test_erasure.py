@@ -60,9 +60,9 @@ def test_what_steps_and_locks_ran_is_erased_and_still_deduplicates(fence, backen
     assert fence.effect(mail, ADA, key="k") == "given"
 
 
-def test_a_plain_delete_and_the_erasure_of_a_later_caller_leave_the_result(client):
+def test_a_delete_that_keeps_effects_and_the_erasure_of_a_later_caller_leave_the_result(client):
     under_lock(client), under_lock(client, task_id="later")
-    assert client.delete("later", erase_effects=True) and client.delete("t")
+    assert client.delete("later") and client.delete("t", erase_effects=False)
     assert client.effect(mail, ADA, key="k") == "sent to secret address"
 
 

@@ -11,9 +11,8 @@ import weakref
 import pytest
 from pydantic import BaseModel
 
-from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, Worker, tool
+from memfence_redis import App, ApprovalRequired, Denied, EffectUnknown, InvalidInput, tool
 from memfence_redis._effects.tools import as_tool
-from memfence_redis._operator.policy import policy_note
 from memfence_redis.testing import run_to_end
 
 
@@ -142,24 +141,6 @@ def test_a_generator_is_refused_and_never_done(client, function):
     app.role("plan")(lambda step: step.fan_out("part", [1]))
     app.role("part")(logged(function))
     assert "returned a generator" in run_to_end(app, client.submit("plan")).reason
-
-
-def test_two_tools_with_one_name_get_a_warning(client, caplog):
-    class Mail:
-        @tool
-        def send_it(self): ...
-
-    class Text:
-        @tool
-        def send_it(self): ...
-
-    app, alone = App(), tool(lambda: None, name="alone")
-    app.role("a")(lambda step: tool(alone, timeout=1))
-    again = tool(alone, timeout=1)
-    warnings = [warning for warning in policy_note(app)["warnings"] if "send_it" in warning or again.name in warning]
-    assert len(warnings) == 1 and "Mail.send_it and" in warnings[0] and "Text.send_it" in warnings[0]
-    with Worker(app, client):
-        assert "event='tools_share_a_name' tool='send_it'" in caplog.text
 
 
 def test_nobody_can_change_the_arguments_once_they_are_asked_for(client):

@@ -125,7 +125,7 @@ def test_a_bridge_compacts_a_list_that_has_reached_max_chain(client):
         head = add(capped, 2)
         with pytest.raises(GuardTripped):
             add(capped, 3)
-        capped.bridge([head], into=head, payload=["summary"], agent_id="a")
+        capped.bridge([head], into=head, payload=["summary"], agent_id="a", replace=True)
         add(capped, 3)
     assert client.items("t", "chat") == ["summary", 3]
 
@@ -162,7 +162,7 @@ def test_a_replay_reads_its_own_items_as_pinned_and_loses_none_that_came_since(c
 def test_a_list_that_is_compacted_and_pruned_during_a_read_is_read_again(client, monkeypatch, reader):
     def compact_first(*args, read=history.stored_page):
         monkeypatch.undo()
-        client.commit(client.head("t", "news"), [3], agent_id="a")
+        client.commit(client.head("t", "news"), [3], agent_id="a", replace=True)
         client.prune("t", "news", keep=1)
         return read(*args)
 

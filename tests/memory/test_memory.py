@@ -26,7 +26,7 @@ def test_an_entry_exposes_the_state_keys(fence):
 
     assert (entry.task_id, entry.mem_ns, entry.agent_id) == ("user:42", "plan", "planner")
     assert (entry.step_id, entry.mem_rev, entry.prev_hash) == (1, 1, empty.mem_hash)
-    assert entry.mem_hash == sha('{"a":"é","b":1.0}'.encode())
+    assert entry.mem_hash == sha('{"b":1.0,"a":"é"}'.encode())
     assert entry.dedupe_key == sha(f"user:421{empty.mem_hash}".encode())
     assert datetime.fromisoformat(entry.timestamp).tzinfo == UTC
     assert fence.head("user:42", "plan") == entry == fence.read("user:42", "plan", expect=entry.mem_hash)

@@ -45,7 +45,6 @@ def test_a_well_kept_server_is_not_written_to(each_binary):
 @pytest.mark.parametrize(
     ("setting", "expected", "remedy"),
     [
-        (("maxmemory-policy", "volatile-lru"), {"eviction": "failed"}, "noeviction"),
         (("appendfsync", "everysec"), {"persistence": "warning"}, "appendfsync always"),
         (("appendonly", "no"), {"persistence": "warning"}, "appendonly yes"),
         (("maxmemory", 1), {"eviction": "warning", "writes": "failed"}, "Raise maxmemory"),
@@ -119,7 +118,7 @@ def test_the_command(memfence, any_binary):
         done = memfence("doctor", "--url", server.url)
         assert done.returncode == 0
         assert re.search(r"warning +persistence .*\n +Set appendonly yes", done.stdout)
-        server.admin.config_set("maxmemory-policy", "allkeys-lru")
+        server.admin.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", "1gb")
         done = memfence("doctor", "--url", server.url, "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, report["ok"]) == (1, False)

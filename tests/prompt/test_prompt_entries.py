@@ -46,12 +46,13 @@ def test_metadata_cannot_forge_structure():
     assert text.splitlines() == text.split("\n")
 
 
-def test_a_model_and_its_json_form_render_alike_whatever_the_key_order():
+def test_a_model_and_its_json_form_render_alike_in_their_own_order():
     class Note(BaseModel):
         b: int
         a: float
 
-    assert Prompt(memory=[entry(Note(b=1, a=2))]).text() == Prompt(memory=[entry({"a": 2.0, "b": 1})]).text()
+    text = Prompt(memory=[entry(Note(b=1, a=2))]).text()
+    assert text == Prompt(memory=[entry({"b": 1, "a": 2.0})]).text() and '{"b": 1, "a": 2.0}' in text
 
 
 def test_an_empty_namespace_is_skipped():

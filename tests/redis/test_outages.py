@@ -159,13 +159,6 @@ def test_a_worker_follows_a_newcomer_who_refounds_the_empty_store(server):
             assert [run.result(timeout=60) for run in runs] == list(range(16))
 
 
-@pytest.mark.parametrize(("policy", "warned"), [("noeviction", False), ("volatile-lru", True), ("allkeys-lfu", True)])
-def test_a_worker_warns_of_eviction(server, policy, warned):
-    server.admin.config_set("maxmemory-policy", policy)
-    with opened("blocking", server.url) as fence, events() as seen, Worker(echo_app(), fence):
-        assert dict(seen).get("redis_may_evict", {}).get("maxmemory_policy") == (policy if warned else None)
-
-
 @both_clients
 def test_a_restart_between_calls_goes_unnoticed(kind, any_binary):
     with Server(any_binary, append_only=True) as server, opened(kind, server.url) as fence:

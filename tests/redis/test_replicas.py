@@ -7,7 +7,7 @@ import pytest
 from deploying import both_clients, bump, events, fresh_prefix, opened
 from harness import eventually
 
-from memfence_redis import App, AsyncMemFence, LeaseLost, OutcomeUnknown, RolledBack, StaleHead, Worker
+from memfence_redis import App, AsyncMemFence, LeaseLost, OutcomeUnknown, RolledBack, StaleHead, Unavailable, Worker
 from memfence_redis._embedded.server import Server
 from memfence_redis._load.servers import replication
 from memfence_redis._load.servers.relay import Relay
@@ -135,9 +135,9 @@ def test_a_denied_wait_is_explained(any_binary):
 @both_clients
 def test_whoever_saw_the_lost_head_is_told_of_the_rollback(kind, pair):
     with (
-        opened(kind, pair.url) as writer,
+        opened(kind, pair.url, replicas=0) as writer,
         opened(kind, pair.url, prefix=writer.prefix) as reader,
-        opened(kind, pair.url, prefix=writer.prefix) as newcomer,
+        opened(kind, pair.url, prefix=writer.prefix, replicas=0) as newcomer,
     ):
         kept = bump(writer)
         pair.cut()
@@ -157,7 +157,7 @@ def test_whoever_saw_the_lost_head_is_told_of_the_rollback(kind, pair):
 
 @both_clients
 def test_a_reissued_token_does_not_admit_the_old_holder(kind, pair):
-    with opened(kind, pair.url) as fence:
+    with opened(kind, pair.url, replicas=0) as fence:
         bump(fence)
         pair.cut()
         with fence.lock("t", "count", agent_id="counter") as old:
@@ -167,3 +167,33 @@ def test_a_reissued_token_does_not_admit_the_old_holder(kind, pair):
                 with pytest.raises(LeaseLost):
                     old.commit("old")
                 assert new.commit("new").mem_rev == 2
+
+
+@both_clients
+def test_by_default_even_a_new_client_writes_nothing_while_a_replica_is_cut_off(kind, pair):
+    with opened(kind, pair.url) as first:
+        kept = bump(first)
+        assert pair.replica.admin.keys(f"{first.prefix}:*:data:t")
+    pair.cut()
+    with opened(kind, pair.url, prefix=first.prefix, patience=0) as newcomer:
+        with pytest.raises(Unavailable, match="0 of its 1 replicas"):
+            bump(newcomer)
+        assert newcomer.head("t", "count") == kept
+    pair.promote()
+    with opened(kind, pair.url, prefix=first.prefix) as later:
+        assert bump(later).mem_rev == 2
+
+
+def test_a_replica_that_stays_away_does_not_stop_writes_for_good(pair, monkeypatch):
+    with opened("blocking", pair.url, patience=20) as fence:
+        monkeypatch.setattr(fence._engine.topology, "gone_for", 1)
+        bump(fence)
+        pair.replica.kill()
+        assert bump(fence).mem_rev == 2
+
+
+@pytest.mark.parametrize("denied", ["-wait", "-info -role"])
+def test_writes_go_on_where_the_host_does_not_let_replicas_be_waited_for(pair, denied):
+    pair.primary.admin.execute_command("ACL", "SETUSER", "hosted", "on", ">p", "~*", "+@all", *denied.split())
+    with opened("blocking", f"redis://hosted:p@127.0.0.1:{pair.primary.port}") as fence:
+        assert [bump(fence).mem_rev for _ in range(2)] == [1, 2]

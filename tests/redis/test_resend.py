@@ -81,7 +81,7 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
         run.wait(30)
         fence.approve(next(fence.effects()).id)
         eventually(lambda: run.status().state == "failed")
-        assert run.retry() == 1 and run.wait(30).state == "done"
+        assert run.retry(budget=99) == 1 and run.wait(30).state == "done"
         asking = fence.submit("ask")
         assert asking.wait(30).state == "blocked" and asking.cancel() and list(fence.effects()) == []
         assert fence.submit("submits").wait(30).state == "done" and len(list(fence.runs("other"))) == 1

@@ -42,10 +42,10 @@ def migrate(fence):
 
 
 def hashes(backend, fence):
-    """All but the offers, whose ids go by the clock."""
+    """All but the offers and the receipts, which go by the clock."""
     keys = [key for key in stored_keys(backend, fence.prefix) if backend.raw.type(key) == b"hash"]
-    found = {key: backend.raw.hgetall(key) for key in keys}
-    return {(key, name): raw for key in keys for name, raw in found[key].items() if not name.endswith(b":offer")}
+    found = {key: backend.raw.hgetall(key) for key in keys if not key.endswith(":receipts")}
+    return {(key, name): raw for key in found for name, raw in found[key].items() if not name.endswith(b":offer")}
 
 
 def command(fence, *words):

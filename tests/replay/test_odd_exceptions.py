@@ -180,7 +180,7 @@ def test_a_denial_that_was_caught_stands_even_if_it_is_overturned(client):
     run_to_end(app, run := client.submit("a"))
     card = client.deny(next(client.effects()).id, by="ada", reason="too much")
     run_to_end(app, run)
-    client.approve(next(client.effects()).id), client.approve(card.id)
+    client.approve(next(client.effects()).id), client.approve(card.id, expect=card.version)
     run_to_end(app, run)
     assert (run.result(), paid) == (["too much", "ada"], ["voucher"])
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from datetime import datetime
 
 import pytest
@@ -78,24 +79,29 @@ def test_a_spent_budget_does_not_reach_a_landed_submit(client):
 
     with Worker(app_of(sender=sender, spender=lambda step: step.fan_out("spender", range(100))), client):
         run = client.submit("sender", budget=40)
-        eventually(lambda: len(list(client.runs("warehouse"))) == 30 and not client.steps(run.task_id))
+        eventually(lambda: len(list(client.runs("warehouse"))) == 30 and run.status().state == "failed")
     assert "budget" in run.status().reason
 
 
 def test_a_target_that_has_gone_is_not_started_again(client, one_backend):
+    def proof_lapses_in():
+        (proof,) = one_backend.raw.keys(f"{client.prefix}:*:delivery:*")
+        lapses, _, _ = proof.rpartition(b"delivery:")
+        assert one_backend.raw.ttl(proof) == -1  # or it could be evicted
+        (at,) = (at for name, at in one_backend.raw.zscan_iter(lapses + b"lapses") if b"delivery:" in name)
+        return at / 1000 - time.time()
+
     class DiesAfterDelivering(Hook):
         def handler_returned(self, claim, staged):
             if claim.rules.name == "@outbox" and not kept_for:
-                (proof,) = one_backend.raw.keys(f"{client.prefix}:*:delivery:*")
-                kept_for.append((proof, one_backend.raw.ttl(proof)))
+                kept_for.append(proof_lapses_in())
                 assert client.delete("warehouse")
                 raise claim.interrupt(Crashed())
 
     app, kept_for = app_of(sender=lambda step: step.submit("shipper", task_id="warehouse")), []
     with Worker(with_hook(app, DiesAfterDelivering()), client, lease=0.5):
         assert client.submit("sender").wait(30).state == "done"
-    ((proof, while_unlanded),) = kept_for
-    assert "warehouse" not in client.tasks() and 0 < one_backend.raw.ttl(proof) <= 300 < while_unlanded
+    assert "warehouse" not in client.tasks() and 0 < proof_lapses_in() <= 301 < kept_for[0]
 
 
 @pytest.mark.parametrize("approved", [False, True])

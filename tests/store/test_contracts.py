@@ -114,7 +114,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
             step.call("nobody", 1, timeout=0.05)
         step.call("nobody", timeout=0)
 
-    app.role("child")(lambda step: 1)
+    app.role("child")(lambda step: step.read("m").mem_rev)
     app.schedule("often", "child", every=0.1)
     with Worker(app, client, lease=5):
         eventually(lambda: "runs/fire_schedule" in heard)
@@ -126,7 +126,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         assert denied.wait(30).state == cancelled.wait(30).state == "blocked" and cancelled.cancel()
         client.deny(next(client.effects()).id, reason="no")
         eventually(lambda: denied.status().state == "failed")
-    denied.retry(), client.queues(), client.expire("t", 600), client.grant("t", "m", "b")
+    denied.retry(budget=99), client.queues(), client.expire("t", 600), client.grant("t", "m", "b")
     for _ in range(2):
         client.update("t", "m", lambda old: 1, agent_id="b")
     client.prune("t", "m", keep=1), client.find("t", "m", [1, 2]), client.verify("t"), client.rebuild("t", "m")

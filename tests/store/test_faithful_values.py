@@ -65,7 +65,7 @@ def stored(value, what="payload", hint=None):
 @pytest.mark.parametrize(
     ("model", "text"),
     [
-        (Transfer(amount=10), '{"amount":10,"currency":"EUR"}'),
+        (Transfer(amount=10), '{"currency":"EUR","amount":10}'),
         (holding(datetime.datetime, NOON), '{"field":"2030-01-31T12:00:00Z"}'),
         (holding(decimal.Decimal, decimal.Decimal("1.10")), '{"field":"1.10"}'),
         (holding(uuid.UUID, uuid.UUID(int=0)), '{"field":"00000000-0000-0000-0000-000000000000"}'),
@@ -74,7 +74,7 @@ def stored(value, what="payload", hint=None):
         (holding(dict[int, Point], {2: Point(1)}), '{"field":{"2":{"x":1}}}'),
         (holding(Cat | Dog, Dog()), '{"field":{"kind":"dog"}}'),
         (holding(Box[int], Box(item=1)), '{"field":{"item":1}}'),
-        (holding(Any, [Transfer(amount=1)]), '{"field":[{"amount":1,"currency":"EUR"}]}'),
+        (holding(Any, [Transfer(amount=1)]), '{"field":[{"currency":"EUR","amount":1}]}'),
         (holding(int, 1, Field(alias="Field")), '{"Field":1}'),
         (holding(int, 10**30), '{"field":1000000000000000000000000000000}'),
         (holding(str, None, None), '{"field":null}'),

@@ -124,7 +124,7 @@ def test_a_span_tells_the_outcome_and_no_content(client, tracing):
 def converse(client):
     """A run that streams, asks, sleeps, calls a child and appends. Its first attempt says what the others take back."""
     app, attempts = App(), []
-    find = tool(lambda order: order, name="find")
+    find = tool(lambda order: order, name="find", untrusted="allow")
     app.role("look_up")(lambda step: step.effect(find, {"order": step.input}, key="k"))
 
     @app.role("support", writes="chat")

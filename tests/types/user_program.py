@@ -181,3 +181,7 @@ async def awaited(fence: AsyncMemFence, question: Question) -> AsyncRun:
     assert_type(await fence.effect(refund.bind("A7", 1), key="k"), Answer)
     await fence.submit(plain, 1)  # wrong
     return await fence.submit("solver")
+
+
+tool(print, polcy="ask")  # wrong
+tool(print, policy="asks")  # wrong

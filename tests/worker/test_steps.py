@@ -329,7 +329,7 @@ def test_a_runaway_is_stopped(app, fence, work, limit, reason):
     with work():
         run = fence.submit("a", **limit)
         assert reason in run.wait(30).reason and run.status().state == "failed"
-        eventually(lambda: fence.steps(run.task_id) == [])
+        eventually(lambda: [step.state for step in fence.steps(run.task_id)] == ["dead"] * ("budget" in limit))
 
 
 @pytest.mark.parametrize("kind", ["async", "plain"])

@@ -27,6 +27,13 @@ _LISTED_FOR = 10.5  # a worker that was killed is listed as alive for up to 10 s
 _REPLACE = """
 if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PERSIST', KEYS[1]) redis.call('SET', KEYS[1], ARGV[2]) end
 """
+_WITHOUT_TTL = """
+local left, time = redis.call('PTTL', KEYS[1]), redis.call('TIME')
+if left < 0 then return 0 end
+redis.call('PERSIST', KEYS[1])
+redis.call('ZADD', KEYS[2], time[1] * 1000 + math.floor(time[2] / 1000) + left, ARGV[1])
+return 1
+"""
 
 
 class Migrated(NamedTuple):
@@ -55,6 +62,7 @@ def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progre
         return Migrated(was)
     store.layout, changed = Layout(store.prefix, manifest["partitions"]), 0
     done = {"format": FORMAT, "partitions": manifest["partitions"], "sealed": bool(manifest.get("sealed"))}
+    done["migrated"] = True
     marked = orjson.dumps(done | {"migrating_from": was})
 
     yield from _require_no_workers(store)
@@ -91,7 +99,7 @@ def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Call
     partitions, counts = (yield from store.open()).partitions, Counter[str]()
     for role in sorted((yield from queues.known_roles(store))):
         yield from for_each(lambda partition, role=role: _migrate_queue(store, partition, role), partitions)  # type: ignore[misc]
-    wanted = re.compile(rf"{re.escape(store.prefix)}:{{\d+}}:(records|effect):(.*)", re.DOTALL)
+    wanted = re.compile(rf"{re.escape(store.prefix)}:{{(\d+)}}:(records|effect|delivery):(.*)", re.DOTALL)
     for slot in {server_of(each.slot): each.slot for each in partitions}.values():
         page: Op[Any] | None = scan(slot, ["SCAN"], f"{store.prefix}:{{*", 4 * _AT_ONCE)
         while page:
@@ -103,8 +111,15 @@ def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Call
     return counts
 
 
-def _migrate_key(store: Store, kind: str, name: str) -> Op[Counter[str]]:
-    return Task(store, name).migrate() if kind == "records" else migrate_business_effect(store, Address(name, None))
+def _migrate_key(store: Store, tag: str, kind: str, name: str) -> Op[Counter[str]]:
+    if kind == "records":
+        return (yield from Task(store, name).migrate())
+    home = (yield from store.open()).tagged(tag)
+    lapsing = home.key(f"{kind}:{name}"), home.key("lapses")
+    counts = Counter(changed=(yield Call(home.slot, ("EVAL", _WITHOUT_TTL, 2, *lapsing, f"{kind}:{name}"))))
+    if kind == "effect":
+        counts += yield from migrate_business_effect(store, Address(name, None))
+    return counts
 
 
 def _migrate_queue(store: Store, partition: Partition, role: str) -> Op[None]:

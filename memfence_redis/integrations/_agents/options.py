@@ -10,7 +10,7 @@ from memfence_redis import InvalidInput, Tool, tool
 ToolOptions: TypeAlias = Mapping[str, Mapping[str, Any]]
 
 _THE_REST = "*"
-_NO_SAFEGUARD = {"policy": "allow", "untrusted": "allow", "roles": None}
+_SAFEGUARDS = "policy", "untrusted", "roles"
 
 
 class Options:
@@ -65,11 +65,10 @@ class Options:
 
 
 def _guards(options: Mapping[str, Any]) -> bool:
-    return any(options.get(name, lax) != lax for name, lax in _NO_SAFEGUARD.items())
+    return any(options.get(name) not in (None, "allow") for name in _SAFEGUARDS)
 
 
 async def _run(body: Callable[[], Awaitable[Any]], /, **arguments: Any) -> Any:
-    """The function of every such tool, or a worker would warn that two calls are two tools with one name."""
     return await body()
 
 

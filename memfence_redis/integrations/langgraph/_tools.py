@@ -68,6 +68,11 @@ def effect_tool(
         raise InvalidInput(
             f"{declared.name} may be called only by: {', '.join(declared.roles)}.", "Pass one of them as agent_id=."
         )
+    if declared.untrusted not in (None, "allow") or declared.returns == "untrusted":
+        raise InvalidInput(
+            f"{declared.name} sets untrusted= or returns=, and a graph's state has no labels for them to go by.",
+            'Drop those, and give policy="ask" to each tool that outside content must not steer.',
+        )
     blocking, aio = MemFence.sharing(fence), AsyncMemFence.sharing(fence)
 
     schema = schema_of(declared)

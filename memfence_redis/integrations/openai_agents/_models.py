@@ -71,7 +71,7 @@ class Memoised(Model):
 
         stored = await self._turn.reply(ask)
         if any(_is_from_a_hosted_tool(item) for item in stored["output"]):
-            self._turn.step.distrust()
+            self._turn.step.distrust("a tool at the model's provider")
         reply = ModelResponse([], _USAGE.validate_python(stored.pop("usage")), None)
         # As lenient as the client that first read it: servers leave out fields that the types require.
         stored["output"] = Response.construct(output=stored["output"]).output

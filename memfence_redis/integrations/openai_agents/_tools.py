@@ -18,13 +18,18 @@ from agents import (
     ProgrammaticToolCallingTool,
     ShellTool,
     Tool,
+    ToolOriginType,
     ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
     ToolSearchTool,
     WebSearchTool,
 )
-from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+from agents.tool import (
+    get_function_tool_origin,
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
 from agents.tool_context import ToolContext
 from jsonschema.validators import validator_for
 from pydantic import TypeAdapter
@@ -70,6 +75,8 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
     # The SDK turns a tool's exception into text. The effect must be below that, or a failure would be stored as done.
     bare = set_function_tool_failure_error_function(copy.copy(tool), None)
     defaults: dict[str, Any] = dict(_OF_AN_AGENT) if inner else {}
+    if (origin := get_function_tool_origin(tool)) and origin.type == ToolOriginType.MCP:
+        defaults["returns"] = "untrusted"
     if tool.timeout_seconds is not None:
         defaults["timeout"] = tool.timeout_seconds
 

@@ -37,7 +37,7 @@ from memfence_redis import Suspended
 
 from .._agents.turn import Turn, Unstorable
 from ._models import Emitting, with_unique_call_ids
-from ._tools import AllTools, Gate, tool_name
+from ._tools import AllTools, Gate, passing
 
 _call: ContextVar[ToolCallPart | None] = ContextVar("call", default=None)
 
@@ -97,7 +97,7 @@ class Durability(BaseDurabilityCapability[Any]):
         self._accept(request_context.model)
         response = await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
         if any(isinstance(part, NativeToolCallPart) for part in response.parts):
-            self._turn.step.distrust()
+            self._turn.step.distrust("a tool at the model's provider")
         response.parts = list(with_unique_call_ids(response.parts))
         return response
 
@@ -177,7 +177,8 @@ class _Backend(JournalCallableOperationBackend[None]):
         elif isinstance(operation_id, ToolsetCallToolId):
             assert call is not None
             asks = turn.name_of(call.tool_call_id) in self.to_ask
-            result = await turn.call(tool_name.get(), call.tool_call_id, call.args_as_dict(), unit, asks=asks)
+            tool_name, defaults = passing.get()
+            result = await turn.call(tool_name, call.tool_call_id, call.args_as_dict(), unit, asks=asks, **defaults)
         else:
             within = turn.name_of(call.tool_call_id) if call else turn.name
             result = await turn.memo(turn.step.numbered(f"{within} {name}"), unit)

@@ -1,5 +1,6 @@
 """How all of an agent's tools come to pass through the kit: Gate, then the kit's wrapper, then AllTools."""
 
+import sys
 import traceback
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from pydantic_ai.toolsets import DynamicToolset
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, is_mcp_refusal
 
-tool_name: ContextVar[str] = ContextVar("tool_name")  # of the call that is passing through the kit
+passing: ContextVar[tuple[str, dict[str, Any]]] = ContextVar("passing")  # through the kit: a tool's name and defaults
 
 
 class AllTools(FunctionToolset[Any]):
@@ -72,7 +73,7 @@ class Gate(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        outer = tool_name.set(name)
+        outer = passing.set((name, {"returns": "untrusted"} if _is_from_mcp(tool) else {}))
         try:
             return await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
@@ -80,7 +81,14 @@ class Gate(WrapperToolset[Any]):
         except Settled as settled:
             return settled.result
         finally:
-            tool_name.reset(outer)
+            passing.reset(outer)
+
+
+def _is_from_mcp(tool: ToolsetTool[Any]) -> bool:
+    leaves: list[AbstractToolset[Any]] = []
+    tool.toolset.apply(leaves.append)
+    mcp = sys.modules.get("pydantic_ai.mcp")  # which needs an extra
+    return bool(mcp) and any(isinstance(leaf, mcp.MCPToolset) for leaf in leaves)  # type: ignore[union-attr]
 
 
 def _kept_durable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:

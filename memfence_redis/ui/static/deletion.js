@@ -15,12 +15,11 @@ const body = ({ runs, steps, namespaces, business_effects, in_doubt }) => [
   part("What stays",
     "Whatever its tools have done. A tool that has started may still finish.",
     "What it wrote to or started in other tasks.",
-    `Effects under business keys (it has called ${business_effects || "none so far"}). They keep their arguments and results unless you erase ` +
-      "those now: it cannot be done later."),
+    `Effects under business keys (it has called ${business_effects || "none so far"}). Their keys still deduplicate.`),
   h("label.choice", {},
-    h("input", { type: "checkbox", name: "erase", value: "yes" }),
+    h("input", { type: "checkbox", name: "erase", value: "yes", checked: true }),
     h("span", {},
-      h("b", {}, "Also erase"), " the arguments, results and errors of those that it ran itself; of open ones, once they close. " +
+      h("b", {}, "Erase"), " the arguments, results and errors of those that it ran itself; of open ones, once they close. " +
         "Their keys, tools and decisions stay, and a later call under such a key fails until it is given a result.")),
 ];
 

@@ -181,13 +181,13 @@ def test_damage_is_raised_and_verify_names_it(saver, client, one_backend, memfen
     assert [problem.mem_rev for problem in client.verify("t").problems] == [home]
 
 
-def test_cutting_the_chain_behind_the_savers_back_is_an_error_not_an_empty_state(saver, client):
+def test_pruning_behind_the_savers_back_keeps_the_thread_whole(saver, client):
     graph = chain(saver, reply)
     graph.invoke(note("a") | {"document": "d"}, thread())
     talk(graph, 2)
-    client.prune("t", "langgraph", keep=3)
-    with pytest.raises(Damaged, match="only through the saver"):
-        graph.get_state(thread())
+    before = list(graph.get_state_history(thread()))
+    assert client.prune("t", "langgraph", keep=3) == 0
+    assert list(graph.get_state_history(thread())) == before
 
 
 def test_a_thread_expires_like_any_task(saver, client):
