@@ -29,18 +29,18 @@ class Lane(NamedTuple):
 
 
 # Named, so that a fault which this machine cannot do is an error at the start.
-_ANYWHERE = "kill,suspend,fork,drop,cut,silence,flush,restart,oom,full"
+_ANYWHERE = "kill,suspend,fork,drop,cut,silence,flush,restart,oom,full,evict"
 _REPLICATED = f"{_ANYWHERE},failover,partition"
 CONFIRMED = (
     Lane("standalone", "standalone", f"--topology standalone --fault {_ANYWHERE}"),
-    Lane("sentinel", "Sentinel, `replicas=2`", f"--topology sentinel --replicas 2 --fault {_REPLICATED}"),
-    Lane("cluster", "Cluster, `replicas=1`", f"--topology cluster --replicas 1 --fault {_REPLICATED},reshard"),
+    Lane("sentinel", "Sentinel", f"--topology sentinel --fault {_REPLICATED}"),
+    Lane("cluster", "Cluster", f"--topology cluster --fault {_REPLICATED},reshard"),
 )
 # Two at a time: one that is failing over leaves the processors idle, and three starve each other on two cores.
 SIDE_BY_SIDE = CONFIRMED[:1], CONFIRMED[1:]
 UNCONFIRMED = (
-    Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --fault failover,partition"),
-    Lane("unconfirmed-cluster", "Cluster", "--topology cluster --fault failover,partition"),
+    Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --replicas 0 --fault failover,partition"),
+    Lane("unconfirmed-cluster", "Cluster", "--topology cluster --replicas 0 --fault failover,partition"),
 )
 # Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
 _FOR_VOLUME = "--processes 2 --fault-every 1.5" + " --fault drop,cut,flush" * 6
@@ -185,6 +185,7 @@ def print_totals(record: Record) -> None:
     print_table(["guarantee", "verdict", "checks"], verdicts(everything))
     stranded = sum(report["stranded_writes"] for report in everything)
     print(f"Primaries that a partition had cut off went on to make {stranded:,} changes to keys.")
+    print(f"Redis evicted {sum(report['evicted_keys'] for report in everything):,} keys.")
     minutes = max(sum(report["seconds"] for report in record.reports(*lanes)) for lanes in SIDE_BY_SIDE) / 60
     print(f"It took {minutes:.0f} minutes.\n")
 
@@ -204,7 +205,7 @@ def print_losses(record: Record) -> None:
     reports = [(lane.title, report) for lane in UNCONFIRMED for report in record.reports(lane)]
     kinds = list(added(report["failover_losses"] for _, report in reports))
     print_table(
-        ["without `replicas=`", "operations", "failovers", "partitions", *kinds, "unknown effects"],
+        ["with `replicas=0`", "operations", "failovers", "partitions", *kinds, "unknown effects"],
         (
             [
                 title,

@@ -174,6 +174,6 @@ def check_requests(fence: MemFence, folder: Path, evidence: Evidence) -> None:
 def check_tidy(stored: Stored, delete: Callable[[str], object], evidence: Evidence) -> None:
     """Deletes every task, and looks at what that leaves."""
     with ThreadPoolExecutor(_DELETERS) as deleters:  # each delete waits for a disk, and perhaps for replicas
-        list(deleters.map(delete, stored.task_ids()))
+        list(deleters.map(delete, stored.task_ids() | stored.expired_task_ids()))
     for key in set(stored.keys()):
         evidence.expect("tidy", "leftover-key", stored.outlives_tasks(key), key)

@@ -12,7 +12,7 @@ NAIVE_SCENARIOS = ("hot", "many")
 TOPOLOGIES = ("standalone", "sentinel", "cluster")
 RELAY_FAULTS = ("drop", "cut", "silence")
 CLIENT_FAULTS = ("kill", *(("suspend", "fork") if os.name == "posix" else ()), *RELAY_FAULTS)
-SERVER_FAULTS = ("flush", "restart", "oom", "full", "failover", "partition", "reshard")
+SERVER_FAULTS = ("flush", "restart", "oom", "full", "evict", "failover", "partition", "reshard")
 FAULTS = (*CLIENT_FAULTS, *SERVER_FAULTS)
 NAIVE_FAULTS = tuple(fault for fault in FAULTS if fault not in ("fork", "full"))  # these use memfence
 
@@ -38,7 +38,7 @@ class Plan:
     duration: float = 25
     fault_every: float = 1
     lease: float = 1
-    replicas: int = 0
+    replicas: int | None = None
     seed: int = 0
     naive: bool = False
     keep: str | None = None
@@ -53,14 +53,14 @@ class Plan:
         _within("--duration", self.duration, 0.1, 86_400)
         _within("--fault-every", self.fault_every, 0.01, 86_400)
         _within("--lease", self.lease, 0.1, 60)
-        _within("--replicas", self.replicas, 0, math.inf)
+        _within("--replicas", self.replicas or 0, 0, math.inf)
         if self.url and self.topology:
             raise InvalidInput(
                 "--topology starts servers of its own, so it cannot be used with a URL.",
                 "Drop it, or drop --url and unset MEMFENCE_URL.",
             )
         topology = self.topology or TOPOLOGIES[0]
-        if not self.url and self.replicas > _REPLICAS[topology]:
+        if not self.url and (self.replicas or 0) > _REPLICAS[topology]:
             raise InvalidInput(
                 f"--replicas is {self.replicas}, and a primary has {_REPLICAS[topology]} with --topology {topology}.",
                 "Ask for fewer, or choose another topology.",

@@ -46,6 +46,7 @@ def build(
         "faults": dict(faults),
         "faults_not_struck": [fault for fault, count in faults.items() if not count],
         "stranded_writes": sum(writes for _, writes in journal.read(folder, "stranded")),
+        "evicted_keys": sum(keys for _, keys in journal.read(folder, "evicted")),
         **{name: evidence.count(check) for name, check in HEADLINES.items()},
         "unknown_effects": unknown_effects,
         "failover_losses": {name: evidence.losses[check] for name, check in _LOSSES.items() if evidence.losses[check]},

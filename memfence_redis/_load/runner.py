@@ -141,11 +141,15 @@ def _server_faults(
                 backlog.drain(fence, servers.full(chance), plan.lease, evidence)
             elif fault == "partition":
                 own.note("stranded", servers.partition(chance))
+            elif fault == "evict":
+                own.note("evicted", evicted := servers.evict(chance))
+                if not evicted:
+                    continue
             else:
                 servers.inflict(fault, chance)
             own.note("fault", fault)
             # A slow restart ends in a failover too. A suspended client notes what it was told up to a lease late.
-            if servers.replicated and not plan.replicas and fault in ("failover", "partition", "restart"):
+            if servers.replicated and plan.replicas == 0 and fault in ("failover", "partition", "restart"):
                 evidence.lossy.append((began, time.time() + 2 * plan.lease))
 
     with ThreadPoolExecutor(1) as thread:

@@ -36,6 +36,7 @@ from .stored import ask, call_on
 
 WRITER, NAMESPACE = "writer", "count"
 _MANY_HEADS, _LOCKS, _LISTS = 1000, 4, 4
+_KEPT_FOR = 7 * 86_400  # longer than any run
 _KEYS_A_SECOND = 500
 _CONFLICTS = (StaleHead, LockBusy, LeaseLost)
 
@@ -100,15 +101,16 @@ class Actor:
 
     async def _effects(self, tally: Tally) -> None:
         # The clock is all that the processes share, so it picks the few keys that they race for.
-        order, lease = f"order-{int(time.time() * _KEYS_A_SECOND) + self._random.randrange(4)}", self._plan.lease
-        ran = False
+        number = int(time.time() * _KEYS_A_SECOND) + self._random.randrange(4)
+        order, lease, ran = f"order-{number}", self._plan.lease, False
 
         async def charge(order: str) -> Any:
             nonlocal ran
             ran = True
             return await self._charge(order)
 
-        receipt = await self._fence.effect(charge, {"order": order}, key=order, lease=lease, wait=2 * lease)
+        keep = _KEPT_FOR if number % 2 else None  # one that is kept for a time must not be evicted early
+        receipt = await self._fence.effect(charge, {"order": order}, key=order, lease=lease, wait=2 * lease, keep=keep)
         self._journal.note("receipt", order, receipt)
         tally.operations, tally.conflicts = 1, int(not ran)
 

@@ -17,6 +17,7 @@ from ..client import MemFence
 
 _PAGE = 1000
 _TASK_KINDS = ("memory", "data", "work", "records")
+_STORE_KINDS = ("effect", "schedules", "receipts", "lapses", "replicas")
 _SCRAPS = ("input:", "memo:", "journal:", "listed:", "cause:", "traceback:", "given:", "said:", "ended:", "returned:")
 
 
@@ -122,6 +123,10 @@ class Stored:
     def task_ids(self) -> set[str]:
         return {name for kind, name in map(_kind_and_name, self.keys()) if kind in _TASK_KINDS}
 
+    def expired_task_ids(self) -> set[str]:
+        """Those that have left an index of their effects, for a later delete to erase."""
+        return {name for kind, name in map(_kind_and_name, self.keys()) if kind == "left"}
+
     def task(self, task_id: str) -> Task:
         keys = [self.key(kind, task_id) for kind in _TASK_KINDS]
         pages = self._run(ask(Pipeline([call_on(key, "HSCAN", 0, "COUNT", _PAGE) for key in keys])))
@@ -156,7 +161,13 @@ class Stored:
             return not self.unfinished(key)
         if kind == "open":
             return not any(b"@" in address for address in self.call(key, "ZRANGE", 0, -1))
-        return kind in ("effect", "schedules") or key == f"{self._prefix}:manifest" or self.call(key, "PTTL") != -1
+        if kind in ("delivery", "permits", "pace"):
+            stem, _, name = key.partition("}:")
+            if self.call(f"{stem}}}:lapses", "ZSCORE", name) is not None:  # a sweep will remove it
+                return True
+        if kind in _STORE_KINDS or key in (f"{self._prefix}:manifest", f"{self._prefix}:replicas"):
+            return True
+        return bool(self.call(key, "PTTL") != -1)
 
     def remove_all(self) -> None:
         """Until none is left, since a killed client's last calls may still be on their way."""

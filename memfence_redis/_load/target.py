@@ -26,6 +26,7 @@ from .servers.sentinel import SentinelGroup
 REPLICATION_LAG = 0.2
 _OUT_OF_MEMORY, _HALF_MOVED = 0.3, 0.1
 _TWO_PRIMARIES = 0.5
+_EVICTIONS, _EVICT_EVERY = 25, 0.02
 _CLIENT_HOSTS = 2
 
 
@@ -58,6 +59,10 @@ class Target:
         """Keeps a primary over `maxmemory`, whatever is freed meanwhile."""
         raise NotImplementedError
 
+    def evict(self, chance: random.Random) -> int:
+        """Has a primary evict every key that has a TTL, again and again. Returns how many it says it evicted."""
+        raise NotImplementedError
+
     def partition(self, chance: random.Random) -> int:
         """Cuts a primary off, with some clients, until it is replaced. Returns the writes that it took meanwhile."""
         raise NotImplementedError
@@ -72,10 +77,13 @@ class _Fake(Target):
 
 
 class _Real(Target):
-    faults: tuple[str, ...] = ("flush", "restart", "oom", "full")
+    faults: tuple[str, ...] = ("flush", "restart", "oom", "full", "evict")
 
     def _primary(self, chance: random.Random) -> Server:
         raise NotImplementedError
+
+    def _primary_for(self, key: str, chance: random.Random) -> Server:
+        return self._primary(chance)
 
     def _settle(self) -> None:
         pass
@@ -99,6 +107,23 @@ class _Real(Target):
             yield
         finally:
             admin.config_set("maxmemory", 0)
+
+    def evict(self, chance: random.Random) -> int:
+        ballast = f"ballast:{{{chance.choice(tags(DEFAULT_PARTITIONS))}}}"  # so that there is always a key to take
+        admin = self._primary_for(ballast, chance).admin
+        before = admin.info("stats")["evicted_keys"]
+        # At this tenacity, the server evicts all that it can before it runs the next command.
+        admin.config_set("maxmemory-policy", "volatile-lru", "maxmemory-eviction-tenacity", 100)
+        try:
+            for _ in range(_EVICTIONS):
+                # A steady limit would spare the keys in use. This takes them too, and leaves room for the clients.
+                squeeze = admin.pipeline(transaction=False).set(ballast, 1, ex=60)
+                squeeze.config_set("maxmemory", 1).config_set("maxmemory", 0)
+                squeeze.execute(raise_on_error=False)  # a primary that was replaced meanwhile refuses the ballast
+                time.sleep(_EVICT_EVERY)
+        finally:
+            admin.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
+        return int(admin.info("stats")["evicted_keys"] - before)
 
 
 class _Standalone(_Real):
@@ -167,6 +192,9 @@ class _Sharded(_Replicated):
 
     def _primary(self, chance: random.Random) -> Server:
         return self._cluster.primary(chance.randrange(SHARDS))
+
+    def _primary_for(self, key: str, chance: random.Random) -> Server:
+        return self._cluster.primary(self._cluster.shard_of(slot_of(key)))
 
     def _settle(self) -> None:
         self._cluster.settle()

@@ -10,7 +10,7 @@ from . import common
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Run", load, "load", "load --naive --duration 5", "load --topology cluster --replicas 1")
+    common.add(app, "Run", load, "load", "load --naive --duration 5", "load --topology cluster")
 
 
 def _option(text: str, *names: str) -> Any:
@@ -28,7 +28,7 @@ def load(
         list[str] | None,
         _option(
             "kill, suspend, fork, drop, cut or silence; on a private server also flush, restart, oom, full, "
-            "failover, partition or reshard; or none. Repeat it for several. By default, all that are possible."
+            "evict, failover, partition or reshard; or none. Repeat it for several. By default, all that are possible."
         ),
     ] = None,
     topology: Annotated[str | None, _option("The private servers to start: standalone, sentinel or cluster.")] = None,
@@ -38,7 +38,9 @@ def load(
     duration: Annotated[float, _option("Seconds of load, shared equally by the scenarios.")] = 25,
     fault_every: Annotated[float, _option("Mean seconds between faults on clients.")] = 1,
     lease: Annotated[float, _option("Seconds that locks, steps and effects are leased for.")] = 1,
-    replicas: Annotated[int, _option("Replicas that must confirm each write.")] = 0,
+    replicas: Annotated[
+        int | None, _option("Replicas that must confirm each write. By default, all that could be promoted.")
+    ] = None,
     seed: Annotated[int, _option("Decides the faults' order and the clients' choices.")] = 0,
     naive: Annotated[bool, _option("Read and write without memfence, to see the updates lost.", "--naive")] = False,
     keep: Annotated[str | None, _option("A new folder, for the journals, logs and data of a run that fails.")] = None,
@@ -104,6 +106,8 @@ def _show(report: dict[str, Any]) -> None:
     print(f"\nFaults: {_counted(report['faults']) or 'none'}")
     if report["faults"].get("partition"):
         print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} changes to keys.")
+    if report["faults"].get("evict"):
+        print(f"Redis evicted {report['evicted_keys']:,} keys.")
     if missed := ", ".join(report["faults_not_struck"]):
         print(f"Never struck, so not tested: {missed}. Raise --duration, or lower --fault-every.")
     print()
@@ -115,7 +119,7 @@ def _show(report: dict[str, Any]) -> None:
             print(f"    {common.plain(example)}")
     print(f"\n{_counted({name: report[name] for name in (*HEADLINES, 'unknown_effects')})}")
     if report["failover_losses"]:
-        print(f"Failovers without --replicas cost: {_counted(report['failover_losses'])}")
+        print(f"Failovers with --replicas 0 cost: {_counted(report['failover_losses'])}")
     if idle := ", ".join(report["idle_scenarios"]):
         print(f"Failed: no operation was answered in {idle}. Raise --duration, or lighten the load or the faults.")
 

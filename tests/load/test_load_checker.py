@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -132,9 +133,20 @@ def test_a_submit_that_did_not_land_must_start_nothing(traces):
 
 def test_a_key_that_outlives_its_task_is_untidy(traces):
     traces.edit("stray", "hot", "SET", "left")
+    for kind in "delivery", "permits", "pace":  # nothing will remove these, since `lapses` does not list them
+        traces.edit(kind, "unlisted", "SET", 1)
     evidence = Evidence()
     check_tidy(traces.stored, traces.fence.delete, evidence)
-    assert evidence.violations == {"tidy": {"leftover-key": 1}}
+    assert evidence.violations == {"tidy": {"leftover-key": 4}}
+
+
+@pytest.mark.parametrize(("erase_effects", "leftovers"), [(True, 0), (False, 1)])
+def test_what_an_expired_task_left_must_go_with_its_delete(client, erase_effects, leftovers):
+    stored, evidence = Stored(client), Evidence()
+    stored.call(stored.key("left", "expired"), "HSET", "business:order", 1)
+    check_tidy(stored, partial(client.delete, erase_effects=erase_effects), evidence)
+    assert evidence.count("leftover-key") == leftovers
+    stored.remove_all()
 
 
 def test_only_a_loss_during_a_lossy_failover_is_put_down_to_it(traces):

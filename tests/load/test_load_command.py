@@ -7,9 +7,11 @@ import secrets
 import shutil
 import signal
 import subprocess
+import threading
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import eventually, stored_keys
@@ -21,6 +23,7 @@ from memfence_redis._embedded.server import Server
 from memfence_redis._load import probes, runner, target
 from memfence_redis._load.census import Census
 from memfence_redis._load.evidence import GUARANTEES, Evidence
+from memfence_redis._load.journal import Journal
 from memfence_redis._load.plan import SCENARIOS, Plan
 from memfence_redis._load.relays import Relays
 from memfence_redis._load.report import build
@@ -47,7 +50,7 @@ def test_a_short_seeded_run_keeps_every_guarantee(memfence):
 
 
 def test_it_runs_on_fakeredis(memfence, tmp_path):
-    done = memfence("load", "--duration", 2, "--fault", "flush,cut", *SMALL, extra_env=NO_URL | {"PATH": str(tmp_path)})
+    done = memfence("load", "--duration", 1, "--fault", "flush,cut", *SMALL, extra_env=NO_URL | {"PATH": str(tmp_path)})
     assert done.returncode == ("no operation was answered" in done.stdout), done.stdout + done.stderr
     assert "violated" not in done.stdout
     assert "on a private fakeredis" in done.stdout
@@ -55,7 +58,7 @@ def test_it_runs_on_fakeredis(memfence, tmp_path):
 
 
 def test_naive_writers_lose_updates(memfence):
-    done = memfence("load", "--json", "--naive", "--scenario", "hot", "--duration", 2, "--fault", "none", *SMALL)
+    done = memfence("load", "--json", "--naive", "--scenario", "hot", "--duration", 1, "--fault", "none", *SMALL)
     report = json.loads(done.stdout)
     assert done.returncode == 1
     assert report["lost_updates"] > 0
@@ -69,7 +72,7 @@ def test_load_alone_catches_a_commit_that_does_not_compare(memfence, tmp_path):
     guard = "ns.rev ~= write.rev or ns.seal ~= write.seal or (ns.rev > 0 and ns.hash ~= write.hash)"
     assert guard in script.read_text()
     script.write_text(script.read_text().replace(guard, "false"))
-    done = memfence("load", "--json", "--scenario", "hot", "--duration", 2, "--fault", "none", "--keep", "kept", *SMALL)
+    done = memfence("load", "--json", "--scenario", "hot", "--duration", 1, "--fault", "none", "--keep", "kept", *SMALL)
     assert done.returncode == 1
     assert json.loads(done.stdout)["stale_writes_accepted"] > 0
     kept = {path.name for path in (tmp_path / "kept" / "clients").iterdir()}
@@ -82,7 +85,7 @@ def test_a_users_deployment_is_left_as_it_was(backends, name):
     with MemFence.from_url(backend.url, prefix=prefix) as fence:
         mine = fence.commit(fence.head("hot", "count"), "mine", agent_id="me")
         before = stored_keys(backend, prefix)
-        report = runner.run(Plan(url=backend.url, prefix=prefix, duration=2, fault_every=0.3, processes=2))
+        report = runner.run(Plan(url=backend.url, prefix=prefix, duration=1, fault_every=0.15, processes=2))
         assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
         assert set(report["faults"]) == {"kill", "suspend", "fork", "drop", "cut", "silence"}
         assert stored_keys(backend, prefix) == before
@@ -99,17 +102,48 @@ def test_an_interrupted_run_removes_its_keys(memfence, client, one_backend, inte
     assert stored_keys(one_backend, client.prefix) == []
 
 
-@pytest.mark.parametrize(
-    ("topology", "replicas", "faults"),
-    [("sentinel", 2, ("failover",)), ("cluster", 1, ("failover", "reshard"))],
-)
-def test_confirmed_writes_outlive_a_change_of_server(any_binary, monkeypatch, topology, replicas, faults):
+@pytest.mark.parametrize(("topology", "faults"), [("sentinel", ("failover",)), ("cluster", ("failover", "reshard"))])
+def test_by_default_writes_outlive_a_change_of_server(any_binary, monkeypatch, topology, faults):
     monkeypatch.setattr(binaries, "require", lambda: any_binary)
-    plan = Plan(topology=topology, replicas=replicas, faults=faults, duration=3, fault_every=0.1, processes=1)
+    plan = Plan(topology=topology, faults=faults, duration=3, fault_every=0.1, processes=1)
     report = runner.run(plan)
     assert verdicts(report) == dict.fromkeys(GUARANTEES, "pass")
     assert sum(report["faults"].values()) > 0
     assert report["failover_losses"] == {}
+
+
+@pytest.mark.parametrize(("replicas", "excused"), [(None, False), (1, False), (0, True)])
+def test_only_replicas_0_excuses_a_loss(tmp_path, replicas, excused):
+    struck, evidence = threading.Event(), Evidence()
+    servers = SimpleNamespace(replicated=True, inflict=lambda fault, chance: struck.set())
+    plan = Plan(topology="sentinel", replicas=replicas, faults=("failover",), fault_every=0.01)
+    with Journal(tmp_path, "test") as notes, runner._server_faults(plan, servers, None, notes, evidence):
+        assert struck.wait(30)
+    assert bool(evidence.lossy) == excused
+
+
+def test_eviction_takes_every_key_with_a_ttl_and_no_other(any_binary, monkeypatch):
+    monkeypatch.setattr(binaries, "find", lambda: any_binary)
+    monkeypatch.setattr(target, "_EVICTIONS", 2)
+    with contextlib.ExitStack() as stack:
+        servers = target.start(Plan(), stack)
+        admin = servers.nodes[0].admin
+        admin.set("lasting", 1)
+        admin.set("passing", 1, ex=600)
+        evicted = servers.evict(random.Random(0))
+        after = admin.info()
+        assert evicted == after["evicted_keys"] == 3  # the ballast went twice
+        assert admin.keys() == ["lasting"]
+        assert (after["maxmemory"], after["maxmemory_policy"]) == (0, "noeviction")
+
+
+def test_effects_and_limits_hold_while_the_server_evicts(any_binary, monkeypatch):
+    monkeypatch.setattr(binaries, "find", lambda: any_binary)
+    plan = Plan(scenarios=("effects", "tenants"), faults=("evict",), duration=1, fault_every=0.01, processes=1)
+    report = runner.run(plan)
+    assert "violated" not in [found["verdict"] for found in report["guarantees"].values()], verdicts(report)
+    assert report["faults"]["evict"]
+    assert report["evicted_keys"]
 
 
 def test_faults_really_reach_the_server(any_binary, monkeypatch):

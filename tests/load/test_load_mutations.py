@@ -100,7 +100,7 @@ MUTATIONS = {
     ),
     "instant is noted": ("submit-once/repeated-instant", "fire_schedule", "A.instant <= schedule.last", "false"),
     "last run is running": ("in-order/busy-schedule", "fire_schedule", "is_running(schedule.started)", "false"),
-    "submit key": ("resend-safe/repeated-submit", "runs/submit", "find_run(A.run)", "false"),
+    "submit key": ("resend-safe/repeated-submit", "runs/submit", "elseif find_run(A.run)", "elseif false"),
     "entry stored as sent": (
         "intact/awkward-values",
         "lib/write",
@@ -259,7 +259,7 @@ def test_a_guard_that_the_client_lacks_is_caught(expected, owner, guard, replace
     ("script", "guard"),
     [
         (None, None),
-        ("lib/transition", "redis.call('PEXPIRE', K.receipt, RESEND_WINDOW)"),
+        ("lib/transition", "redis.call('HDEL', K.receipt, '')"),
         ("deliver", "even_when_full()"),
     ],
 )

@@ -15,7 +15,7 @@ from memfence_redis._load import target
 from memfence_redis._load.plan import Plan
 from memfence_redis._load.servers.network import Network
 
-LOAD = "load", "--topology", "sentinel", "--replicas", 2, "--scenario", "many", "--processes", 2, "--concurrency", 1
+LOAD = "load", "--topology", "sentinel", "--scenario", "many", "--processes", 2, "--concurrency", 1
 NO_URL = {"MEMFENCE_URL": ""}
 
 
