@@ -3,6 +3,7 @@
 A primary knows only who is connected now, and a replica that is cut off can still be promoted. So the highest count
 that any client has seen is stored, and it falls only when the primary has changed, when Sentinel or Cluster has marked
 the replica as failed, or when that has been gone for so long that a failover would have happened by now.
+Under Sentinel a change of primary drops only those that can no longer be promoted, since a second may follow at once.
 """
 
 import contextlib
@@ -26,15 +27,19 @@ _GLANCE_EVERY, _LOOK_AGAIN = 0.5, 0.2
 IS_A_REPLICA = "The server is a replica"
 _SILENT_AFTER = 5  # a replica acknowledges each second
 # `seen` has the replicas that are online now, and `failed` those that cannot be promoted.
+# A restart gives a primary a new id too, and its replicas can still be promoted. So only a promotion is a change.
 _UPDATE = """
 local seen, raw = cjson.decode(ARGV[1]), redis.call('GET', KEYS[1])
 local time, known = redis.call('TIME'), raw and cjson.decode(raw)
 local now, replicas, since = tonumber(time[1]), seen.replicas, nil
-if known and known.primary == seen.primary then
+if known and (known.primary == seen.primary or not seen.promoted or seen.by_address) then
   local standing, count = {}, 0
-  for address in pairs(known.replicas) do
-    standing[address] = not seen.failed[address] or nil
-    count = count + (standing[address] and 1 or 0)
+  for _, addresses in ipairs({ known.replicas, seen.by_address and seen.replicas or {} }) do
+    for address in pairs(addresses) do
+      if not (standing[address] or seen.failed[address]) then
+        standing[address], count = true, count + 1
+      end
+    end
   end
   if count > seen.count and now < (known.since or now) + seen.gone_for then
     replicas, since = standing, known.since or now
@@ -52,6 +57,7 @@ class Seen(NamedTuple):
     primary: str
     online: frozenset[str]
     syncing: int
+    promoted: bool = True  # False if it is known to have been a primary since it started
 
 
 class Survey(NamedTuple):
@@ -150,14 +156,22 @@ class Replicas:
             return Survey(online=online, limit="The server refuses WAIT")
         known = orjson.loads(record) if record else {"replicas": {}}
         if store and (online or record):
-            missing = set(known["replicas"]) - seen.online if len(known["replicas"]) > online else set()
-            failed = self._topology.failed_replicas(node, missing, online) if missing else ()
+            failed = self._no_longer_needed(node, seen, known)
             facts = {"primary": seen.primary, "count": online, "gone_for": self._topology.gone_for}
+            facts |= {"promoted": seen.promoted, "by_address": self._topology.replicas_by_address}
             facts |= {"replicas": dict.fromkeys(seen.online, True), "failed": dict.fromkeys(failed, True)}
             record = _answer(wire.ask("EVAL", _UPDATE, 1, key, orjson.dumps(facts)))
             known = orjson.loads(record) if record else {"replicas": {}}
-        count = len(known["replicas"]) if known.get("primary") == seen.primary else 0
+        count = len(known["replicas"]) if known.get("primary") == seen.primary or not seen.promoted else 0
         return Survey(max(count, online), online, None, seen, record, command)
+
+    def _no_longer_needed(self, node: Node, seen: Seen, known: dict[str, Any]) -> set[str]:
+        topology, missing = self._topology, set(known["replicas"]) - seen.online
+        if not missing or (len(known["replicas"]) <= len(seen.online) and not topology.replicas_by_address):
+            return set()
+        if seen.promoted and known["primary"] != seen.primary:
+            return missing - topology.other_candidates(node)
+        return topology.failed_replicas(node, missing, len(seen.online))
 
 
 def _answer(reply: Any) -> Any:
@@ -177,4 +191,5 @@ def _seen_in(shown: Any, node: Node) -> Seen | None:
     found = re.findall(r"slave\d+:ip=([^,]*),port=([1-9]\d*),state=(\w+),offset=-?\d+,lag=(\d+)", text)
     online = (f"{ip}:{port}" for ip, port, state, lag in found if state == "online" and int(lag) < _SILENT_AFTER)
     primary, syncing = "".join(re.findall(r"master_replid:(\w+)", text)), sum(each[2] != "online" for each in found)
-    return Seen(primary, frozenset(online), syncing) if "role:master" in text else None
+    promoted = f"master_replid2:{'0' * 40}" not in text
+    return Seen(primary, frozenset(online), syncing, promoted) if "role:master" in text else None

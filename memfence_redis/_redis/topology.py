@@ -25,6 +25,7 @@ class Topology:
 
     sharded = False
     gone_for = 60  # seconds after which a missing replica is no longer waited for
+    replicas_by_address = False  # if not, a replica that joins takes the place of one that is missing
 
     def __init__(self, dialer: Dialer) -> None:
         self.dialer = dialer
@@ -39,6 +40,10 @@ class Topology:
     def known(self, slot: int) -> Node | None:
         return self.dialer.node
 
+    def last_known(self, slot: int) -> Node | None:
+        """Unlike `known`, it stays the same while the slot is in doubt."""
+        return self.known(slot)
+
     def find(self, slot: int) -> Node:
         return self.dialer.node
 
@@ -50,6 +55,10 @@ class Topology:
 
     def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
         """Those of its missing replicas that whoever could promote them has marked as failed."""
+        return set()
+
+    def other_candidates(self, primary: Node) -> set[str]:
+        """The replicas that could still be promoted in place of this new primary, before they follow it."""
         return set()
 
     def standing_replicas(self, primary: Node) -> int | None:
@@ -68,6 +77,7 @@ class Sentinel(Topology):
     # After a manual failover the old primary goes on taking writes, and loses them, until it is told.
     _RECHECK_SECONDS = 0.5
     gone_for = 300
+    replicas_by_address = True  # one that has left may have been promoted, while its primary lives on
 
     def __init__(
         self, dialer: Dialer, sentinels: Sequence[Dialer], service: str, forced_host: str | None = None
@@ -109,7 +119,18 @@ class Sentinel(Topology):
 
     def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
         """A sentinel that is cut off with the primary sees them all as down. It soon finds that it has no quorum."""
-        return missing & {address for address, down_for in (self._replicas() or {}).items() if down_for > 2000}
+        down = {address for address, down_for in (self._replicas() or {}).items() if down_for > 2000}
+        return {address for address in missing if address in down or self._is_at(primary, address)}
+
+    def other_candidates(self, primary: Node) -> set[str]:
+        """Until the failover has ended, a sentinel lists the new primary among the replicas."""
+        listed = (self._replicas() or {}).items()
+        return {address for address, down_for in listed if down_for < 0 and not self._is_at(primary, address)}
+
+    def _is_at(self, primary: Node, address: str) -> bool:
+        """The stored count may date from when this primary was a replica."""
+        host, port = primary
+        return address.endswith(f":{port}") if self._forced_host else address == f"{host}:{port}"
 
     def standing_replicas(self, primary: Node) -> int | None:
         return None if (found := self._replicas()) is None else sum(down_for < 0 for down_for in found.values())
@@ -164,10 +185,14 @@ class Cluster(Topology):
         super().__init__(dialer)
         self._seeds, self._remap = list(dict.fromkeys(seeds)), remap or (lambda node: node)
         self._owners: list[Node | None] = [None] * SLOTS
+        self._discovered = self._owners.copy()
         self._discovering = PerProcess(threading.Lock)
 
     def known(self, slot: int) -> Node | None:
         return self._owners[slot]
+
+    def last_known(self, slot: int) -> Node | None:
+        return self._discovered[slot]
 
     def find(self, slot: int) -> Node:
         if node := self._owners[slot]:
@@ -207,6 +232,7 @@ class Cluster(Topology):
             nodes = [self._remap(((host or b"").decode() or seed[0], port)) for host, port, *_ in shard]
             owners[first : last + 1] = [nodes[0]] * (last + 1 - first)
             members += nodes
+        self._discovered = owners
         self._owners, self._seeds = owners.copy(), list(dict.fromkeys([seed, *self._seeds, *members]))
         return owners
 
