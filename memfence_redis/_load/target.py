@@ -117,8 +117,10 @@ class _Real(Target):
         try:
             for _ in range(_EVICTIONS):
                 # A steady limit would spare the keys in use. This takes them too, and leaves room for the clients.
-                squeeze = admin.pipeline(transaction=False).set(ballast, 1, ex=60)
-                squeeze.config_set("maxmemory", 1).config_set("maxmemory", 0)
+                squeeze = admin.pipeline(transaction=False)
+                squeeze.set(ballast, 1, ex=60)
+                squeeze.config_set("maxmemory", 1)
+                squeeze.config_set("maxmemory", 0)
                 squeeze.execute(raise_on_error=False)  # a primary that was replaced meanwhile refuses the ballast
                 time.sleep(_EVICT_EVERY)
         finally:
