@@ -19,8 +19,10 @@ for number = A.first, last do
   if entry then
     entry.stale = entry.wait and true
     if step.replay.afresh == 'all' then
-      entry.ended = not (entry.memo or entry.failure or entry.cancelled) and entry.ended or nil
-      entry.loose, entry.failure, entry.cancelled = true, nil, nil
+      local was_cancelled = entry.cancelled
+      entry.cancelled = entry.wait and entry.cancelled -- a race that a wait has lost stays lost
+      entry.ended = (entry.wait or not (entry.memo or entry.failure or was_cancelled)) and entry.ended or nil
+      entry.loose, entry.failure = true, nil
     end
     put(K.data, numbered_field('journal', step.id, number), entry)
   end

@@ -96,7 +96,7 @@ class StepCaller(Caller, Protocol):
     def has_gone(self) -> Op[bool]: ...
 
     def is_set_aside_by(self, error: BaseException) -> bool:
-        """Whether that unwinds the step to wait for something or somebody, rather than cuts it off."""
+        """Whether that has unwound its tool while it was waiting for something or somebody."""
 
     @property
     def has_acted(self) -> bool:
@@ -295,20 +295,24 @@ class EffectCall:
                     cast(StepCaller, self.caller).tool_runs_on(left.future)
                 yield from self._give_up(record, left.cause)
             except BaseException as cause:
+                yield from self._set_aside(record, policy, cause)
                 yield from self._give_up(record, cause)
             if self.caller and self.caller.waiter:
                 yield from self._store_events(record, Outcome(result, error))
-                if error is not None and self.tool.waits and cast(StepCaller, self.caller).is_set_aside_by(error):
-                    yield from self._finish(
-                        record, "approved" if policy == "ask" or self.key else "failed", "it is waiting"
-                    )
-                    raise error
+                yield from self._set_aside(record, policy, error)
             if error is not None:
                 yield from self._fail(record, error)
             return (yield from self._succeed(record, result))
         finally:
             direct_calls.set(outer)
             held.release()
+
+    def _set_aside(self, record: records.Effect, policy: Verdict, error: BaseException | None) -> Op[None]:
+        """A tool that was unwound in one of its waits can run again from the top, so it is not in doubt."""
+        step = cast(StepCaller, self.caller) if self.caller and self.caller.waiter else None
+        if error is not None and self.tool.waits and step and step.is_set_aside_by(error):
+            yield from self._finish(record, "approved" if policy == "ask" or self.key else "failed", "it is waiting")
+            raise error
 
     def _store_events(self, record: records.Effect, outcome: Outcome) -> Op[None]:
         """Before its outcome, which a replay would take in their place. The outcome is recorded whatever happens."""

@@ -58,30 +58,38 @@ def _combinator(links: list[_Link]) -> tuple[Any, float | None]:
     return None, None
 
 
-def awaits_only(task: Watched, own: Container[object]) -> bool:
-    """Whether nothing but those tasks can wake it, a time-out aside."""
+def futures_of(task: Watched) -> list[Any] | None:
+    """What alone can wake it, a time-out aside, if that is known."""
 
-    def is_own(future: Any) -> bool:
+    def leaves(future: Any) -> list[Any]:
         inner = getattr(future, "_children", None)
-        return future.done() or future in own or (isinstance(inner, list) and all(map(is_own, inner)))
+        return [leaf for each in inner for leaf in leaves(each)] if isinstance(inner, list) else [future]
 
     if not asyncio.isfuture(task.awaited) or task.awaited.done():
-        return False
-    return is_own(task.awaited) or ((futures := _combinator(_chain(task))[0]) is not None and all(map(is_own, futures)))
+        return None
+    is_direct = isinstance(task.awaited, asyncio.Task) or hasattr(task.awaited, "_children")
+    futures = [task.awaited] if is_direct else _combinator(_chain(task))[0]
+    return None if futures is None else [leaf for future in futures for leaf in leaves(future)]
 
 
-def time_outs(task: Watched) -> Iterator[float]:
-    """Within how many seconds each of the handler's own time-outs will wake it."""
+def awaits_only(task: Watched, own: Container[object]) -> bool:
+    return (futures := futures_of(task)) is not None and all(future.done() or future in own for future in futures)
+
+
+def time_outs(task: Watched) -> Iterator[tuple[float, bool]]:
+    """In how many seconds each of the handler's own time-outs will wake it, and whether that cancels what it awaits."""
     links = _chain(task)
     callers = [frame for _, frame in links if not _is_in(frame, "asyncio")]
     if not (callers and _is_in(callers[-1], "memfence_redis")) and (seconds := _combinator(links)[1]) is not None:
-        yield seconds
+        timers = (frame.f_locals.get("timeout_handle") for _, frame in links if _is_in(frame, "asyncio"))
+        seconds = next((timer.when() - asyncio.get_running_loop().time() for timer in timers if timer), seconds)
+        yield seconds, any(frame.f_code is asyncio.wait_for.__code__ for _, frame in links)
     pending = [link for link, frame in links if not _is_in(frame, "memfence_redis")]
     for holder in pending:
         for each in gc.get_referents(holder):
             manager = each.__self__ if type(each).__name__ == "method" else each
             if type(manager) is asyncio.Timeout and (when := manager.when()) and "active" in repr(manager):
-                yield when - asyncio.get_running_loop().time()
+                yield when - asyncio.get_running_loop().time(), True
             elif type(manager).__name__ == "_AsyncGeneratorContextManager" and manager.gen not in pending:
                 pending.append(manager.gen)
 

@@ -1,14 +1,17 @@
 """One call of a tool in a step: finds its place in the journal, replays or runs it, and blocks if it needs a person."""
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from .._effects import renames
 from .._effects.calls import EffectCall
 from .._effects.intents import Intent
 from .._effects.refusals import Held, Unsettled
-from .._effects.scripts import DisputeReply
+from .._effects.scripts import EFFECT, DisputeReply
 from .._effects.tools import BoundCall
 from .._redis.requests import Op
 from .._store import reads, records
@@ -64,6 +67,7 @@ class StepCall:
                 item = self._item or (yield from self._place())
                 if not isinstance(item, Recorded):
                     return call.replayed(item["effect"], item["result"])
+                journal.last_call[self.intent.tool.name] = item, self.underway
                 try:
                     return (yield from journal.see_through(self.underway, item, self._replay_or_run(item, apart)))
                 except Exception as error:
@@ -113,6 +117,7 @@ class StepCall:
         journal, call, effect = self._journal, self._call, item.effect
         if call.key is None:
             call.address = Address(item.entry["key"], self._claim.task_id)
+        journal.requests[call.address] = item
         for hook in journal.hooks:
             hook.effect_called(self._claim, call)
         if "failure" in item.entry:
@@ -130,29 +135,54 @@ class StepCall:
             yield from journal.order.await_start(self.underway)
         if not item.is_finished:
             yield from journal.emitter.recall(item.number)
+        while True:
+            yield from self._await_key()
+            try:
+                return Outcome((yield from self._run(item, apart)))
+            except Exception as error:
+                if self._needs_a_person(error):
+                    blocked = _blocked(error, call)
+                elif call.raised or (isinstance(error, Denied) and not call.ran):
+                    return Outcome(error=error)
+                else:
+                    raise
+            journal.order.pass_over(journal.unmatched.within(item))
+            # Only a replay can run a tool again from the top.
+            is_spent = call.ran or (call.existed and (item.spoke or any(journal.unmatched.within(item))))
+            is_free = partial(self._is_free, time.monotonic() + (blocked.rerun_in or math.inf))
+            yield from journal.order.block(self.underway, blocked, None if is_spent else is_free)
+
+    def _await_key(self) -> Op[None]:
+        """A sibling that waits under the same key is stuck, and so this call must be too."""
+        holders, address = self._journal.key_holders, self._call.address
+
+        def is_free() -> Op[bool]:
+            yield from ()
+            return holders.setdefault(address, self) is self
+
+        if self.intent.tool.waits and not (yield from is_free()):
+            yield from self._journal.order.await_end(self.underway, is_free)
+
+    def _run(self, item: Recorded, apart: Callable[[Op[Any]], Op[Any]]) -> Op[Any]:
+        journal, call = self._journal, self._call
         try:
             result = yield from apart(call.run())
-            if call.key is not None and call.stored:
-                item.entry["kept"] = {
-                    "args": self.intent.hash,
-                    "result": call.stored.decode(),
-                    "untrusted": call.is_untrusted,
-                }
-                journal.note(item)
-            return Outcome(result)
-        except Exception as error:
-            if self._needs_a_person(error):
-                blocked = _blocked(error, call)
-            elif call.raised or (isinstance(error, Denied) and not call.ran):
-                return Outcome(error=error)
-            else:
-                raise
         finally:
+            journal.key_holders.pop(call.address, None)
             if not call.ran and call.existed:
                 journal.stand_for(item)
-        journal.order.pass_over(journal.unmatched.within(item))
-        yield from journal.order.block(self.underway, blocked)
-        raise AssertionError
+        if call.key is not None and call.stored:
+            item.entry["kept"] = {
+                "args": self.intent.hash,
+                "result": call.stored.decode(),
+                "untrusted": call.is_untrusted,
+            }
+            journal.note(item)
+        return result
+
+    def _is_free(self, due: float) -> Op[bool]:
+        reply = yield from EFFECT(self._claim.store, self._call.address, {"waiter": self.waiter})
+        return "waiting" not in reply or time.monotonic() > due
 
     def _needs_a_person(self, error: Exception) -> bool:
         if not isinstance(error, ApprovalRequired | EffectMismatch | EffectUnknown | Held):
@@ -187,7 +217,7 @@ class StepCall:
 
     def is_set_aside_by(self, error: BaseException) -> bool:
         raised = error.split((Blocked, Parked))[1] if isinstance(error, BaseExceptionGroup) else error
-        return raised is None or isinstance(raised, Blocked | Parked)
+        return raised is None or isinstance(raised, Blocked | Parked) or error is self.underway.cut_by
 
     def tool_ended(self, failed: bool) -> Op[None]:
         yield from self._journal.finish_events(self.underway.number, failed=failed)

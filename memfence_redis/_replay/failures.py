@@ -31,7 +31,9 @@ class Failures:
         last_act = max((call.asked for call in acts), default=-1)
         is_followed = {id(error) for item, error in self._raised if item.entry.get("ended", last_act + 1) <= last_act}
         chain -= is_followed - causes  # it was only being handled when the fallback failed
-        last_fallback = max((call.asked for call in acts if id(call.handling) not in chain), default=-1)
+        went_on = [(item, call) for item, call in self.asked if call.kind != "memo" and id(call.handling) not in chain]
+        places = (call.asked if item.has_failed else item.entry.get("ended", call.asked) for item, call in went_on)
+        last_fallback = max(places, default=-1)
         died_of_a_wait = any("wait" in item.entry and id(error) in chain for item, error in self._raised)
 
         def is_tried_again(item: Recorded, error: BaseException) -> bool:

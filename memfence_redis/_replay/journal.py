@@ -5,6 +5,7 @@ order.py decides when each may go on, and matching.py which entry is whose.
 
 import asyncio
 import contextlib
+import sys
 import threading
 import time
 from collections import Counter
@@ -14,10 +15,13 @@ from typing import Any
 
 from .._memory.trust import Taint
 from .._redis.requests import Op
+from .._runs import waking
 from .._runs.hooks import Hook
 from .._store import records
+from .._store.addresses import Address
 from .._store.records import JournalEntry
 from .._util.outcomes import Outcome
+from .._util.threads import strand
 from ..errors import InvalidInput, MemFenceError, Suspended
 from . import caught
 from .checkpoints import Checkpoints
@@ -37,7 +41,7 @@ class Journal:
     """`lock` guards the matching, since a plain handler may call from several threads."""
 
     def __init__(self, claim: Claim, reads: Reads, taint: Taint, hooks: Sequence[Hook], tasks: Tasks) -> None:
-        self.claim, self.taint, self.hooks = claim, taint, hooks
+        self.claim, self.taint, self.hooks, self._tasks = claim, taint, hooks, tasks
         self.emitter, self.failures, self.remembered = Emitter(claim), Failures(claim.failures), Remembered()
         self.checkpoints = Checkpoints(claim, reads, taint, self.emitter)
         self.waits = OpenWaits(claim, self.checkpoints)
@@ -45,7 +49,11 @@ class Journal:
         self.unmatched, self.lock = Unmatched(()), threading.RLock()
         self.counts = Counter[str]()  # by tool, the highest number that an unnamed call has had
         self._numbered = Counter[tuple[str, int]]()  # by name, and by the memo or the tool that asked
+        self._unordered: dict[object, object] = {}  # by what was asked for, the task that did
         self.last_raised: dict[str, Recorded] = {}  # by tool, until it is called again
+        self.last_call: dict[str, tuple[Recorded, Underway]] = {}  # by tool
+        self.requests: dict[Address, Recorded] = {}  # the last call of each effect
+        self.key_holders: dict[Address, object] = {}  # the calls of tools that may wait
         self.effect_existed: bool | None = None  # whether one had been claimed before; None while there are none
         self.functions: dict[str, str] = {}  # by the key of a call with a name, the function that asked for it
         self.unawaited: set[Underway] = set()
@@ -73,20 +81,41 @@ class Journal:
     def size(self) -> int:
         return sum(map(len, self.memos.values()))
 
+    def _around(self) -> Underway | None:
+        """The memo or the tool that started this code. A pool's thread has no context, so it is known by its age."""
+        if (call := innermost.get()) and call.owner is self:
+            return call
+        if not self._tasks.thread or strand() == self._tasks.thread:
+            return None
+        thread, calls = threading.current_thread(), self.order.open.copy()
+        around = (call for call in calls if call.older_threads and thread not in call.older_threads)
+        return max(around, key=lambda call: call.number, default=None)
+
     def _innermost(self) -> Underway | None:
-        """The memo or the tool that this code is running in."""
-        call = innermost.get()
-        return next((each for each in call.and_outer() if each.opened), None) if call and call.owner is self else None
+        return next((each for each in call.and_outer() if each.opened), None) if (call := self._around()) else None
+
+    def require_order(self, *asked: object) -> None:
+        """For a call that only its order tells from equal ones."""
+        mine = (task := self._tasks.current()) and task.unordered
+        if mine and self._unordered.setdefault(asked, mine) is not mine:
+            raise InvalidInput(
+                "Tasks that as_completed() starts in no fixed order make equal calls, which a replay would mix up.",
+                "Give as_completed() a list.",
+            )
 
     def numbered(self, name: str) -> str:
         inside = owner.number if (owner := self._innermost()) else 0
+        self.require_order(name, inside)
         with self.lock:
             self._numbered[name, inside] += 1
             return f"{name} #{f'{inside}.' if inside else ''}{self._numbered[name, inside]}"
 
     def new_call(self, kind: Kind, *, acts: bool = False) -> Underway:
         self.claim.raise_if_interrupted()
-        call = Underway(self, kind, self.order.place)
+        task, parent = self._tasks.current(), self._around()
+        call = Underway(self, kind, self.order.place, parent, sys.exception() or (task.handling if task else None))
+        if kind != "wait" and (parent.older_threads if parent else strand() == self._tasks.thread):
+            call.older_threads = set(threading.enumerate())
         self.checkpoints.kinds.add(kind)
         for outer in call.parent.and_outer() if call.parent and acts else ():
             outer.has_acted = True
@@ -130,9 +159,7 @@ class Journal:
             if "cancelled" in item.entry and not item.is_given:
                 yield from self.order.await_cancellation(call, item)
                 self.order.pass_over([item])
-                item.entry.pop("ended", None)
-            if item.entry.pop("cancelled", None):
-                item.is_given = False  # a wait with an id is asked for anew
+                item.entry.pop("ended", None), item.entry.pop("cancelled", None)
                 self.note(item)
             outcome = yield from work
             try:
@@ -142,6 +169,7 @@ class Journal:
                 if call.kind == "wait" or not (call.parent and call.parent.is_in_a_tool):
                     raise
         except asyncio.CancelledError as cancelled:
+            call.is_cancelled = True
             if not (self.claim.interruption or self.order.is_closing):
                 with contextlib.suppress(Suspended, asyncio.CancelledError):
                     yield from self._cancel(call, item, cancelled)
@@ -175,7 +203,8 @@ class Journal:
             with self.lock:
                 return self.unmatched.put_back(item)
         if call.kind == "wait":
-            self.waits.drop(item, call)
+            if not self.waits.drop(item, call):
+                return None
         elif "cancelled" in item.entry:
             self.stand_for(item)
         elif call.kind == "memo" and item.entry["memo"] not in self.memos:
@@ -197,7 +226,9 @@ class Journal:
 
     def emit(self, data: bytes) -> None:
         """A tool that has started must be able to finish, so it is not told that its events go nowhere."""
-        owner = self._innermost()
+        around, owner = self._around(), self._innermost()
+        if around and around.is_cancelled and around.kind == "memo":  # its thread runs on
+            return
         if not (owner and owner.is_in_a_tool):
             self.claim.raise_if_interrupted()
             self.emitter.require_room()
@@ -215,12 +246,21 @@ class Journal:
         return self.emitter.finish(numbers if failed else [*numbers, *inside])
 
     @property
+    def has_forgotten_an_await(self) -> bool:
+        """A task that is cancelled may never come to the effect that it was given."""
+        tasks = self._tasks
+        return bool(self.unawaited) and not (tasks.were_cancelled or any(task.cancelling() for task in tasks.live))  # type: ignore[attr-defined]
+
+    @property
     def has_tools_going(self) -> bool:
         return any(call.kind == "effect" for call in self.order.open.copy())
 
     def wind_up(self, *, is_landing: bool) -> Op[None]:
         """The attempt has gone on from all that it was given. So the children that it gave up on are discarded, and
-        what they and its lost memos have emitted is retracted."""
+        what they and its lost memos have emitted is retracted. Its cancelled calls' requests are withdrawn."""
+        for address, item in () if is_landing else self.requests.copy().items():
+            if "cancelled" in item.entry:
+                yield from waking.withdraw_from(self.claim.store, address, self.claim.waiter)
         children = [item for item in self.waits.items.copy().values() if item.entry["wait"].startswith("child:")]
         children = [item for item in children if "retracted" not in item.entry and (is_landing or item.is_given)]
         for item in children:

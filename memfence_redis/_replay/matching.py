@@ -17,6 +17,11 @@ class Matcher:
         self._journal, self._unmatched, self._call = journal, journal.unmatched, call
         self._intent, self._name = intent, name
         self._just_raised = journal.last_raised.pop(intent.tool.name, None)
+        if (last := journal.last_call.pop(intent.tool.name, None)) and last[1].is_given_up:
+            self._just_raised = last[0]
+            self._unmatched.keys_in_use.discard(last[0].entry["key"])
+        if not name:
+            journal.require_order(intent.tool.name, intent.hash, call.inside)
         # For a call with `key=`: where it is claimed, then where else it may be.
         self.business: tuple[Address, ...] = ()
 
@@ -79,7 +84,7 @@ class Matcher:
         return self._journal.add(self._call, entry)
 
     def _repeats(self, last: Recorded) -> bool:
-        """Trying the same again straight after it raised is the same effect, with the same key for its provider."""
+        """Trying the same again straight after it raised or was cancelled is the same effect, under the same key."""
         is_free = last.entry["key"] not in self._unmatched.keys_in_use
         is_same = (last.entry["args"], last.entry.get("of")) == (self._intent.hash, self._intent.tool._of)
         return is_free and not last.is_named and is_same

@@ -63,16 +63,18 @@ class OpenWaits:
             self._awaited.setdefault(number, (wanted, []))[1].append(call)
             return True
 
-    def drop(self, item: Recorded, call: Underway | None = None, *, for_good: bool = False) -> None:
+    def drop(self, item: Recorded, call: Underway | None = None, *, for_good: bool = False) -> bool:
+        """Returns False if another call still waits for it."""
         with self._lock:
             calls = self._awaited[item.number][1] if item.number in self._awaited else []
             if call in calls and len(calls) > 1:  # it has an id, and was asked for twice
                 calls.remove(call)
-                return
+                return False
             if calls or for_good or (item.wait and item.wait["state"] in ("open", "offered")):
                 self._to_drop[item.number] = without_unset({"number": item.number, "for_good": for_good})
             self._awaited.pop(item.number, None)
             self._to_ask.pop(item.number, None)
+            return True
 
     def send_drops(self) -> Op[None]:
         """As the attempt ends. If it then hears that a wait has ended, that is too late, and it must not park."""

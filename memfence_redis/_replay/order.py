@@ -5,7 +5,7 @@ A call that cannot go on is held, in one of these states:
     CANCELLED  An earlier attempt's handler cancelled it, and this one is expected to do the same.
     MATCH      It matches nothing, and a sibling may yet repeat the earlier call that it resembles.
     START      It would start a tool, and the replay has yet to catch up with the journal.
-    OPEN       It is a wait that has not ended.
+    OPEN       It is a wait that has not ended, or a sibling that waits has its key.
     BLOCKED    It needs a person.
     TURN       It has its outcome, and has yet to be given it.
 
@@ -50,13 +50,17 @@ from .unmatched import Recorded
 PATIENCE = 10.0
 # An outcome takes a turn of the event loop to get through each gather() or wait(). A task that spins never rests.
 _TURNS_OF_REST, _MOST_TURNS = 8, 100
+_LOOK_EVERY = 0.5  # while siblings keep a step running
 _STORED, _NEW, _START, _MATCH = range(4)
+
+_Look = Callable[[], Op[bool]]
 
 
 class _Work(NamedTuple):
     is_busy: bool = False  # a memo, a tool or a call to Redis is going, and will end
     unjudged: dict[Any, str] = {}  # noqa: RUF012 - the tasks in other awaits, and where they are
     time_out: str | None = None  # where one waits under a time-out that parking would drop
+    fires_in: float = math.inf  # the first time-out that would cancel a call whose outcome is kept back
 
 
 class Order:
@@ -133,7 +137,7 @@ class Order:
         if (self.is_closing or self._blocked) and not (call.parent and call.parent.is_in_a_tool):
             if self.is_closing:
                 raise asyncio.CancelledError
-            if time.monotonic() > min(self._blocked.copy().values(), default=math.inf) + PATIENCE:
+            if time.monotonic() > min(self._blocked.copy().values(), default=math.inf) + 6 * PATIENCE:
                 yield from self._hold(call, "BLOCKED")
 
     def await_cancellation(self, call: Underway, item: Recorded) -> Op[None]:
@@ -149,13 +153,13 @@ class Order:
         if self._is_replaying and not self._goes_at_once(math.inf):
             yield from self._hold(call, "START", (_START,))
 
-    def await_end(self, call: Underway) -> Op[None]:
-        return self._hold(call, "OPEN")
+    def await_end(self, call: Underway, is_free: _Look | None = None) -> Op[None]:
+        return self._hold(call, "OPEN", is_free=is_free)
 
-    def block(self, call: Underway, blocked: Blocked) -> Op[None]:
-        """Raises, once its siblings have finished, and have asked for their approvals too."""
+    def block(self, call: Underway, blocked: Blocked, is_free: _Look | None = None) -> Op[None]:
+        """Returns if it is freed. Else it raises, once its siblings have finished and asked for their approvals."""
         call.blocked, self._blocked[call] = blocked, time.monotonic()
-        yield from self._hold(call, "BLOCKED")
+        yield from self._hold(call, "BLOCKED", is_free=is_free)
 
     def await_turn(self, call: Underway, item: Recorded, ended: tuple[int, int] | None = None) -> Op[int]:
         """Returns its outcome's place. A wait gives when it `ended` on the server."""
@@ -188,7 +192,9 @@ class Order:
             is_alone = not self._held and len(self._tasks.live) <= 1
             return is_alone and not self._expected_before(place) and not self._waits.has_news
 
-    def _hold(self, call: Underway, state: str, rank: tuple[Any, ...] | None = None) -> Op[None]:
+    def _hold(
+        self, call: Underway, state: str, rank: tuple[Any, ...] | None = None, is_free: _Look | None = None
+    ) -> Op[None]:
         here = strand()  # a tool on another thread holds up the task or the thread that is waiting for it
         strands = [here] if here in self._tasks.live else [each.strand for each in call.and_outer() if each.opened]
         with self._lock:
@@ -196,6 +202,7 @@ class Order:
             if call.rank:
                 heapq.heappush(self._queue, (call.rank, call))
             self._count_held(call, strands, +1)
+        look_at = time.monotonic() + _LOOK_EVERY if is_free else math.inf
         try:
             while True:
                 call.bell = bell = Future[None]()
@@ -204,9 +211,17 @@ class Order:
                     raise asyncio.CancelledError
                 if not call.state:
                     return
+                if is_free and (state == "OPEN" or time.monotonic() >= look_at):
+                    if (yield from is_free()):
+                        return
+                    look_at = time.monotonic() + _LOOK_EVERY
                 seconds = (yield from self._conduct()) if self._conductor is call else 3600
                 if seconds and not bell.done():
-                    yield Sleep(seconds, unless=bell)
+                    yield Sleep(max(min(seconds, look_at - time.monotonic()), 0), unless=bell)
+        except BaseException as error:
+            for outer in call.and_outer():
+                outer.cut_by = error
+            raise
         finally:
             with self._lock:
                 call.state = call.rank = call.bell = None
@@ -274,6 +289,7 @@ class Order:
         # What was asked for late in an earlier attempt may take as long again.
         late = next((item.entry.get("at", 0) / 1000 for item in (expected, cancelled) if item), 0)
         has_patience = time.monotonic() < max(self._moved, self._claim.taken_at + late) + PATIENCE
+        has_patience &= bool(cancelled) or work.fires_in > idle  # a replay must not fire a time-out by being slow
         if work.is_busy or (has_patience if work.unjudged or cancelled else stirs != self._tasks.stirs):
             return pause
         if cancelled:
@@ -292,8 +308,9 @@ class Order:
         tasks = self._tasks
         if not (tasks.loop and running_loop() is tasks.loop):  # of threads, only that they have woken can be seen
             for _ in range(_MOST_TURNS):
-                if self._let_go - {self._conductor}:
-                    yield Sleep(0.001)
+                if not self._let_go - {self._conductor}:
+                    return
+                yield Sleep(0.001)
         elif len(tasks.live) > 1:
             rested = 0
             for _ in range(_MOST_TURNS):
@@ -325,7 +342,7 @@ class Order:
         return (yield Invoke(lambda: judged, inline=True)).value.result()  # type: ignore[no-any-return]
 
     def _work(self, is_ending: bool) -> _Work:
-        tasks, unjudged, time_out = self._tasks, {}, None
+        tasks, unjudged, time_out, fires_in = self._tasks, {}, None, math.inf
         if self._let_go or any(call.is_going and call.strand not in tasks.live for call in self.open.copy()):
             return _Work(is_busy=True)
         # What a finished memo or tool has left running would not be there on a replay.
@@ -339,14 +356,17 @@ class Order:
                     return _Work(is_busy=True)
                 if task in heeded:
                     unjudged[task] = awaits.place_of(each)
+        kept_back = {call.strand for call in self._held.copy() if call.state == "TURN" and not call.is_cancelled}
         for task, each in heeded.items() if running_loop() is tasks.loop else ():
-            for seconds in awaits.time_outs(each):
+            for seconds, cancels in awaits.time_outs(each):
+                if cancels and (task in kept_back or (kept_back and awaits.awaits_only(each, kept_back))):
+                    fires_in = min(fires_in, seconds)
                 if seconds <= PATIENCE or not (is_ending and self._blocked):
                     unjudged[task] = awaits.place_of(each)
                     time_out = unjudged[task] if seconds > PATIENCE or task in tasks.held else time_out
         if tasks.thread and tasks.thread not in tasks.held and not self.is_closing:
             unjudged[tasks.root] = "the handler's thread, which was waiting for another"
-        return _Work(False, unjudged, time_out)
+        return _Work(False, unjudged, time_out, fires_in)
 
     def _suspend(self, work: _Work) -> None:
         blocked = self.blocked
@@ -363,5 +383,7 @@ class Order:
             )
         self._claim.interrupt(blocked or Parked())
         self._ring_all()
-        for task in work.unjudged.keys() - self._tasks.held.keys():
+        # One that nobody awaits may serve the whole process, and would outlive the handler's return too.
+        awaited = {each for task in self._tasks.live.copy().values() for each in awaits.futures_of(task) or ()}
+        for task in (work.unjudged.keys() - self._tasks.held.keys()) & {*awaited, self._tasks.root}:
             task.get_loop().call_soon_threadsafe(task.cancel)

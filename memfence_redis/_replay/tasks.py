@@ -1,11 +1,13 @@
 """A handler's asyncio tasks. A task factory wraps each one's coroutine, which then notes what it awaits."""
 
 import asyncio
+import sys
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from .._util.threads import strand
 from ..errors import Suspended
 from .underway import Underway, innermost
 
@@ -22,6 +24,11 @@ class Tasks:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.root: asyncio.Task[Any] | None = None
         self.thread: object = None  # of a plain handler
+        self.were_cancelled = False
+        self.started_early: dict[object, asyncio.Task[Any]] = {}
+
+    def current(self) -> "Watched | None":
+        return self.live.get(strand())
 
     def watch(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -35,8 +42,17 @@ class _Factory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> Any:
         tasks = of_handler.get()
-        if tasks and tasks.loop is loop and asyncio.iscoroutine(coroutine):
-            coroutine = Watched(coroutine, tasks)
+        if not (tasks and tasks.loop is loop and asyncio.iscoroutine(coroutine)):
+            return self._start(loop, coroutine, options)
+        # as_completed starts its tasks in the order of a set, which differs from one attempt to the next.
+        if coroutine not in tasks.started_early and isinstance(given := _given_to_as_completed(), Sequence):
+            for each in dict.fromkeys(filter(asyncio.iscoroutine, given)):
+                tasks.started_early[each] = self._start(loop, Watched(each, tasks), options)
+        if task := tasks.started_early.pop(coroutine, None):
+            return task
+        return self._start(loop, Watched(coroutine, tasks, is_unordered=given is not None), options)
+
+    def _start(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: dict[str, Any]) -> Any:
         if self._chained:
             task = self._chained(loop, coroutine, **options)
         else:
@@ -46,9 +62,21 @@ class _Factory:
         return task
 
 
+def _given_to_as_completed() -> object:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("asyncio."):
+        if frame.f_code is asyncio.as_completed.__code__:
+            return frame.f_locals.get("fs", True)
+        frame = frame.f_back
+    return None
+
+
 class Watched(Coroutine[Any, Any, Any]):
-    def __init__(self, coroutine: Any, tasks: Tasks) -> None:
-        self.coroutine, self._tasks = coroutine, tasks
+    def __init__(self, coroutine: Any, tasks: Tasks, *, is_unordered: bool = False) -> None:
+        self.coroutine, self._tasks, starter = coroutine, tasks, tasks.current()
+        self.handling: BaseException | None = sys.exception() or (starter.handling if starter else None)
+        # The task around it, if any, whose place among its siblings is left to chance.
+        self.unordered: object = object() if is_unordered else starter and starter.unordered
         self.awaited: object = None
         self.call: Underway | None = None
         self.is_framework = False
@@ -68,9 +96,10 @@ class Watched(Coroutine[Any, Any, Any]):
             self.awaited = resume(*given)
         except BaseException as ending:
             tasks.live.pop(self._task, None)
+            tasks.were_cancelled |= isinstance(ending, asyncio.CancelledError)
             if isinstance(ending, Suspended):  # of several that were raced, the handler looks at only one
                 self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-            self._task = self.awaited = None
+            self._task = self.awaited = self.handling = None
             raise
         self.call, self.is_framework = innermost.get(), in_framework.get()
         return self.awaited

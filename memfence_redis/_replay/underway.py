@@ -1,6 +1,6 @@
 """A memo, an effect or a wait that the handler has asked for, and which of them some code is running inside."""
 
-import sys
+import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -13,15 +13,18 @@ innermost: ContextVar["Underway | None"] = ContextVar("innermost", default=None)
 
 
 class Underway:
-    def __init__(self, owner: object, kind: Kind, asked: int) -> None:
-        outer = innermost.get()
-        self.owner, self.kind, self.asked = owner, kind, asked
-        self.parent = outer if outer and outer.owner is owner else None
-        self.handling = sys.exception()  # if it was asked for in an `except` or a `finally`
+    def __init__(
+        self, owner: object, kind: Kind, asked: int, parent: "Underway | None", handling: BaseException | None
+    ) -> None:
+        self.owner, self.kind, self.asked, self.parent = owner, kind, asked, parent
+        self.handling = handling  # if it was asked for in an `except` or a `finally`
         self.number = 0  # of its journal entry, once it has one
         self.may_wait, self.has_acted = kind != "effect", False
         self.strand: object = None
         self.opened = self.held_inside = 0
+        self.is_cancelled = False
+        self.cut_by: BaseException | None = None  # what last unwound a call that was held inside it
+        self.older_threads: set[object] | None = None  # in a plain handler: any other was started inside it
         # While it is held: see order.py.
         self.state: str | None = None
         self.rank: tuple[Any, ...] | None = None
@@ -37,6 +40,12 @@ class Underway:
     def is_going(self) -> bool:
         """Whether it will end by itself, since neither it nor anything inside it is held."""
         return self.opened > 0 and not self.held_inside
+
+    @property
+    def is_given_up(self) -> bool:
+        """A task hears that it is cancelled only at the loop's next turn, when the handler may have asked again."""
+        is_told = self.opened and isinstance(self.strand, asyncio.Task) and self.strand.cancelling()
+        return self.is_cancelled or bool(is_told)
 
     @property
     def is_in_a_tool(self) -> bool:

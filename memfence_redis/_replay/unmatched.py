@@ -10,6 +10,7 @@ from .._effects.renames import is_namesake, names_of
 from .._store import records
 from .._store.records import ANYWHERE, JournalEntry
 from .._store.waiters import has_conflicts
+from .underway import Underway
 
 _STARTED = ("running", "done", "unknown")
 _Index = defaultdict[str, dict[int, "Recorded"]]
@@ -81,7 +82,7 @@ class Unmatched:
         self._by_wait = _Index(dict)
         # Those that may have changed the world, and that a handler which keeps to its path will repeat.
         self._effects, self._children = dict[int, Recorded](), dict[int, Recorded]()
-        self._waits_by_id: dict[str, Recorded] = {}
+        self._waits_by_id: dict[str, tuple[Recorded, Underway]] = {}
         self._inside: defaultdict[int, list[Recorded]] = defaultdict(list)
         self.known_keys: set[str] = set()
         self.keys_in_use: set[str] = set()  # by a call of this attempt that has not raised
@@ -108,7 +109,7 @@ class Unmatched:
     def take(self, item: Recorded) -> Recorded:
         """Marks it as matched. If its call is to succeed, the later tries at its effect will not come, and go too."""
         taken, item.is_taken = [item], True
-        if "key" in item.entry and "failure" not in item.entry:
+        if "key" in item.entry and not item.has_failed:
             self.keys_in_use.add(item.entry["key"])
             taken += [later for later in self._by_key[item.entry["key"]].values() if later.number > item.number]
         for each in taken:
@@ -129,13 +130,14 @@ class Unmatched:
         return list(self._by_memo[name].values())
 
     def waits_like(self, entry: JournalEntry, inside: int) -> Iterable[Recorded]:
-        """Such waits in that memo. One with an id may be anywhere, and may be asked for again."""
+        """Such waits in that memo. One with an id may be anywhere, and is shared unless it has been given up."""
         key = _wait_key(entry, inside)
-        return [self._waits_by_id[key]] if key in self._waits_by_id else self._by_wait[key].values()
+        item, call = self._waits_by_id.get(key, (None, None))
+        return [item] if item and call and not call.is_given_up else self._by_wait[key].values()
 
-    def remember_wait(self, item: Recorded) -> Recorded:
+    def remember_wait(self, item: Recorded, call: Underway) -> Recorded:
         if "id" in item.entry:
-            self._waits_by_id[_wait_key(item.entry, 0)] = item
+            self._waits_by_id[_wait_key(item.entry, 0)] = item, call
         return item
 
     def bound_call(self, *, children_only: bool) -> Recorded | None:

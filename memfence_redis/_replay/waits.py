@@ -92,6 +92,8 @@ class _Wait:
                 "A tool cannot wait, since it would be cut off halfway.",
                 "Wait in the handler, or declare it with waits=True if it can run again from the top.",
             )
+        if "id" not in entry:
+            journal.require_order(entry["wait"], entry.get("args"), self._call.inside)
         with journal.lock:
             self._item = self._take_match() or (self._add() if "role" not in ask or self._is_plainly_new() else None)
 
@@ -99,7 +101,7 @@ class _Wait:
         """Once the step has started afresh, another question or input makes it another wait."""
         for item in self._journal.unmatched.waits_like(self._entry, self._call.inside):
             if "stale" not in item.entry or item.entry.get("about") == self._entry.get("about"):
-                return self._journal.unmatched.remember_wait(self._journal.take(self._call, item))
+                return self._journal.unmatched.remember_wait(self._journal.take(self._call, item), self._call)
             if "name" in self._wanted.ask:
                 self._journal.waits.drop(item)
         return None
@@ -109,7 +111,7 @@ class _Wait:
             return not self._journal.unmatched.bound_call(children_only=False)
 
     def _add(self) -> Recorded:
-        return self._journal.unmatched.remember_wait(self._journal.add(self._call, self._entry))
+        return self._journal.unmatched.remember_wait(self._journal.add(self._call, self._entry), self._call)
 
     def run(self) -> Op[Any]:
         journal, call = self._journal, self._call

@@ -8,20 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import eventually, lasting
+from racing import app_of, first_of, until_step
 
 from memfence_redis import App, NoRetry, Worker, current_step, tool
 from memfence_redis._replay import order
 from memfence_redis.testing import run_to_end
-
-
-def app_of(handler, **options):
-    app = App()
-    app.role("a", backoff=0, **options)(handler)
-    return app
-
-
-def until_step(client, state):
-    return eventually(lambda: [step for step in client.steps("t") if step.state == state])[0]
 
 
 @pytest.fixture
@@ -37,15 +28,6 @@ def act(done):
         done.append(what)
 
     return lambda what: current_step().effect(tool(act, harmless=ConnectionRefusedError), {"what": what})
-
-
-async def first_of(**calls):
-    tasks = {asyncio.create_task(call): name for name, call in calls.items()}
-    (winner,), losers = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for loser in losers:
-        loser.cancel()
-    winner.result()
-    return tasks[winner]
 
 
 @pytest.mark.parametrize("names", ["xy", "yx"])

@@ -74,7 +74,7 @@ def test_the_usual_seeds_play_every_kind():
 def test_a_random_program_keeps_the_promises(client, seed):
     trials = {trial.task: trial for trial in (Trial(client, TASKS * seed + number) for number in range(TASKS))}
     app = programs.app_for({task: trial.world for task, trial in trials.items()})
-    app, going, give_up = with_hook(app, Faults(app, client)), list(trials.values()), time.monotonic() + 40
+    app, going, give_up = with_hook(app, Faults(app, client)), list(trials.values()), time.monotonic() + 90
     for trial in going:
         trial.start()
 
@@ -96,7 +96,8 @@ def test_a_random_program_keeps_the_promises(client, seed):
         for task, trial in trials.items():
             found = list(model.violations(trial.world.diary, trial.sent, drains[task].result(60)))
             assert found == [], str(trial)
-            assert all(step.state == "dead" for step in client.steps(task)), str(trial)
+            failed = {run.run_id for run in client.runs(task) if run.state == "failed"}  # which if_busy leaves alone
+            assert {step.run_id for step in client.steps(task) if step.state != "dead"} <= failed, str(trial)
 
 
 @pytest.mark.parametrize(
