@@ -10,9 +10,9 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from memfence_redis import NoRetry, RetryLater
 
@@ -39,14 +39,21 @@ class Message(BaseModel):
     """The last three fields mean nothing here, but their providers want them back."""
 
     content: str | None = None
+    refusal: str | None = Field(default=None, exclude=True)
     tool_calls: list[ToolCall] | None = None
     extra_content: Any = None
     reasoning_content: Any = None
     reasoning_details: Any = None
 
+    @model_validator(mode="after")
+    def _say_its_refusal(self) -> Self:
+        self.content = self.content or self.refusal or self.content
+        return self
+
 
 class _Choice(BaseModel):
     message: Message
+    finish_reason: str | None = None
 
 
 class _Completion(BaseModel):
@@ -69,7 +76,9 @@ async def chat(model: str | None, messages: list[Any], **options: Any) -> Messag
     """The model's next message."""
     async with _completions(model) as completions:
         reply = await completions.with_raw_response.create(model=model, messages=messages, **options)
-        return _Completion.model_validate_json(reply.content).choices[0].message
+        choice = _Completion.model_validate_json(reply.content).choices[0]
+        _require_whole(choice.finish_reason)
+        return choice.message
 
 
 async def stream(model: str | None, messages: list[Any], say: Callable[[str], None], **options: Any) -> Message:
@@ -80,16 +89,24 @@ async def stream(model: str | None, messages: list[Any], say: Callable[[str], No
     async with _completions(model) as completions:
         async for chunk in await completions.create(model=model, messages=messages, stream=True, **options):
             for choice in chunk.choices or []:
+                _require_whole(choice.finish_reason)
                 finished = finished or bool(choice.finish_reason)
                 delta = choice.delta.model_dump(exclude_none=True, warnings=False) if choice.delta else {}
-                if delta.get("content"):
-                    say(delta["content"])
+                if text := delta.get("content") or delta.get("refusal"):
+                    say(text)
                 for part in delta.pop("tool_calls", ()):
                     _add_call_part(calls, part)
                 _extend(message, delta)
         if not finished:
             raise ModelUnavailable("The model's reply broke off. Check that the endpoint can stream.")
         return Message.model_validate({**message, "tool_calls": calls})
+
+
+def _require_whole(finish_reason: str | None) -> None:
+    if finish_reason == "length":
+        raise BadRequest("The model's reply was cut off at its limit of tokens.", "Raise that, or shorten the prompt.")
+    if finish_reason == "content_filter":
+        raise BadRequest("The endpoint's content filter cut the model's reply off.", "Reword the request.")
 
 
 def _add_call_part(calls: list[dict[str, Any]], part: dict[str, Any]) -> None:

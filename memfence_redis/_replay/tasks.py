@@ -1,6 +1,7 @@
 """A handler's asyncio tasks. A task factory wraps each one's coroutine, which then notes what it awaits."""
 
 import asyncio
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
@@ -63,8 +64,10 @@ class _Factory:
 
 
 def _given_to_as_completed() -> object:
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("asyncio."):
+    frame = inspect.currentframe()
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    while frame and frame.f_globals.get("__name__", "").startswith("asyncio."):
         if frame.f_code is asyncio.as_completed.__code__:
             return frame.f_locals.get("fs", True)
         frame = frame.f_back

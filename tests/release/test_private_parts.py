@@ -37,7 +37,10 @@ GUARDED = {
     "__pregel_scratchpad": "a call that could be given another's answer is refused",
     "_Transcript _TranscriptEntry _TranscriptRef _TranscriptWrite": "a TranscriptChannel is refused",
     "_predicates _fetch_response _agents_control": "the model is asked without streaming",
-    "_agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
+    "_output_validators": "the agent's text is emitted once the turn has ended",
+    "_request_id _agents_sdk_raw_usage": "a streamed reply lacks them",
+    "_output_type_adapter": "the SDK refuses the text for a denied call of a typed tool",
+    "_approvals _agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
 }
 DOCUMENTED = {"_asdict", "_replace", "_fields", "_exit"}  # of named tuples and os
 LOOK_ALIKES = {"_origin", "_output", "_type"}  # one of our own, and the ends of longer words

@@ -1,9 +1,12 @@
 """`tool_options`: the options of memfence's @tool, for tools that a framework has declared."""
 
+import json
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
 
 from memfence_redis import InvalidInput, Tool, tool
 
@@ -26,17 +29,29 @@ class Options:
                 raise InvalidInput(flaw, "Pass a dict of @tool's options, without name.") from None
 
     def of(self, name: str) -> Mapping[str, Any]:
-        return self._given.get(name, self._given.get(_THE_REST, {}))
+        """A tool in a namespace also goes by its short name."""
+        return next(
+            (self._given[each] for each in (name, name.rpartition(".")[2], _THE_REST) if each in self._given), {}
+        )
 
     def declare(
-        self, name: str, body: Callable[[], Awaitable[Any]], asks: bool, defaults: Mapping[str, Any]
+        self,
+        name: str,
+        body: Callable[[], Awaitable[Any]],
+        asks: bool,
+        as_parsed: Mapping[str, Any] | None,
+        defaults: Mapping[str, Any],
     ) -> Tool[..., Any]:
         """With `asks`, the framework's own declaration wants an approval, which no option can waive."""
         options = {"waits": True, **defaults, **self.of(name)}
         if callable(policy := options.get("policy")):
-            options["policy"] = partial(_judged, policy)
+            options["policy"] = partial(_judged, policy, as_parsed)
         declared = tool(partial(_run, body), name=re.sub(r"[^A-Za-z0-9_.-]", "_", name), **options)
         return tool(declared, policy="ask") if asks else declared
+
+    def may_repeat(self, name: str) -> bool:
+        """Whether the user has said that it can run at any time, and more than once."""
+        return bool(self.of(name).get("idempotent")) and not _guards(self.of(name))
 
     def is_harmless(self, name: str, error: BaseException) -> bool:
         kinds = self.of(name).get("harmless", ())
@@ -72,9 +87,11 @@ async def _run(body: Callable[[], Awaitable[Any]], /, **arguments: Any) -> Any:
     return await body()
 
 
-def _judged(policy: Callable[..., Any], /, **arguments: Any) -> Any:
+def _judged(policy: Callable[..., Any], as_parsed: Mapping[str, Any] | None, /, **arguments: Any) -> Any:
     """A model may send any arguments, and a replay sends them again. A person judges those that do not fit."""
     try:
+        if as_parsed is not None:
+            arguments = json.loads(json.dumps(to_jsonable_python(as_parsed), allow_nan=False))
         return policy(**arguments)
     except (TypeError, ValueError, LookupError, AttributeError):
         return "ask"

@@ -20,13 +20,15 @@ from memfence_redis._replay.tasks import in_framework
 
 from .history import History
 from .options import Options, ToolOptions
+from .state import State
 
 T = TypeVar("T")
 
 _OUTCOME = "$outcome"  # tells what a tool gave from what a person or a reconciler has put in its place
 _NO_RESULT = "The call was carried out, but its result is not known."
 _LONGEST_CALL_ID = 64  # some providers pack signatures into theirs
-_MCP_REFUSALS = (-32600, -32601, -32602, -32700)  # the server did not understand the request
+# No such method, and bad arguments. The client makes up other codes for an answer that it cannot read.
+_MCP_REFUSALS = (-32601, -32602)
 # How long a cancelled handler is held up. After that, the framework and its tools wind down by themselves.
 _FOR_THE_FRAMEWORK, _FOR_TOOLS = 0.2, 3
 
@@ -39,6 +41,7 @@ class _Loop:
 
     is_outermost: bool = False
     replies: int = 0
+    unused: str | None = None  # the name of its last reply, until a tool is called
     unanswered: list[str] = field(default_factory=list)  # the names of calls that failed
 
 
@@ -62,14 +65,18 @@ class Unstorable(Exception):
 
 class Turn:
     name: str
+    is_judged = False  # its text may yet be refused by a guardrail or a validator
     borrows_connections = False  # its tools use some that the handler may close as it is unwound
 
-    def __init__(self, step: Step[Any], tool_options: ToolOptions | None, *, stream: bool, history: bool) -> None:
+    def __init__(
+        self, step: Step[Any], tool_options: ToolOptions | None, state: object, *, stream: bool, history: bool
+    ) -> None:
         if not isinstance(step, Step):
             raise InvalidInput("run_agent() needs the step of an async handler.", "Make the handler `async def`.")
         self._is_outermost = _loop.get(None) is None
         self.step, self.options, self._stream = step, Options(tool_options), stream
         self.history = History(step, wanted=history and self._is_outermost)
+        self._state = State(state)
         self._place = step.numbered("agent")
         if self.history.is_kept and "." in self._place:
             raise InvalidInput(
@@ -85,14 +92,27 @@ class Turn:
         """What an agent says to another is not for the run's readers."""
         return self._stream and _loop.get().is_outermost
 
-    async def run(self, asked: object, framework: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """`asked` tells this turn from the step's others."""
+    def emit(self, text: str) -> None:
+        if text and not self.is_judged:
+            self.step.emit(text)
+
+    def emit_judged(self, text: str) -> None:
+        if text and self._stream and self._is_outermost and self.is_judged:
+            self.step.emit(text)
+
+    async def run(self, asked: object, framework: Callable[[], Coroutine[Any, Any, T]], refusal: type[Exception]) -> T:
+        """`asked` tells this turn from the step's others. `refusal` is what the framework raises for a bad reply."""
         await self._find_name(asked)
 
         async def in_a_loop() -> T:
-            _loop.set(_Loop(self._is_outermost))
+            _loop.set(loop := _Loop(self._is_outermost))
             in_framework.set(True)
-            return await framework()
+            try:
+                return await framework()
+            except refusal:
+                if loop.unused and not (loop.unanswered or self._endings):
+                    await self.step.memo(f"{loop.unused} refused", self._attempt)
+                raise
 
         running = _tracked(asyncio.create_task(in_a_loop()))
         try:
@@ -123,7 +143,7 @@ class Turn:
         begun.add(self.name)
 
     async def memo(self, name: str, compute: Callable[[], Awaitable[Any]]) -> Any:
-        """Kept as text, since a stored value's keys are sorted, and the model is to see them as they were."""
+        """Kept as text, since a reply may hold what a stored value may not, such as NaN."""
 
         async def as_text() -> str:
             return json.dumps(await compute())
@@ -135,16 +155,53 @@ class Turn:
             self._end_with(error)
             raise
 
+    async def once(self, name: str, hook: Callable[[], Awaitable[Any]]) -> Any:
+        """Calls a function of the user's that a replay skips. Then it returns None."""
+        returned = []
+
+        async def compute() -> Any:
+            before = self._state.snapshot()
+            returned.append(await hook())
+            return self._state.changes_since(before)
+
+        changes = await self.memo(self.step.numbered(f"{self.name} {name}"), compute)
+        if not returned:
+            self._repeat(changes, name)
+        return next(iter(returned), None)
+
+    def _repeat(self, changes: list[Any], whose: str) -> None:
+        try:
+            self._state.repeat(changes, whose)
+        except MemFenceError as error:
+            self._end_with(error)
+            raise
+
+    async def _attempt(self) -> list[Any]:
+        """The same on a replay, and another on a retry."""
+        return [self.step._claim.record["replay"].get("round"), self.step.attempt]
+
+    async def _in_place_of(self, name: str) -> str:
+        """A retry does not replay a reply that the framework has refused."""
+        memos, names = self.step._running.journal.memos, [name]
+        while f"{names[-1]} refused" in memos:
+            names.append(f"{name}/{len(names) + 1}")
+        if names[1:] and await self.step.memo(f"{names[-2]} refused", self._attempt) == await self._attempt():
+            return names[-2]
+        return names[-1]
+
     async def reply(self, ask_the_model: Callable[[], Awaitable[Any]]) -> Any:
         """A second try takes the first one's name. If a replay needs only one, the later replies keep their places."""
         loop = _loop.get()
-        name = loop.unanswered.pop() if loop.unanswered else self.step.numbered(f"{self.name} reply")
+        if loop.unanswered:
+            name = loop.unanswered.pop()
+        else:
+            name = await self._in_place_of(self.step.numbered(f"{self.name} reply"))
         try:
             reply = await self.memo(name, ask_the_model)
         except BaseException:
             loop.unanswered.append(name)
             raise
-        loop.replies += 1
+        loop.replies, loop.unused = loop.replies + 1, name
         return reply
 
     def name_of(self, call_id: str) -> str:
@@ -160,19 +217,24 @@ class Turn:
         run_the_tool: Callable[[], Awaitable[Any]],
         *,
         asks: bool = False,
+        as_parsed: Mapping[str, Any] | None = None,
         **defaults: Any,
     ) -> Any:
         """What `run_the_tool` gave, the one time that it ran. `defaults` are options that the user's override.
+        `as_parsed` has the arguments as the tool will get them, for its policy.
 
         Only Refused, Settled and an exception that the user has declared harmless leave the turn able to go on.
         """
         underway: set[asyncio.Future[Any]] = set()
+        has_run, _loop.get().unused = False, None
 
         async def body() -> Any:
+            nonlocal has_run
             _loop.set(_Loop())
+            has_run, before = True, self._state.snapshot()
             ended = _tracked(asyncio.get_running_loop().create_future(), underway, self._tools)
             try:
-                return {_OUTCOME: json.dumps(await run_the_tool())}
+                return {_OUTCOME: json.dumps(await run_the_tool()), "changes": self._state.changes_since(before)}
             except Unstorable as unstorable:
                 return unstorable.args[0]  # the effect is then done, and says that it has no result
             finally:
@@ -180,7 +242,7 @@ class Turn:
 
         self._raise_if_ended()
         try:
-            declared = self.options.declare(name, body, asks, defaults)
+            declared = self.options.declare(name, body, asks, as_parsed, defaults)
             as_json = json.loads(json.dumps(arguments), parse_constant=str)  # 1e999 is read as infinity
             effect = self.step.effect(declared, as_json, id=self.step.numbered(self.name_of(call_id)))
             stored = await asyncio.shield(_tracked(asyncio.create_task(effect), underway, self._effects))
@@ -197,6 +259,7 @@ class Turn:
                 self._end_with(error)
             raise
         if isinstance(stored, dict) and _OUTCOME in stored:
+            self._repeat([] if has_run else stored.get("changes", []), name)
             return json.loads(stored[_OUTCOME])
         raise Settled(stored)
 

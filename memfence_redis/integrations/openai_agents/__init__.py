@@ -7,7 +7,7 @@ try:
 except ImportError as error:
     if not (error.name or "").startswith(("agents", "openai", "anyio")):
         raise
-    if not isinstance(error, ModuleNotFoundError):  # some helpers of agents.tool are not documented
+    if not isinstance(error, ModuleNotFoundError) or "." in (error.name or ""):  # some helpers are not documented
         raise unsupported("openai-agents", f"a name in {error.name}") from error
     raise ImportError(f'{error}. Install the extra: pip install ".[openai-agents]"', name=error.name) from error
 

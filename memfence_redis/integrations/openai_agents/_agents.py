@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
@@ -15,6 +16,7 @@ from memfence_redis import InvalidInput
 from memfence_redis._util.dependencies import private, unsupported
 
 from .._agents.turn import Turn
+from ._hooks import called_once
 from ._models import Memoised, MemoisedProvider
 from ._tools import as_effect, require_hosted
 
@@ -39,10 +41,17 @@ class Copies:
                     f"{agent.name} is a SandboxAgent, whose commands a replay would run again.",
                     "Run it inside a function tool.",
                 )
+            if any(
+                getattr(server, "max_retry_attempts", 0) for server in agent.mcp_servers
+            ) and not self._turn.options.may_repeat("*"):
+                raise InvalidInput(
+                    f"An MCP server of {agent.name} has max_retry_attempts, so it could send one call twice.",
+                    'Leave that out, and give the tools that can be repeated {"idempotent": True}.',
+                )
             twin = self._copies[id(agent)] = copy.copy(agent)
             self._originals[id(twin)] = agent
             self._turn.borrows_connections |= bool(agent.mcp_servers)
-            twin.model = self._of_model(agent.model)
+            twin.model, twin.hooks = self._of_model(agent.model), called_once(agent.hooks, self._turn)
             twin.handoffs = [
                 self._of_handoff(each) if isinstance(each, Handoff) else self.of(each) for each in agent.handoffs
             ]
@@ -63,9 +72,13 @@ class Copies:
 
     def _of_handoff(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         async def on_invoke_handoff(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-            return self.of(await handoff.on_invoke_handoff(context, arguments))
+            invoke = partial(handoff.on_invoke_handoff, context, arguments)
+            if not is_fixed:  # only calling it tells which agent it picks
+                return self.of(await invoke())
+            return self.of(await self._turn.once(handoff.tool_name, invoke) or _target_of(handoff))
 
-        twin = copy.copy(handoff)
+        twin, invoker = copy.copy(handoff), getattr(handoff.on_invoke_handoff, "func", handoff.on_invoke_handoff)
+        is_fixed = _target_of(handoff) and getattr(invoker, "__module__", None) == Handoff.__module__
         twin.on_invoke_handoff = on_invoke_handoff
         return twin
 
@@ -104,10 +117,18 @@ class Copies:
         tools = [tool for each in agents if each for tool in each.tools]
         for tool in tools:
             self._of_tool(tool)
-        if all(agents) and self._turn.options.unknown({tool.name for tool in tools}):
+        if all(agents) and self._turn.options.unknown(_names(tools)):
             for each in filter(None, agents):
                 tools += await each.get_mcp_tools(RunContextWrapper(context))
-            self._turn.options.require_known({tool.name for tool in tools})
+            self._turn.options.require_known(_names(tools))
+
+
+def _names(tools: list[Tool]) -> set[str]:
+    return {name for tool in tools for name in (tool.name, getattr(tool, "qualified_name", tool.name))}
+
+
+def is_judged(agent: Agent[Any], config: RunConfig) -> bool:
+    return bool(config.output_guardrails) or any(each and each.output_guardrails for each in _reachable(agent, set()))
 
 
 def refuse_outside_history(keywords: Mapping[str, Any]) -> None:

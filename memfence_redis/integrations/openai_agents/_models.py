@@ -15,6 +15,7 @@ from agents import (
     OpenAIChatCompletionsModel,
     Usage,
 )
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItemDoneEvent, ResponseUsage
 from pydantic import TypeAdapter
 
@@ -108,7 +109,7 @@ class Memoised(Model):
         try:
             async for event in events:
                 if event.type == "response.output_text.delta" and event.delta:
-                    self._turn.step.emit(event.delta)
+                    self._turn.emit(event.delta)
                     has_emitted = True
                 elif event.type == "response.output_item.done":
                     items.append(event.item)
@@ -126,7 +127,11 @@ class Memoised(Model):
         response = end.response
         counts = {name: getattr(response.usage, name) for name in _COUNTS} if response.usage else {}
         usage = Usage(requests=1, **{name: count for name, count in counts.items() if count is not None})
-        reply = ModelResponse([], usage, response.id, **_decisions_in(end))
+        reply = ModelResponse(
+            [], usage, None if response.id == FAKE_RESPONSES_ID else response.id, **_decisions_in(end)
+        )
+        reply.request_id = getattr(response, "_request_id", None)
+        reply.raw_usage = getattr(response, "_agents_sdk_raw_usage", None)
         reply.output = response.output or items
         if not has_emitted:
             self._emit_whole(reply)
@@ -136,7 +141,7 @@ class Memoised(Model):
         for item in reply.output if self._turn.emits else ():
             for part in item.content if item.type == "message" else ():
                 if part.type == "output_text" and part.text:
-                    self._turn.step.emit(part.text)
+                    self._turn.emit(part.text)
 
 
 def _with_decisions(event: Any, decisions: dict[str, Any]) -> Any:

@@ -3,14 +3,15 @@
 import dataclasses
 from typing import Any
 
-from agents import Agent, RunConfig, Runner, RunResult, SessionABC, TResponseInputItem
+from agents import Agent, ItemHelpers, ModelBehaviorError, RunConfig, Runner, RunResult, SessionABC, TResponseInputItem
 
 from memfence_redis import InvalidInput, Step
 from memfence_redis._util.dependencies import unsupported
 
 from .._agents.options import ToolOptions
 from .._agents.turn import Turn
-from ._agents import Copies, refuse_outside_history
+from ._agents import Copies, is_judged, refuse_outside_history
+from ._hooks import called_once
 
 
 async def run_agent(
@@ -31,7 +32,7 @@ async def run_agent(
     history: whether the namespace that the role writes, if any, is the conversation.
     stream: whether to emit the model's text as it comes.
     """
-    turn = Turn(step, tool_options, stream=stream, history=history)
+    turn = Turn(step, tool_options, keywords.get("context"), stream=stream, history=history)
     if not isinstance(input, str | list):
         raise InvalidInput(f"The agent's input is a {type(input).__name__}.", "Pass text, or a list of input items.")
     if not any(field.name == "_last_agent" and field.init for field in dataclasses.fields(RunResult)):
@@ -43,15 +44,21 @@ async def run_agent(
         raise turn.history.foreign()
     copies, session = Copies(turn), _Staged(step.task_id, earlier)
     keywords["run_config"] = copies.of_config(keywords.get("run_config") or RunConfig())
+    turn.is_judged = is_judged(agent, keywords["run_config"])
+    keywords["hooks"] = called_once(keywords.get("hooks"), turn)
     keywords["session"] = session if turn.history.is_kept else None
 
     async def run() -> RunResult:
         await copies.check_options(agent, keywords.get("context"))
         return await Runner.run(copies.of(agent), input, **keywords)
 
-    result = await turn.run((agent.name, input), run)
+    result = await turn.run((agent.name, input), run, ModelBehaviorError)
+    answers = [item for item in result.new_items if item.type == "message_output_item"]
+    turn.emit_judged(ItemHelpers.text_message_output(answers[-1]) if answers and turn.is_judged else "")
     turn.history.append(session.added)
-    return dataclasses.replace(result, _last_agent=copies.original_of(result.last_agent))
+    result._last_agent = copies.original_of(result.last_agent)
+    result.__post_init__()
+    return result
 
 
 class _Staged(SessionABC):

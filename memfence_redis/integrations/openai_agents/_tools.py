@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 import json
 import typing
 from typing import Any
@@ -25,12 +24,14 @@ from agents import (
     ToolSearchTool,
     WebSearchTool,
 )
+from agents.function_schema import function_schema
 from agents.tool import (
     get_function_tool_origin,
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from agents.util._approvals import evaluate_function_tool_approval
 from jsonschema.validators import validator_for
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -77,6 +78,8 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
     defaults: dict[str, Any] = dict(_OF_AN_AGENT) if inner else {}
     if (origin := get_function_tool_origin(tool)) and origin.type == ToolOriginType.MCP:
         defaults["returns"] = "untrusted"
+    if tool.qualified_name != tool.name:
+        defaults["was"] = [tool.name]
     if tool.timeout_seconds is not None:
         defaults["timeout"] = tool.timeout_seconds
 
@@ -100,13 +103,17 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
                 return {"json": await told(error)}
 
         arguments = _arguments(text)
-        asks = await _needs_approval(tool, context, arguments)
+        asks = await _needs_approval(tool, context, text)
         try:
-            stored = await turn.call(tool.name, context.tool_call_id, arguments, run, asks=asks, **defaults)
+            name = tool.qualified_name
+            as_parsed = _as_parsed(tool, arguments) if callable(turn.options.of(name).get("policy")) else None
+            stored = await turn.call(
+                name, context.tool_call_id, arguments, run, asks=asks, as_parsed=as_parsed, **defaults
+            )
         except Refused as refused:
-            return str(refused)
+            return _in_its_place(tool, "error", str(refused))
         except Settled as settled:
-            return settled.result
+            return _in_its_place(tool, "result", settled.result)
         except Exception as error:
             if turn.has_ended:
                 raise
@@ -115,7 +122,38 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
 
     guarded = set_function_tool_failure_error_function(copy.copy(tool), None)
     guarded.on_invoke_tool, guarded.needs_approval, guarded.timeout_seconds = invoke, False, None
+    if adapter := getattr(tool, "_output_type_adapter", None):
+        guarded._output_type_adapter = typing.cast(Any, _Lenient(adapter))
     return guarded
+
+
+class _Told(str):
+    """What the model is told of a call that has no result of the tool's type."""
+
+
+class _Lenient:
+    def __init__(self, adapter: TypeAdapter[Any]) -> None:
+        self._adapter = adapter
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_adapter"), name)
+
+    def validate_json(self, text: str) -> Any:
+        return text if isinstance(text, _Told) else self._adapter.validate_json(text)
+
+    def dump_python(self, value: Any, **options: Any) -> Any:
+        return json.loads(value) if isinstance(value, _Told) else self._adapter.dump_python(value, **options)
+
+
+def _in_its_place(tool: FunctionTool, kind: str, value: Any) -> Any:
+    return _Told(json.dumps({kind: value})) if tool.output_json_schema and not isinstance(value, dict) else value
+
+
+def _as_parsed(tool: FunctionTool, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the tool is no function of the SDK's, or will refuse them."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        return dict(function_schema(tool.__wrapped__).params_pydantic_model(**copy.deepcopy(arguments)))
+    return None
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -125,15 +163,12 @@ def _arguments(text: str) -> dict[str, Any]:
     return {"input": text}
 
 
-async def _needs_approval(tool: FunctionTool, context: ToolContext[Any], arguments: dict[str, Any]) -> bool:
+async def _needs_approval(tool: FunctionTool, context: ToolContext[Any], text: str) -> bool:
     """The SDK's own approvals end the run, so the effect asks in their place."""
-    if not callable(tool.needs_approval):
-        return tool.needs_approval
     schema = tool.params_json_schema
-    if not validator_for(schema)(schema).is_valid(arguments):  # it would judge other values than the tool gets
-        return True
-    needed: Any = tool.needs_approval(context, arguments, context.tool_call_id)
-    return bool(await needed if inspect.isawaitable(needed) else needed)
+    if callable(tool.needs_approval) and not validator_for(schema)(schema).is_valid(_arguments(text)):
+        return True  # an MCP server may make other values of them
+    return (await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)).outcome != "invoke"
 
 
 def _never_started(error: Exception, context: ToolContext[Any]) -> bool:

@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_ai import (
     AbstractToolset,
     DeferredToolRequests,
@@ -13,12 +15,12 @@ from pydantic_ai import (
     ModelResponse,
     NativeToolCallPart,
     RunContext,
+    RunUsage,
     ToolCallPart,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec import (
-    JSON_CODEC,
     BaseDurabilityCapability,
     DurabilityEngineSpec,
     DurableOperationId,
@@ -37,9 +39,21 @@ from memfence_redis import Suspended
 
 from .._agents.turn import Turn, Unstorable
 from ._models import Emitting, with_unique_call_ids
-from ._tools import AllTools, Gate, passing
+from ._tools import AllTools, Gate, is_gated, not_an_effect, passing
 
-_call: ContextVar[ToolCallPart | None] = ContextVar("call", default=None)
+_call: ContextVar[tuple[ToolCallPart, RunUsage] | tuple[None, None]] = ContextVar("call", default=(None, None))
+_USED = "memfence_usage"
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class _Codec:
+    """The kit's own drops aliases, by which the model is shown a tool's result."""
+
+    def dump(self, tp: Any, value: Any) -> Any:
+        return _adapter(tp).dump_python(value, mode="json", by_alias=True)
+
+    def load(self, tp: Any, payload: Any) -> Any:
+        return _adapter(tp).validate_python(payload)
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -47,7 +61,7 @@ class Durability(BaseDurabilityCapability[Any]):
         engine_name="memfence",
         durable_unit_noun="call",
         durable_container_noun="step",
-        codec=JSON_CODEC,
+        codec=_Codec(),
         serialization_failure=Unstorable,
         control_flow_error_types=(Suspended,),
     )
@@ -55,7 +69,7 @@ class Durability(BaseDurabilityCapability[Any]):
     def __init__(self, turn: Turn, model: Model | str | None) -> None:
         super().__init__(name="agent")
         self._turn, self._model, self._tools = turn, model, AllTools()
-        self._backend = _Backend(turn)
+        self._backend, self._ungated = _Backend(turn), set[str]()
 
     @property
     def in_durable_context(self) -> bool:
@@ -73,7 +87,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return Gate(toolset, self._tools, durable, self._turn.options)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return Emitting(model, self._turn.step) if self._turn.emits else None
+        return Emitting(model, self._turn.emit) if self._turn.emits else None
 
     def get_default_run_id(self) -> str:
         step = self._turn.step
@@ -113,10 +127,15 @@ class Durability(BaseDurabilityCapability[Any]):
         self._accept(request_context.model)
         for hosted in request_context.model_request_parameters.native_tools:
             self._turn.options.require_unguarded(hosted.kind)
+        for tool in request_context.model_request_parameters.function_tools:
+            if not (is_gated(tool) or tool.tool_kind):  # those with a kind, such as the search for tools, only look
+                if tool.kind != "function" or not self._turn.options.may_repeat(tool.name):
+                    raise not_an_effect(tool.name)
+                self._ungated.add(tool.name)
         return await super().prepare_model_request(ctx, request_context)
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any) -> Any:
-        outer = _call.set(call)
+        outer = _call.set((call, ctx.usage))
         try:
             return await super().wrap_tool_execute(ctx, call=call, **rest)
         finally:
@@ -127,6 +146,8 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> DeferredToolResults:
         """Lets through the calls that want an approval, and that no handler of the agent's has decided. Their effects
         ask for it."""
+        for name in self._ungated.intersection(call.tool_name for call in requests.approvals):
+            raise not_an_effect(name)
         self._backend.to_ask.update(self._turn.name_of(call.tool_call_id) for call in requests.approvals)
         return DeferredToolResults(approvals={call.tool_call_id: True for call in requests.approvals})
 
@@ -165,7 +186,7 @@ class _Backend(JournalCallableOperationBackend[None]):
     async def execute(
         self, *, operation_id: DurableOperationId, name: str, body: Callable[[], Awaitable[object]], **_: Any
     ) -> object:
-        turn, call, executed = self._turn, _call.get(), False
+        turn, (call, usage), executed = self._turn, _call.get(), False
 
         async def unit() -> object:
             nonlocal executed
@@ -175,10 +196,18 @@ class _Backend(JournalCallableOperationBackend[None]):
         if isinstance(operation_id, ModelRequestId):
             result = await turn.reply(unit)
         elif isinstance(operation_id, ToolsetCallToolId):
-            assert call is not None
-            asks = turn.name_of(call.tool_call_id) in self.to_ask
-            tool_name, defaults = passing.get()
-            result = await turn.call(tool_name, call.tool_call_id, call.args_as_dict(), unit, asks=asks, **defaults)
+            assert call is not None and usage is not None
+            asks, passed = turn.name_of(call.tool_call_id) in self.to_ask, passing.get()
+
+            async def counted() -> object:
+                stored: Any = await unit()
+                return {**stored, _USED: _Codec().dump(RunUsage, passed.used)} if passed.used != RunUsage() else stored
+
+            result = await turn.call(
+                passed.name, call.tool_call_id, call.args_as_dict(), counted, asks=asks, **passed.options
+            )
+            if _USED in result:
+                usage.incr(_Codec().load(RunUsage, result.pop(_USED)))
         else:
             within = turn.name_of(call.tool_call_id) if call else turn.name
             result = await turn.memo(turn.step.numbered(f"{within} {name}"), unit)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -24,7 +24,6 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from memfence_redis import Step
 from memfence_redis._util.dependencies import private
 
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
@@ -34,9 +33,9 @@ _ABOUT_ERRORS = {"exception_handlers", "unsupported_setting"}  # which a Fallbac
 
 
 class Emitting(WrapperModel):
-    def __init__(self, wrapped: Model, step: Step[Any]) -> None:
+    def __init__(self, wrapped: Model, emit: Callable[[str], None]) -> None:
         super().__init__(wrapped)
-        self._step = step
+        self._emit = emit
 
     async def request(
         self,
@@ -72,10 +71,6 @@ class Emitting(WrapperModel):
             if _broke_off(stream.get(), isinstance(stream, chat_streams)):
                 raise ModelConnectionError(self.model_name, BROKE_OFF, phase="read")
             yield stream
-
-    def _emit(self, text: str) -> None:
-        if text:
-            self._step.emit(text)
 
 
 def with_unique_call_ids(parts: Iterable[ModelResponsePart]) -> Iterator[ModelResponsePart]:

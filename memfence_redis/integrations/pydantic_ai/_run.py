@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from pydantic_ai import AgentRunResult, ModelMessagesTypeAdapter, UserContent
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai import AgentRunResult, ModelMessagesTypeAdapter, UnexpectedModelBehavior, UserContent
+from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.durable_exec import replay_scope
 
@@ -36,7 +36,8 @@ async def run_agent(
     history: whether the namespace that the role writes, if any, is the conversation.
     stream: whether to emit the model's text as it comes.
     """
-    turn = Turn(step, tool_options, stream=stream, history=history)
+    turn = Turn(step, tool_options, keywords.get("deps"), stream=stream, history=history)
+    turn.is_judged = _has_validators(agent)
     turn.history.refuse_another(keywords, "message_history", "conversation")
     capabilities = [*(keywords.pop("capabilities", None) or ()), Durability(turn, keywords.get("model"))]
     if earlier := await turn.history.read(last, _is_prompt, _is_result):
@@ -51,10 +52,18 @@ async def run_agent(
         with replay_scope():
             return await agent.run(prompt, capabilities=capabilities, **{"infer_name": False, **keywords})
 
-    result = await turn.run((agent.name, prompt), run)
+    result = await turn.run((agent.name, prompt), run, UnexpectedModelBehavior)
+    turn.emit_judged(result.response.text or "" if turn.is_judged else "")
     if turn.history.is_kept:
-        turn.history.append(ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json"))
+        turn.history.append(ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json", by_alias=True))
     return result
+
+
+def _has_validators(agent: AbstractAgent[Any, Any]) -> bool:
+    """They are private, so an agent that does not show them counts as having some."""
+    if isinstance(agent, WrapperAgent):
+        return _has_validators(agent.wrapped)
+    return bool(getattr(agent, "_output_validators", True))
 
 
 def _is_prompt(message: dict[str, Any]) -> bool:

@@ -1,26 +1,49 @@
 """How all of an agent's tools come to pass through the kit: Gate, then the kit's wrapper, then AllTools."""
 
+import copy
 import sys
 import traceback
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_ai import (
     AbstractToolset,
     FunctionToolset,
     ModelRetry,
     RunContext,
+    RunUsage,
+    ToolDefinition,
     ToolDenied,
     ToolsetTool,
     WrapperToolset,
 )
 from pydantic_ai.toolsets import DynamicToolset
 
+from memfence_redis import InvalidInput
+
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, is_mcp_refusal
 
-passing: ContextVar[tuple[str, dict[str, Any]]] = ContextVar("passing")  # through the kit: a tool's name and defaults
+_GATED = "memfence"  # in the metadata of each tool that passes through the gate
+
+
+@dataclass
+class Passing:
+    """A call on its way through the kit."""
+
+    name: str
+    options: dict[str, Any]
+    lets_the_model_retry: bool  # after a ValidationError
+    used: RunUsage = field(default_factory=RunUsage)  # by the agents that its tool has run
+
+
+passing: ContextVar[Passing] = ContextVar("passing")
+
+
+class InvalidData(Exception):
+    """Pydantic AI takes any ValidationError for bad arguments, though the tool may have acted before it."""
 
 
 class AllTools(FunctionToolset[Any]):
@@ -37,12 +60,19 @@ class AllTools(FunctionToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        call, before, usage = passing.get(), copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
         try:
-            return await self.target.call_tool(name, tool_args, ctx, tool)
+            return await self.target.call_tool(name, tool_args, replace(ctx, usage=usage), tool)
+        except ValidationError as error:
+            if call.lets_the_model_retry:
+                raise
+            raise InvalidData(f"a {error.title} was not valid") from error
         except ModelRetry as retry:
             if cut_off := _what_cut_off(retry):
                 raise cut_off from None
             raise
+        finally:
+            call.used = usage - before
 
 
 @dataclass
@@ -58,7 +88,7 @@ class Gate(WrapperToolset[Any]):
         listed = await self.durable.get_tools(ctx)
         if is_first:
             self._check_options(set(listed), ctx)
-        return listed
+        return {name: _marked(tool) for name, tool in listed.items()}
 
     def _check_options(self, listed: set[str], ctx: RunContext[Any]) -> None:
         """A tool that is hidden for now counts as known. One that is listed with a prefix is known only by that."""
@@ -73,7 +103,9 @@ class Gate(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        outer = passing.set((name, {"returns": "untrusted"} if _is_from_mcp(tool) else {}))
+        options = {"as_parsed": tool_args, **({"returns": "untrusted"} if _is_from_mcp(tool) else {})}
+        is_harmless = self.options.is_harmless(name, ValidationError.from_exception_data("", []))
+        outer = passing.set(Passing(name, options, is_harmless or bool(self.options.of(name).get("idempotent"))))
         try:
             return await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
@@ -82,6 +114,21 @@ class Gate(WrapperToolset[Any]):
             return settled.result
         finally:
             passing.reset(outer)
+
+
+def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    return replace(tool, tool_def=replace(tool.tool_def, metadata={**(tool.tool_def.metadata or {}), _GATED: True}))
+
+
+def is_gated(tool: ToolDefinition) -> bool:
+    return _GATED in (tool.metadata or {})
+
+
+def not_an_effect(name: str) -> InvalidInput:
+    return InvalidInput(
+        f"A capability adds the tool {name} by wrapping the toolset, where its calls cannot be effects.",
+        "Add it with get_toolset(). If it needs no approval and can run twice, make it idempotent in tool_options.",
+    )
 
 
 def _is_from_mcp(tool: ToolsetTool[Any]) -> bool:

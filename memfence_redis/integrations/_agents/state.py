@@ -1,0 +1,143 @@
+"""What a tool or a hook changes in the agent's `deps` or `context`, so that a replay, which skips it, can do the same.
+
+Dicts, dataclasses and models are looked into, and so is the object itself. Any other, such as a client, only counts
+as changed if it is replaced.
+"""
+
+import contextlib
+import dataclasses
+import json
+import typing
+from hashlib import sha256
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import to_json
+
+from memfence_redis import ConfigError
+
+Path = tuple[str | int, ...]
+Change = dict[str, Any]
+Snapshot = dict[Path, tuple[Any, str | None]]  # each part, and the digest of one that is not looked into
+
+_DEEPEST = 8
+_ABSENT = object()
+
+
+class State:
+    def __init__(self, root: object) -> None:
+        self._root = root
+        self._at_first, self._changes = self.snapshot(), 0
+        self._last_change: dict[Path, int] = {}
+
+    def snapshot(self) -> Snapshot:
+        found: Snapshot = {}
+
+        def look(value: Any, path: Path) -> None:
+            parts = _parts(value, is_root=not path) if len(path) < _DEEPEST else None
+            found[path] = value, _digest(value) if parts is None else None
+            for name, part in (parts or {}).items():
+                look(part, (*path, name))
+
+        look(self._root, ())
+        return found
+
+    def changes_since(self, before: Snapshot) -> list[Change]:
+        after, changes, replaced = self.snapshot(), list[Change](), set[Path]()
+        self._changes += 1
+        for path in before | after:  # each comes after what holds it
+            (old, was), (new, now) = (each.get(path, (_ABSENT, "")) for each in (before, after))
+            if path and path[:-1] in replaced:
+                replaced.add(path)
+            elif was != now or (now is None and old is not new):
+                replaced.add(path)
+                change = {"path": list(path), "number": self._changes, "at_first": self._first_of(path)}
+                changes.append(change | ({"gone": True} if new is _ABSENT else _stored(new, _type_at(after, path))))
+        return changes
+
+    def repeat(self, changes: list[Change], whose: str) -> None:
+        now = self.snapshot() if changes else {}
+        for change in changes:
+            path, number = tuple(change["path"]), change["number"]
+            self._changes = max(self._changes, number)
+            if number < self._last_change.get(path, 0):  # parallel calls may be replayed in another order
+                continue
+            self._last_change[path], present = number, now.get(path, (_ABSENT,))[0]
+            if "value" not in change and "gone" not in change:
+                raise _cannot_repeat(whose, path, "its value cannot be stored", "Give it a type that pydantic can read")
+            value = _ABSENT if "gone" in change else TypeAdapter(_type_at(now, path)).validate_json(change["value"])
+            if present == value or (isinstance(value, list) and value and _starts_with(present, value)):
+                continue
+            if self._first_of(path) != change["at_first"] or (path and path[:-1] not in now):
+                raise _cannot_repeat(whose, path, "it began with another value this time", "Make it in a memo")
+            _put(now[path[:-1]][0], path, value)
+
+    def _first_of(self, path: Path) -> str | None:
+        return self._at_first[path][1] if path in self._at_first else ""
+
+
+def _parts(value: Any, is_root: bool) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value.copy() if all(type(name) in (str, int) for name in value) else None
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return dict(vars(value)) if is_root and hasattr(value, "__dict__") else None
+
+
+def _digest(value: Any) -> str:
+    try:
+        text = to_json(value, fallback=lambda other: f"a {type(other).__name__}") if _is_data(value) else b""
+    except ValueError:
+        text = b""
+    return sha256(text or str(id(value)).encode()).hexdigest()[:16]
+
+
+def _is_data(value: Any) -> bool:
+    """Serialising an iterator would use it up."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return all(map(_is_data, value))
+    return not hasattr(value, "__next__")
+
+
+def _type_at(snapshot: Snapshot, path: Path) -> Any:
+    if not path or path[:-1] not in snapshot:
+        return Any
+    if isinstance(holder := snapshot[path[:-1]][0], dict):
+        return (typing.get_args(_type_at(snapshot, path[:-1])) or (Any,))[-1]
+    with contextlib.suppress(NameError, TypeError):
+        return typing.get_type_hints(type(holder)).get(str(path[-1]), Any)
+    return Any
+
+
+def _stored(value: Any, kind: Any) -> Change:
+    with contextlib.suppress(Exception):
+        adapter = TypeAdapter(kind)
+        if adapter.validate_json(text := adapter.dump_json(value, by_alias=True, warnings=False)) == value:
+            return {"value": text.decode()}
+    return {}
+
+
+def _starts_with(present: Any, items: list[Any]) -> bool:
+    return isinstance(present, list) and present[: len(items)] == items
+
+
+def _put(holder: Any, path: Path, value: Any) -> None:
+    """In place where it can be, since the handler may hold that list too."""
+    name = path[-1] if path else None
+    present = holder if not path else holder.get(name) if isinstance(holder, dict) else getattr(holder, str(name), None)
+    if isinstance(present, list) and isinstance(value, list):
+        present[:] = value
+    elif isinstance(holder, dict):
+        holder.pop(name, None) if value is _ABSENT else holder.update({name: value})
+    else:
+        delattr(holder, str(name)) if value is _ABSENT else setattr(holder, str(name), value)
+
+
+def _cannot_repeat(whose: str, path: Path, why: str, remedy: str) -> ConfigError:
+    field = json.dumps(".".join(map(str, path)))
+    return ConfigError(
+        f"{whose} changed {field} in the agent's context, and a replay cannot do the same, since {why}.",
+        f"{remedy}, or keep it inside an object of a plain class if it is shared between runs.",
+    )
