@@ -27,7 +27,7 @@ from .journal import Journal
 from .payloads import AWKWARD, spelled
 from .stored import Task
 
-TASK, GATED = "replay-", "pay"
+TASK, GATED = "replay-", "checkout"  # not "pay", which the probes leave unknown on purpose
 TOOLS = "reserve", "reserve_seat", "confirm", "book", "courier", "post", GATED
 CALLS = "reserve", "quote", "leg0", "leg1", "leg2", "deliver", "confirm", GATED
 NOTES = "replay", "replaying", "called", "shown"
