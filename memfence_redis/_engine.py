@@ -32,5 +32,5 @@ class Engine:
 def _key_of_replicas(store: Store, topology: Topology, node: Node) -> str:
     """On a Cluster it is in the node's first partition."""
     partitions = store.layout.partitions if store.layout and topology.sharded else ()
-    home = next((each for each in partitions if topology.known(each.slot) == node), None)
+    home = next((each for each in partitions if topology.last_known(each.slot) == node), None)
     return home.key("replicas") if home else f"{store.prefix}:replicas"

@@ -3,7 +3,7 @@
 import pytest
 from harness import eventually, stored_keys
 
-from memfence_redis import App, InvalidInput, RunFailed, Worker, tool
+from memfence_redis import App, CallFailed, InvalidInput, RunFailed, Worker, current_step, tool
 from memfence_redis.testing import run_to_end
 
 
@@ -201,3 +201,71 @@ def test_result_waits_behind_another_run_s_reconciler(client):
         first = client.submit("a", task_id="t")
         assert first.wait(30).state == "blocked"
         assert client.submit("a", "second", task_id="t").result(30) == "second"
+
+
+def fetch():
+    current_step().distrust("the web")
+
+
+def call_what_fails(step):
+    with pytest.raises(CallFailed):
+        step.call("fails")
+
+
+@pytest.mark.parametrize(
+    "see",
+    [
+        lambda step: step.effect(fetch),
+        lambda step: step.memo("page", tool(lambda: "text", name="page", returns="untrusted")),
+        call_what_fails,
+    ],
+    ids=["in a tool", "in a memo", "in a child that fails"],
+)
+def test_a_declaration_is_not_lost_on_the_way(client, see):
+    def a(step):
+        see(step)
+        if step.attempt == 1:
+            raise ConnectionError
+        step.effect(act)
+
+    app = App()
+    app.role("a", backoff=0)(a), app.role("fails", attempts=1)(lambda step: fetch() or 1 / 0)
+    assert "Untrusted content" in run_to_end(app, client.submit("a")).reason
+
+
+def test_a_child_that_spends_the_budget_does_not_hold_up_its_parent_s_lane(client):
+    app = app_of(a=lambda step: step.call("b", step.input), b=lambda step: step.call("loop", step.input))
+    app.role("loop")(lambda step: step.send("loop", step.input - 1) if step.input else "end")
+    with Worker(app, client):
+        spender = client.submit("a", 9, task_id="t", budget=6)
+        assert client.submit("a", 0, task_id="t").result(30) == "end" and spender.status().state == "failed"
+        assert spender.retry(budget=99) and spender.result(30) == "end"
+
+
+def test_a_dead_letter_that_is_retried_after_its_join_still_reads_its_own_branch(client):
+    seen, app = [], App()
+    app.role("batch")(lambda step: step.fan_out("plan", ["mine"]))
+    app.role("plan", writes="plan")(
+        lambda step: step.write(step.input) or step.fan_out("work", [1], on_failure="partial")
+    )
+    app.role("work", attempts=1)(lambda step: seen.append(step.read("plan").payload) or 1 / (len(seen) - 1))
+    client.commit(client.head("t", "plan"), "another run's", agent_id="plan")
+    with Worker(app, client):
+        run = client.submit("batch", task_id="t")
+        assert run.wait(30).state == "done" and run.retry()
+        eventually(lambda: len(seen) == 2)
+    assert seen == ["mine", "mine"]
+
+
+def test_a_role_with_few_reads_has_its_own_list_in_a_child(client):
+    app = app_of(a=lambda step: step.call("chat"))
+    app.role("chat", writes="chat", reads=[])(lambda step: [step.items("chat"), step.read("chat").payload])
+    client.commit(client.head("t", "chat"), ["the task's"], agent_id="chat")
+    run = client.submit("a", task_id="t")
+    assert run_to_end(app, run) and run.result() == [[], None]
+
+
+def test_a_prompt_does_not_count_as_having_read_a_list(client):
+    client.append("t", "chat", [1], agent_id="chat"), client.append("t", "chat", [2], agent_id="chat")
+    app = app_of(chat=lambda step: step.prompt(memory=["chat"]) and step.write([*step.head.payload, 3]))
+    assert "replace=True" in run_to_end(app, client.submit("chat", task_id="t")).reason

@@ -11,7 +11,17 @@ end
 -- For what follows from this step or join, which stays in its branch.
 local function same_branch(work)
   local branch = work.branch
-  return branch and { id = branch.id, awaited = branch.awaited, child = branch.child, tolerant = branch.tolerant }
+  return branch and { id = branch.id, awaited = branch.awaited, child = branch.child, tolerant = branch.tolerant,
+    around = branch.around }
+end
+
+-- A label that names its source stays.
+local function distrust_branch(id, label)
+  local branch = label and id and get(K.work, 'branch:' .. id)
+  if branch and type(branch.untrusted) ~= 'string' then
+    branch.untrusted = label
+    put(K.work, 'branch:' .. id, branch)
+  end
 end
 
 local function add_work(branch_id)
@@ -75,32 +85,9 @@ function end_work(branch_id, failure)
     local join, run = get(K.work, 'join:' .. branch.join), change_run(branch.run)
     join.ended, join.error, run.branches_ended = join.ended + 1, join.error or branch.error, run.branches_ended + 1
     put(K.work, 'join:' .. join.id, join)
+    distrust_branch(awaiting(join), branch.error and not join.partial and branch.untrusted)
     if join.ended == join.count then
       fire(join)
     end
-  end
-end
-
--- Under a join that takes partial results, a dead letter's branch no longer waits for it. Otherwise it still does:
--- the run fails, and a redrive can still complete the join.
--- A step that has only `spent` the budget has not failed, so every branch still waits for it.
-local function bury(step, failure, spent)
-  local branch = not spent and step.branch or {}
-  release_own_lock(step)
-  leave_lane(step)
-  withdraw_requests(step, true)
-  step.attempts.error = failure
-  move(step, 'dead', nil, { tolerated = branch.tolerant })
-  review(step.run, step.replay.children)
-  if branch.tolerant then
-    local child = branch.id == branch.child and get(K.work, 'branch:' .. branch.child)
-    if child then -- for when its parent asks again
-      child.dead = child.dead or {}
-      table.insert(child.dead, step.id)
-    end
-    end_work(awaiting(step), failure)
-    branch.awaited = nil
-  else
-    list_cause(change_run(step.run), step)
   end
 end

@@ -4,20 +4,18 @@
 -- args: branch ns known?
 -- outcomes: found none
 -- reply: branch
---#include changes
---#include fields
+--#include enclosing
 
-local id, known = A.branch, {}
+local known = {}
 for _, name in ipairs(A.known or {}) do
   known[name] = true
 end
-while id do
+local ids = enclosing(A.branch) or {}
+table.insert(ids, 1, A.branch.id)
+for _, id in ipairs(ids) do
   local name = ('%s/#%d'):format(A.ns, id)
   if known[name] or (not A.known and (get(K.memory, 'ns:' .. name) or { rev = 0 }).rev > 0) then
     return { cjson.encode({ outcome = 'found', branch = id }) }
   end
-  local branch = get(K.work, 'branch:' .. id)
-  local outer = branch and get(K.work, branch.parent and step_field(branch.parent) or 'join:' .. branch.join)
-  id = outer and outer.branch and outer.branch.id
 end
 return { '{"outcome":"none"}' }

@@ -13,6 +13,7 @@
 --#include new_step
 --#include children
 --#include page
+--#include again
 
 local no_room -- why the run cannot have another child
 
@@ -134,6 +135,9 @@ return transition(function()
     return refusal
   end
   local step, waits = claimed_step(), {}
+  if step.replay.spent and not A.drops[1] then
+    return { outcome = 'over_budget', why = step.replay.spent }
+  end
   for _, dropped in ipairs(A.drops) do
     local wait = get(K.work, wait_field(step.id, dropped.number))
     waits[#waits + 1] = wait and drop(step, wait, dropped.for_good) or nil

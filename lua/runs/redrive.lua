@@ -7,6 +7,7 @@
 -- reply: parent wake
 --#include transition
 --#include children
+--#include again
 
 local function dead_parent(step)
   local branch = get(K.work, 'branch:' .. child_of(step))

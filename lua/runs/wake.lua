@@ -5,7 +5,7 @@
 -- outcomes: woken taken_over blocked early gone
 -- reply: effect wake
 --#include transition
---#include join
+--#include bury
 
 local BLOCKED_RECHECK = 30000
 

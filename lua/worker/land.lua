@@ -47,7 +47,7 @@ return transitions(function()
     append(A.write, B.entry)
   end
   if branch then
-    branch.untrusted = type(branch.untrusted) == 'string' and branch.untrusted or A.untrusted or branch.untrusted
+    distrust_branch(step.branch.id, A.untrusted)
     if A.write then
       branch.entry = entry_field(A.write.ns, A.write.rev + 1)
     end

@@ -6,13 +6,14 @@
 -- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? saw_items? fresh?
--- args: heard? till? for_children? cut_off? inherited? spent?
+-- args: heard? till? for_children? cut_off? inherited? spent? untrusted?
 -- blobs: traceback?
 -- outcomes: suspended lost
 -- reply: wake
 --#include transition
 --#include claim
---#include join
+--#include bury
+--#include again
 
 return transition(function()
   even_when_full()
@@ -37,12 +38,13 @@ return transition(function()
     add_request(step, A.effect)
   end
   if A.state == 'dead' then
+    distrust_branch(step.branch and step.branch.id, A.untrusted) -- its error can quote what it has seen
     bury(step, A.error, A.spent)
     return { outcome = 'suspended' }
   end
 
   release_own_lock(step)
-  if A.heard and A.heard < (step.replay.ends or 0) and A.state ~= 'paused' then
+  if A.heard and (A.heard < (step.replay.ends or 0) or step.replay.spent) and A.state ~= 'paused' then
     enqueue(step)
   elseif A.state == 'parked' then
     -- Children that have yet to be resumed cannot speak for the run.

@@ -146,6 +146,7 @@ class EffectCall:
         self.address = self._present_address = _NOWHERE
         self.is_untrusted = self.tool.returns == "untrusted"
         self.stored: bytes | None = None  # the result that it has given
+        self.ran_in: str | None = None  # and the task that it came from
         self.denied_in: float | None = None  # the seconds that its request has left, if it can time out
         self.existed = self.ran = self.raised = False  # it had been claimed before; this call started it; it raised
 
@@ -235,6 +236,7 @@ class EffectCall:
 
     def _given(self, record: records.Effect, stored: bytes | None) -> Any:
         result, self.stored = self.intent.typed(refusals.result_of(record, stored), record), stored
+        self.ran_in = origin["task_id"] if (origin := record.get("origin")) else None
         return result
 
     def _claim(self, args: ClaimArgs) -> Op[ClaimReply]:

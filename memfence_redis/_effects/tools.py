@@ -40,7 +40,7 @@ Harmless = type[Exception] | tuple[type[Exception], ...]
 VERDICTS: tuple[Verdict, ...] = ("allow", "ask", "never")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
-# While an effect's tool runs, this is told of each tool that it calls directly, and may refuse.
+# While an effect's tool or a memo runs, this is told of each tool that it calls directly, and may refuse.
 direct_calls: ContextVar[Callable[["Tool[..., Any]", tuple[Any, ...], dict[str, Any]], None] | None] = ContextVar(
     "direct_calls", default=None
 )

@@ -12,6 +12,7 @@ class Taint:
 
     def __init__(self, *labels: Label) -> None:
         self.label: Label = False
+        self.declarations = 0
         for label in labels:
             self.add(label)
 
@@ -20,6 +21,7 @@ class Taint:
         return bool(self.label)
 
     def add(self, label: Label) -> None:
+        self.declarations += isinstance(label, str)
         if label and not isinstance(self.label, str):
             self.label = label
 

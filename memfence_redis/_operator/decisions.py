@@ -13,6 +13,7 @@ from ..models import Effect
 from .asking import ask
 from .lookups import named_runs
 
+_REVERSES = {"approved": "denied", "denied": "approved", "applied": "failed", "not_applied": "done"}
 _DONE: dict[Verdict, str] = {
     "approved": "Approved {}.",
     "denied": "Denied {}.",
@@ -35,11 +36,12 @@ def decide(
     reason: str | None = None,
     result: Any = None,
 ) -> Decided:
-    """Without `expect`, the decision falls on the effect as it is now, and says so if it overturns another."""
+    """Without `expect`, the decision falls on the effect as it is now, unless it would reverse another."""
     before = ask(fence, find_effect, effect_id)  # if Redis is silent, it is better to find that out by a read
     if before is None and effect_id != effect_id.strip():  # white space that a paste brought
         return decide(fence, effect_id.strip(), verdict, expect, by, reason, result)
-    expect = expect or (before.version if before else None)
+    if not expect and before and not (before.decided_by and before.state == _REVERSES[verdict]):
+        expect = before.version
     try:
         ruling = ask(fence, rulings.decide, effect_id, verdict, by, expect, reason, result)
     except OutcomeUnknown as error:

@@ -128,8 +128,8 @@ class Async:
             try:
                 glancing = [link.send(each) for each in replicas.glance(node)] if replicas else ()
                 while True:
-                    if count:
-                        reply, *confirmed = await link.send_confirmed(command, failures.confirmation(call, count))
+                    if replicas and count:
+                        reply, *confirmed = await link.send_confirmed(command, replicas.confirmation(node, call, count))
                     else:
                         reply = await link.send(command)
                     if type(reply) is not ReplyError or not failures.lacks_script(reply):

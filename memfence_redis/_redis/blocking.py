@@ -164,7 +164,10 @@ class Blocking:
                 known = replicas.known(node)
                 count = replicas.find(node, at_any_rate=call.at_any_rate) if known is None else known
                 glance = replicas.glance(node)
-            pool, more = self._pool(node), [*glance, *(failures.confirmation(call, count) if count else ())]
+            pool, more = (
+                self._pool(node),
+                [*glance, *(replicas.confirmation(node, call, count) if replicas and count else ())],
+            )
             wire = pool.borrow()
             try:
                 reply, others = _exchange(wire, call.command, more)

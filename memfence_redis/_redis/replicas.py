@@ -18,7 +18,7 @@ from hiredis import ReplyError
 
 from .._util.process import PerProcess
 from .dialer import Node
-from .failures import Retry, may_pass, require_confirmed
+from .failures import Retry, confirmation, may_pass, require_confirmed
 from .requests import Call
 from .topology import Topology
 from .wire import Wire
@@ -116,12 +116,20 @@ class Replicas:
         self._glance_at[node] = now + _GLANCE_EVERY
         return [survey.command, ("GET", self._key_of(node))]
 
+    def confirmation(self, node: Node, call: Call, count: int) -> list[tuple[Any, ...]]:
+        """WAIT cannot name replicas, so one that has just joined could answer for one that has just been promoted."""
+        survey = self._surveys.get(node)
+        who = [survey.command] if survey and survey.command and self._topology.replicas_by_address else []
+        return [*confirmation(call, count), *who]
+
     def check(self, node: Node, call: Call, glanced: list[Any], confirmed: list[Any], count: int) -> None:
         """If the replicas have changed, the write goes again, and its receipt answers once they all have it."""
         try:
             if confirmed:
                 require_confirmed(confirmed[0], confirmed[1], count)
             survey = self._surveys.get(node)
+            if confirmed[2:] and not (survey and _all_confirmed(survey, confirmed[1], confirmed[2], node)):
+                raise Retry("The replicas have changed", in_doubt=True, reroute=False)
             if survey and glanced and not any(isinstance(each, ReplyError) for each in glanced):
                 stored, known = (each and orjson.loads(each) for each in (glanced[1], survey.record))
                 if _seen_in(glanced[0], node) != survey.seen or stored != known:
@@ -151,7 +159,8 @@ class Replicas:
             _answer(wire.ask("WAIT", len(seen.online) + seen.syncing, 1000))
             seen = _seen_in(_answer(wire.ask(*command)), node) or seen
         key, online = self._key_of(node), len(seen.online)
-        record = _answer(wire.ask("GET", key))
+        record = wire.ask("GET", key)  # where no store has been made yet, a Cluster node may not have that key's slot
+        record = _answer(record) if store or not isinstance(record, ReplyError) else None
         if (online or record) and _answer(wire.ask("WAIT", 0, 1)) is None:
             return Survey(online=online, limit="The server refuses WAIT")
         known = orjson.loads(record) if record else {"replicas": {}}
@@ -172,6 +181,11 @@ class Replicas:
         if seen.promoted and known["primary"] != seen.primary:
             return missing - topology.other_candidates(node)
         return topology.failed_replicas(node, missing, len(seen.online))
+
+
+def _all_confirmed(survey: Survey, count: int, shown: Any, node: Node) -> bool:
+    now = None if isinstance(shown, ReplyError) else _seen_in(shown, node)
+    return bool(now and survey.seen and now.online == survey.seen.online and count >= survey.needed)
 
 
 def _answer(reply: Any) -> Any:

@@ -49,7 +49,7 @@ class StepCall:
         self.intent, self.underway = Intent(tool, arguments, store.limits), journal.new_call("effect", acts=True)
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
-        self._call.most_runs = claim.rules.attempts
+        self._call.most_runs, self._declarations = claim.rules.attempts, 0
         given = id if key is None else key
         name = () if given is None else renames.spellings(store, given, "id" if key is None else "key")
         with journal.lock:
@@ -165,19 +165,23 @@ class StepCall:
 
     def _run(self, item: Recorded, apart: Callable[[Op[Any]], Op[Any]]) -> Op[Any]:
         journal, call = self._journal, self._call
+        self._declarations = journal.taint.declarations
         try:
             result = yield from apart(call.run())
         finally:
             journal.key_holders.pop(call.address, None)
             if not call.ran and call.existed:
                 journal.stand_for(item)
-        if call.key is not None and call.stored:
+        # Another task's deletion, or `keep`, may take the result away before this step has landed.
+        if call.key is not None and call.stored and (call.keep is not None or call.ran_in != self._claim.task_id):
             item.entry["kept"] = {
                 "args": self.intent.hash,
                 "result": call.stored.decode(),
                 "untrusted": call.is_untrusted,
             }
             journal.note(item)
+            if not call.ran:
+                yield from journal.checkpoints.pin()
         return result
 
     def _is_free(self, due: float) -> Op[bool]:
@@ -220,6 +224,7 @@ class StepCall:
         return raised is None or isinstance(raised, Blocked | Parked) or error is self.underway.cut_by
 
     def tool_ended(self, failed: bool) -> Op[None]:
+        self._call.is_untrusted |= self._journal.taint.declarations > self._declarations  # whoever gets it must know
         yield from self._journal.finish_events(self.underway.number, failed=failed)
         yield from self._journal.emitter.flush()
 

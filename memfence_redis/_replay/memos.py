@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from .._effects.tools import Tool, direct_calls
 from .._redis.requests import Abandoned, Invoke, Op
 from .._store import canonical, seals
 from .._util.callables import is_async
@@ -46,7 +48,12 @@ def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], A
         return Outcome()
     yield from checkpoints.pin()  # a step that must start again should not pay for this first
     yield from journal.emitter.recall(item.number)
-    value, error = yield from _invoke(compute)
+    outer = direct_calls.get()
+    direct_calls.set(outer or partial(_note_direct_call, journal))
+    try:
+        value, error = yield from _invoke(compute)
+    finally:
+        direct_calls.set(outer)
     if error is not None:
         journal.claim.raise_if_interrupted()
         error = as_ordinary(error, f"The memo {name!r}")
@@ -61,6 +68,10 @@ def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], A
     yield from journal.finish_events(item.number, *(later.number for later in journal.unmatched.memos_named(name)))
     journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(value)))["value"] or b""
     return Outcome()
+
+
+def _note_direct_call(journal: Journal, tool: Tool[..., Any], *arguments: object) -> None:
+    journal.taint.add(tool.returns == "untrusted" and f"the result of {tool.name}")
 
 
 def _invoke(compute: Callable[[], Any]) -> Op[Outcome]:

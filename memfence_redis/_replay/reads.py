@@ -34,7 +34,7 @@ class Reads:
 
     def require_allowed(self, mem_ns: str) -> None:
         rules = self._claim.rules
-        if rules.reads is None or mem_ns == self._claim.mem_ns:
+        if rules.reads is None or mem_ns in (self._claim.mem_ns, rules.writes):
             return
         if not any(f"{mem_ns}/".startswith(f"{name}/") for name in rules.reads):
             raise NotOwner(f"{rules.name} may not read {mem_ns!r}.", "Add it to the role's reads=.")
@@ -51,7 +51,9 @@ class Reads:
         if branch and not root and "#" not in mem_ns:
             if not (own and mem_ns == claim.rules.writes):
                 return (yield from self._nearest(mem_ns, branch))
-            if not (own.mem_rev or as_list or (outer := (yield from self._nearest(mem_ns, branch))).appended):
+            if not (
+                own.mem_rev or as_list or type((outer := (yield from self._nearest(mem_ns, branch))).payload) is list
+            ):
                 return outer
             mem_ns = own.mem_ns  # a branch's own list starts empty
         if own and mem_ns == own.mem_ns:
@@ -64,7 +66,9 @@ class Reads:
         claim, own = self._claim, f"{mem_ns}/#{branch}"
         found = (
             yield from NEAREST(
-                claim.store, claim.task_id, {"branch": branch, "ns": mem_ns, "known": self._known(mem_ns, own)}
+                claim.store,
+                claim.task_id,
+                {"branch": claim.record["branch"], "ns": mem_ns, "known": self._known(mem_ns, own)},
             )
         ).get("branch")
         entry = yield from self._watch(f"{mem_ns}/#{found}" if found else mem_ns)
@@ -84,15 +88,15 @@ class Reads:
         entry = yield from self.read(mem_ns, task_id, root, as_list=True)
         if entry is self.own_head:
             entry = yield from self._watch(entry.mem_ns, entry)
-        return (yield from self.unfold(entry, last))
+        unfolded = yield from self.unfold(entry, last)
+        if entry.appended and (entry.task_id, entry.mem_ns) == (self._claim.task_id, self._claim.mem_ns):
+            self.has_seen_own_items |= last is None or len(unfolded.payload) < last
+        return unfolded
 
     def unfold(self, entry: Entry, last: int | None = None) -> Op[Entry]:
         while True:
             try:
-                unfolded = yield from lists.unfold(self._claim.store, entry, last)
-                if entry.appended and (entry.task_id, entry.mem_ns) == (self._claim.task_id, self._claim.mem_ns):
-                    self.has_seen_own_items |= last is None or len(unfolded.payload) < last
-                return unfolded
+                return (yield from lists.unfold(self._claim.store, entry, last))
             except lists.Replaced as replaced:
                 if entry is self._entries.get(entry.mem_ns):
                     if not self.is_pinned(entry.mem_ns):

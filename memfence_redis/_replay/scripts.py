@@ -103,7 +103,7 @@ FORGET = Script("replay/forget", ForgetArgs, ForgetReply)
 
 
 class NearestArgs(TypedDict):
-    branch: int
+    branch: records.InBranch
     ns: str
     known: NotRequired[list[str] | None]
 

@@ -23,6 +23,13 @@ def reference(store: Store, task_id: str, run_id: str) -> RunRef:
     return RunRef(store, store.task_id(task_id), store.key(run_id, "run_id"))
 
 
+def _key_in_use(key: str | None) -> InvalidInput:
+    return InvalidInput(
+        f"The key {key!r} has been used for a run with another role, input or group.",
+        "Nothing was submitted. Give each piece of work a key of its own: put its tenant and its role in it.",
+    )
+
+
 def submit(
     store: Store,
     role: Any,
@@ -46,7 +53,9 @@ def submit(
     task_id, key = None if task_id is None else store.task_id(task_id), None if key is None else store.key(key)
     if key is not None and (yield from store.open(create=True)) and store.was_migrated:
         earlier_task, earlier_run = ids_by_role(role, key)
-        if (yield from reads.run(store, task_id or earlier_task, earlier_run)):
+        if earlier := (yield from reads.run(store, task_id or earlier_task, earlier_run)):
+            if earlier.get("group") != group:  # its input was not kept
+                raise _key_in_use(key)
             return RunRef(store, task_id or earlier_task, earlier_run, types.result)
     task_id, run_id = ids_of_run(task_id, key)
     trace = hooks.trace_context(hooks.installed)
@@ -74,10 +83,7 @@ def submit(
         args["full"] = depth["queued"] + depth["waiting"] + depth["held"] >= max_depth
     reply = yield from after_any_delete(SUBMIT, store, task_id, args)
     if reply["outcome"] == "other":
-        raise InvalidInput(
-            f"The key {key!r} has been used for a run with another role, input or group.",
-            "Nothing was submitted. Give each piece of work a key of its own: put its tenant and its role in it.",
-        )
+        raise _key_in_use(key)
     if reply["outcome"] == "full":
         raise QueueFull(f"The queue of {role} has reached max_depth.")
     if reply["outcome"] == "busy":

@@ -118,6 +118,7 @@ class InBranch(TypedDict):
     awaited: NotRequired[bool]  # that branch is waiting for it to end, and has not given up on it
     child: NotRequired[int]  # the innermost child that it is part of
     tolerant: NotRequired[bool]  # a join above it takes partial results
+    around: NotRequired[list[int]]  # after a dead letter that was tolerated: the branches around that one
 
 
 class _Work(TypedDict):
@@ -143,6 +144,7 @@ class Replay(TypedDict, total=False):
     start_hash: str  # its namespace's hash at the first attempt
     pins: dict[str, int]  # the revision that it read of each namespace
     untrusted: bool | str
+    spent: str  # a child of its has spent the run's budget
     saw_items: bool  # it has read all of its own list
     journal: int  # the number of its journal's last entry
     waits: bool  # its journal has some

@@ -139,6 +139,7 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         "reconciling": setback.reconciling,
         "fresh": setback.fresh,
         "spent": setback.spent,
+        "untrusted": setback.state == "dead" and step.taint.label,
     }
     if "trace" not in step.inherited and (trace := trace_context(step.hooks)):
         # This attempt began a trace. Unless that is stored, each later one would begin another.

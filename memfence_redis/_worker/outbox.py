@@ -3,6 +3,7 @@
 import contextlib
 
 from .._redis.requests import RESEND_WINDOW, Call, Op
+from .._replay.claim import Lost
 from .._replay.running import RunningStep
 from .._runs.retention import after_any_delete
 from .._runs.scripts import DELIVER, DeliverArgs
@@ -15,6 +16,9 @@ from ..errors import MemFenceError, Unavailable
 def deliver(step: RunningStep) -> Op[None]:
     """Does an outbox step's work. The run's id comes from the step's, so a second delivery changes nothing."""
     outbox, store = step.claim.record["outbox"], step.claim.store
+    # Unlike the beginning of a step, this waits for the replicas. Until then a failover can undo the sender's landing.
+    if not (yield from step.claim.renew()):
+        raise step.claim.interrupt(Lost())
     args: DeliverArgs = {
         "run": run_id_of_outbox(step.claim.step),
         "latest": step.claim.record["till"] + int(0.8 * RESEND_WINDOW * 1000),

@@ -159,6 +159,7 @@ class SuspendArgs(ClaimedStep, Progress):
     reconciling: NotRequired[bool]
     fresh: NotRequired[bool]
     spent: NotRequired[bool]
+    untrusted: NotRequired[bool | str]
     till: NotRequired[int | None]
     for_children: NotRequired[bool]
     heard: NotRequired[int]

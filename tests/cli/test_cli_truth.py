@@ -2,6 +2,8 @@
 
 # ruff: noqa: F401, F811 (imported fixtures)
 
+import re
+
 import pytest
 from cli_in_process import cli, working
 from harness import eventually
@@ -22,7 +24,10 @@ def test_a_suggested_command_falls_only_on_what_was_shown(cli, working):
     assert cli(*deny, "--by", "Ada").code == 0
     late = cli(*approve)
     assert late.code == 1 and "Ada denied it" in late.err
-    assert "overturns the word of Ada" in cli(*approve[:2]).out
+    bare = cli(*approve[:2])
+    version = re.search(r"--expect (\w+)", bare.err)
+    assert bare.code == 1 and version
+    assert "overturns the word of Ada" in cli(*approve[:2], "--expect", version[1]).out
 
     stuck(working, "mailer", "a@example.com", "m")
     applied = advised(cli, "m", "--applied")

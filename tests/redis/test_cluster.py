@@ -148,7 +148,7 @@ def test_a_silent_shard_costs_the_others_no_lease_and_no_timer(any_binary):
 def test_replicas_are_asked_on_the_shard_that_was_written_and_a_failover_is_followed(cluster):
     cut, whole = task_on(cluster, 1), task_on(cluster, 2)
     with (
-        opened("blocking", cluster.url, patience=60) as trusting,
+        opened("blocking", cluster.url, patience=60, replicas=0) as trusting,
         opened("asyncio", cluster.url, prefix=trusting.prefix, replicas=1, patience=0) as careful,
         Worker(echo_app(), trusting),
     ):

@@ -9,8 +9,13 @@ from harness import eventually
 
 from memfence_redis import App, AsyncMemFence, LeaseLost, OutcomeUnknown, RolledBack, StaleHead, Unavailable, Worker
 from memfence_redis._embedded.server import Server
+from memfence_redis._load.probes import submits
+from memfence_redis._load.probes.bench import Bench
+from memfence_redis._load.probes.hand import Hand
 from memfence_redis._load.servers import replication
 from memfence_redis._load.servers.relay import Relay
+from memfence_redis._load.stored import Stored
+from memfence_redis._store.records import OUTBOX
 
 
 class Pair(contextlib.ExitStack):
@@ -197,3 +202,19 @@ def test_writes_go_on_where_the_host_does_not_let_replicas_be_waited_for(pair, d
     pair.primary.admin.execute_command("ACL", "SETUSER", "hosted", "on", ">p", "~*", "+@all", *denied.split())
     with opened("blocking", f"redis://hosted:p@127.0.0.1:{pair.primary.port}") as fence:
         assert [bump(fence).mem_rev for _ in range(2)] == [1, 2]
+
+
+def test_a_submit_is_not_delivered_while_a_failover_could_undo_its_sender(pair):
+    with (
+        opened("blocking", pair.url, patience=0) as fence,
+        opened("blocking", pair.url, prefix=fence.prefix, replicas=0) as hasty,
+    ):
+        bump(fence)
+        sender, bench = (Bench(each, Stored(each), None, "x") for each in (hasty, fence))
+        hand, step = submits._staged(sender)
+        pair.cut()
+        hand.land(step)
+        outbox = Hand(bench, OUTBOX).only()
+        with pytest.raises((OutcomeUnknown, Unavailable)):
+            submits._deliver(bench, outbox)
+        assert list(fence.runs(bench.other_task_id)) == []
