@@ -29,8 +29,9 @@ class Engine:
         self.aio.close()
 
 
-def _key_of_replicas(store: Store, topology: Topology, node: Node) -> str:
+def _key_of_replicas(store: Store, topology: Topology, node: Node) -> str | None:
     """On a Cluster it is in the node's first partition."""
-    partitions = store.layout.partitions if store.layout and topology.sharded else ()
-    home = next((each for each in partitions if topology.last_known(each.slot) == node), None)
-    return home.key("replicas") if home else f"{store.prefix}:replicas"
+    if not topology.sharded:
+        return f"{store.prefix}:replicas"
+    partitions = store.layout.partitions if store.layout else ()
+    return next((each.key("replicas") for each in partitions if topology.last_known(each.slot) == node), None)

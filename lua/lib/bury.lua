@@ -14,8 +14,14 @@ local function bury(step, failure, spent)
   step.attempts.error = failure
   move(step, 'dead', nil, { tolerated = branch.tolerant })
   review(step.run, step.replay.children)
-  local called = spent and child_of(step) and get(K.work, 'branch:' .. child_of(step))
-  local parent = called and find_step(called.parent)
+  local is_awaited_by_parent = spent or (branch.tolerant and branch.id == branch.child)
+  local child = is_awaited_by_parent and child_of(step) and get(K.work, 'branch:' .. child_of(step))
+  if child then -- for when its parent asks again
+    child.dead = child.dead or {}
+    table.insert(child.dead, step.id)
+    put(K.work, 'branch:' .. child_of(step), child)
+  end
+  local parent = spent and child and find_step(child.parent)
   if parent then
     parent.replay.spent = failure
     save_step(parent)
@@ -23,11 +29,6 @@ local function bury(step, failure, spent)
   end
   if branch.tolerant then
     branch.around = enclosing(branch) -- a retry may come after their records have gone
-    local child = branch.id == branch.child and get(K.work, 'branch:' .. branch.child)
-    if child then -- for when its parent asks again
-      child.dead = child.dead or {}
-      table.insert(child.dead, step.id)
-    end
     end_work(awaiting(step), failure)
     branch.awaited = nil
   else

@@ -72,9 +72,9 @@ class Survey(NamedTuple):
 
 
 class Replicas:
-    """`key_of` gives a primary's key for the count."""
+    """`key_of` gives a primary's key for the count, if it has a part of the store."""
 
-    def __init__(self, topology: Topology, fixed: int | None, key_of: Callable[[Node], str]) -> None:
+    def __init__(self, topology: Topology, fixed: int | None, key_of: Callable[[Node], str | None]) -> None:
         self._topology, self.fixed, self._key_of = topology, fixed, key_of
         self._surveys: dict[Node, Survey] = {}
         self._glance_at: dict[Node, float] = {}
@@ -97,7 +97,7 @@ class Replicas:
             if time.monotonic() >= until:
                 survey = self.survey(node)
                 self._short[node] = time.monotonic() + _LOOK_AGAIN * (survey.online < survey.needed), survey
-                if survey.online >= survey.needed and survey.limit != IS_A_REPLICA:
+                if survey.online >= survey.needed and survey.limit != IS_A_REPLICA and self._key_of(node):
                     self._surveys[node], self._glance_at[node] = survey, time.monotonic() + _GLANCE_EVERY
         if survey.online < survey.needed and not at_any_rate:
             raise Retry(
@@ -114,7 +114,7 @@ class Replicas:
         if not (survey and survey.command) or now < self._glance_at[node]:
             return []
         self._glance_at[node] = now + _GLANCE_EVERY
-        return [survey.command, ("GET", self._key_of(node))]
+        return [survey.command, ("GET", key)] if (key := self._key_of(node)) else []
 
     def confirmation(self, node: Node, call: Call, count: int) -> list[tuple[Any, ...]]:
         """WAIT cannot name replicas, so one that has just joined could answer for one that has just been promoted."""
@@ -159,8 +159,7 @@ class Replicas:
             _answer(wire.ask("WAIT", len(seen.online) + seen.syncing, 1000))
             seen = _seen_in(_answer(wire.ask(*command)), node) or seen
         key, online = self._key_of(node), len(seen.online)
-        record = wire.ask("GET", key)  # where no store has been made yet, a Cluster node may not have that key's slot
-        record = _answer(record) if store or not isinstance(record, ReplyError) else None
+        record, store = _answer(wire.ask("GET", key)) if key else None, store and key is not None
         if (online or record) and _answer(wire.ask("WAIT", 0, 1)) is None:
             return Survey(online=online, limit="The server refuses WAIT")
         known = orjson.loads(record) if record else {"replicas": {}}

@@ -114,9 +114,9 @@ class Claim:
     def renew(self, milliseconds: int | None = None) -> Op[bool]:
         return (yield from self.extend(self.lease_ms if milliseconds is None else milliseconds)) == "renewed"
 
-    def extend(self, lease: int) -> Op[str]:
+    def extend(self, lease: int, *, confirm: bool = False) -> Op[str]:
         reply = yield from RENEW_STEP(
-            self.store, self.task_id, {"step": self.step_id, "claim": self.id, "lease": lease}
+            self.store, self.task_id, {"step": self.step_id, "claim": self.id, "lease": lease}, confirm_read=confirm
         )
         return reply["outcome"]
 

@@ -16,8 +16,8 @@ from ..errors import MemFenceError, Unavailable
 def deliver(step: RunningStep) -> Op[None]:
     """Does an outbox step's work. The run's id comes from the step's, so a second delivery changes nothing."""
     outbox, store = step.claim.record["outbox"], step.claim.store
-    # Unlike the beginning of a step, this waits for the replicas. Until then a failover can undo the sender's landing.
-    if not (yield from step.claim.renew()):
+    # Until the replicas have it, a failover can undo the sender's landing.
+    if (yield from step.claim.extend(step.claim.lease_ms, confirm=True)) != "renewed":
         raise step.claim.interrupt(Lost())
     args: DeliverArgs = {
         "run": run_id_of_outbox(step.claim.step),

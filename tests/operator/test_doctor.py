@@ -66,8 +66,8 @@ def test_a_replica_is_not_a_place_to_write(any_binary):
     ("acl", "unknown"),
     [
         (RULE, ["persistence"]),
-        (f"{RULE} -info", ["version", "eviction", "persistence", "replication"]),
-        (f"{RULE} -info +config|get", ["version", "replication"]),
+        (f"{RULE} -info -role", ["version", "eviction", "persistence", "replication"]),
+        (f"{RULE} -info +config|get", ["version"]),
     ],
 )
 def test_what_is_denied_is_unknown_rather_than_fine(any_binary, acl, unknown):

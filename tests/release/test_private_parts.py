@@ -40,7 +40,8 @@ GUARDED = {
     "_output_validators": "the agent's text is emitted once the turn has ended",
     "_request_id _agents_sdk_raw_usage": "a streamed reply lacks them",
     "_output_type_adapter": "the SDK refuses the text for a denied call of a typed tool",
-    "_approvals _agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
+    "_approvals": "the integration cannot be imported",
+    "_agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
 }
 DOCUMENTED = {"_asdict", "_replace", "_fields", "_exit"}  # of named tuples and os
 LOOK_ALIKES = {"_origin", "_output", "_type"}  # one of our own, and the ends of longer words

@@ -115,6 +115,7 @@ def test_an_mcp_answer_that_cannot_be_read_is_a_doubt(kit, client, run):
 
 
 @each_kit
+@pytest.mark.usefixtures("impatient")
 def test_a_retry_asks_again_for_a_reply_that_the_framework_refused(kit, run):
     class Score(pydantic.BaseModel):
         points: int
