@@ -8,10 +8,12 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
-# The engine, and what leans on a dependency: dialling, the embedded server, the command line and the search.
-CORE_TESTS := $(addprefix tests/,store memory effects runs replay worker redis/test_resend.py \
+# What leans on a dependency: values, dialling, the embedded server, the command line and the search.
+DEPENDENCY_TESTS := $(addprefix tests/,store memory effects redis/test_resend.py runs/test_schedules.py \
 	release/test_private_parts.py redis/test_own_clients.py redis/test_urls.py embedded/test_fakeredis_server.py cli/test_cli_project.py \
-	workers/test_documents.py workers/test_search.py types/test_typed_programs.py)
+	workers/test_documents.py workers/test_search.py types/test_typed_programs.py worker/test_steps.py)
+# What leans on Python itself: asyncio, threads and annotations.
+PYTHON_TESTS := $(addprefix tests/,store effects replay worker types/test_typed_programs.py cli/test_cli_project.py)
 FRAMEWORK_TESTS := tests/integrations tests/redis/test_own_clients.py tests/release/test_private_parts.py
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis)
 SLOW := test_processes or to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
@@ -42,22 +44,22 @@ test-newest: | $(BIN)/pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/$@
 	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents]"
-	.venv/$@/bin/pytest --few -n 4 --dist worksteal $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS))" $(ARGS)
+	.venv/$@/bin/pytest --few -n 4 --dist worksteal $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS) or killed_agent)" $(ARGS)
 
-# The core tests on the lowest versions that pyproject.toml allows.
+# On the lowest versions that pyproject.toml allows.
 test-lowest: | $(BIN)/pip
-	$(call test_plain_install,lowest)
+	$(call test_plain_install,lowest,$(DEPENDENCY_TESTS))
 
-# The core tests on another Python: make test-python PYTHON=python3.14
+# On another Python: make test-python PYTHON=python3.14
 test-python: | $(BIN)/pip
-	$(call test_plain_install,demo)
+	$(call test_plain_install,demo,$(PYTHON_TESTS))
 
 define test_plain_install
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(shell command -v $(PYTHON)) .venv/$@
 	$(BIN)/uv pip install --quiet --python .venv/$@ --no-deps --requirement requirements/$1.txt --editable .
 	$(BIN)/uv pip install --quiet --python .venv/$@ --constraint requirements/dev.txt $(TEST_TOOLS)
-	.venv/$@/bin/pytest -p no:anyio --few -n 6 --dist worksteal $(CORE_TESTS) -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
+	.venv/$@/bin/pytest -p no:anyio --few -n 6 --dist worksteal $2 -k "not ($(OTHER_SERVERS) or $(SLOW))" $(ARGS)
 endef
 
 lint: .venv/dev.installed

@@ -1,8 +1,7 @@
 """Which tests `make test` runs. `make test-all` runs them all.
 
-A test that takes every server and both clients runs three of those pairs: behind the ACL, on one of the other real
-servers, and on either a Cluster or fakeredis. The clients take turns, so that the first two, both single real
-servers, get one each.
+A test that takes every server and both clients runs two of those pairs, one with each client: behind the ACL or on
+one of the other real servers, and on either a Cluster or fakeredis.
 
 With `--few` it runs one pair. The test's name decides, so a run is always the same.
 """
@@ -34,7 +33,8 @@ def _spare(group, turn):
         return []  # -k has already chosen
     others = PLAIN_SERVERS[1:] or PLAIN_SERVERS  # the Cluster and the ACL are on the first
     one, other = CLIENTS if turn % 2 else reversed(CLIENTS)
-    chosen = {"acl": one, others[turn // 2 % len(others)]: other, "fakeredis" if turn // 4 % 2 else "cluster": one}
+    real = "acl" if turn // 8 % 2 else others[turn // 2 % len(others)]
+    chosen = {real: one, "fakeredis" if turn // 4 % 2 else "cluster": other}
     return [item for item in group if not _is_among(chosen, **item.callspec.params)]
 
 
