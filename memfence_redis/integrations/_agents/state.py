@@ -31,10 +31,14 @@ class State:
         self._last_change: dict[Path, int] = {}
 
     def snapshot(self) -> Snapshot:
-        found: Snapshot = {}
+        found, seen = Snapshot(), set[int]()
 
         def look(value: Any, path: Path) -> None:
             parts = _parts(value, is_root=not path) if len(path) < _DEEPEST else None
+            if parts is not None and id(value) in seen:
+                found[path] = value, "also elsewhere"
+                return
+            seen.add(id(value))
             found[path] = value, _digest(value) if parts is None else None
             for name, part in (parts or {}).items():
                 look(part, (*path, name))
@@ -49,7 +53,7 @@ class State:
             (old, was), (new, now) = (each.get(path, (_ABSENT, "")) for each in (before, after))
             if path and path[:-1] in replaced:
                 replaced.add(path)
-            elif was != now or (now is None and old is not new):
+            elif was != now or (old is not new and (now is None or not _equal(old, new))):
                 replaced.add(path)
                 change = {"path": list(path), "number": self._changes, "at_first": self._first_of(path)}
                 changes.append(change | ({"gone": True} if new is _ABSENT else _stored(new, _type_at(after, path))))
@@ -66,7 +70,7 @@ class State:
             if "value" not in change and "gone" not in change:
                 raise _cannot_repeat(whose, path, "its value cannot be stored", "Give it a type that pydantic can read")
             value = _ABSENT if "gone" in change else TypeAdapter(_type_at(now, path)).validate_json(change["value"])
-            if present == value or (isinstance(value, list) and value and _starts_with(present, value)):
+            if _equal(present, value) or (isinstance(value, list) and value and _starts_with(present, value)):
                 continue
             if self._first_of(path) != change["at_first"] or (path and path[:-1] not in now):
                 raise _cannot_repeat(whose, path, "it began with another value this time", "Make it in a memo")
@@ -117,6 +121,12 @@ def _stored(value: Any, kind: Any) -> Change:
         if adapter.validate_json(text := adapter.dump_json(value, by_alias=True, warnings=False)) == value:
             return {"value": text.decode()}
     return {}
+
+
+def _equal(one: Any, other: Any) -> bool:
+    with contextlib.suppress(ValueError):  # an array's answer is no bool
+        return bool(one == other)
+    return False
 
 
 def _starts_with(present: Any, items: list[Any]) -> bool:

@@ -14,6 +14,7 @@ from mcp.server import MCPServer
 from pydantic_ai.capabilities import AbstractCapability
 
 from memfence_redis import App
+from memfence_redis.integrations._agents.state import State
 from memfence_redis.testing import run_to_end
 
 ASK = {"policy": "ask"}
@@ -228,3 +229,11 @@ def test_a_server_that_sends_a_call_again_is_refused(run):
     agent = kit.agent(calling(), mcp=MCPServer("shop"))
     agent.mcp_servers[0].max_retry_attempts = 2
     assert "max_retry_attempts" in run_to_end(app_of(kit, agent), run).reason
+
+
+def test_a_context_may_refer_to_itself_and_a_replaced_client_is_a_change():
+    cart = Cart(other=object())
+    cart.notes = {str(number): Cart(other=cart) for number in range(100)}
+    state = State(cart)
+    before, cart.other = state.snapshot(), object()
+    assert [change["path"] for change in state.changes_since(before)] == [["other"]]
