@@ -3,13 +3,15 @@
 A test that takes every server and both clients runs two of those pairs, one with each client: behind the ACL or on
 one of the other real servers, and on either a Cluster or fakeredis.
 
+A test that starts a server of each kind itself runs with one of them.
+
 With `--few` it runs one pair. The test's name decides, so a run is always the same.
 """
 
 import zlib
 from collections import defaultdict
 
-from harness import CLIENTS, PLAIN_SERVERS
+from harness import BINARIES, CLIENTS, PLAIN_SERVERS
 
 
 def left_out(items, few):
@@ -21,7 +23,14 @@ def left_out(items, few):
             alike[f"{item.path.name} {item.originalname} {variant}"].append(item)
     choose = _all_but_one if few else _spare
     spare = {item for name, group in alike.items() for item in choose(group, zlib.crc32(name.encode()))}
+    spare |= {item for item in items if not _has_its_binary(item)}
     return [item for item in items if item in spare or item.get_closest_marker("wide")]
+
+
+def _has_its_binary(item):
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    binary = given.get("each_binary", given.get("binary"))
+    return binary not in BINARIES or binary == BINARIES[zlib.crc32(item.originalname.encode()) % len(BINARIES)]
 
 
 def _all_but_one(group, turn):

@@ -79,7 +79,7 @@ def test_load_alone_catches_a_commit_that_does_not_compare(memfence, tmp_path):
     assert "p0.journal" in kept and "plan.json" not in kept  # the plan has the URL, and so the password
 
 
-@pytest.mark.parametrize("name", ["cluster", "acl"])
+@pytest.mark.parametrize("name", [pytest.param("cluster", marks=pytest.mark.wide), "acl"])
 def test_a_users_deployment_is_left_as_it_was(backends, name):
     backend, prefix = backends(name), f"test:{secrets.token_hex(6)}"
     with MemFence.from_url(backend.url, prefix=prefix) as fence:
@@ -92,7 +92,7 @@ def test_a_users_deployment_is_left_as_it_was(backends, name):
         assert fence.head("hot", "count") == mine
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("interruption", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.wide)])
 def test_an_interrupted_run_removes_its_keys(memfence, client, one_backend, interruption):
     process = memfence.start("load", "--duration", 600, *SMALL, stderr=subprocess.PIPE)
     eventually(lambda: any(key.endswith(":data:hot") for key in stored_keys(one_backend, client.prefix)), 90)

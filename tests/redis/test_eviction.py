@@ -2,8 +2,8 @@
 
 import contextlib
 import threading
+import uuid
 
-import pytest
 import redis
 from deploying import bump, opened
 from harness import eventually
@@ -68,8 +68,7 @@ def test_a_server_that_may_evict_any_key_is_given_no_new_work(any_binary):
         server.admin.config_set("maxmemory", "1gb")
         eventually(lambda: is_refused(lambda: bump(fence, "other")))
         eventually(lambda: is_refused(lambda: fence.submit("nobody", task_id="other")))
-        with pytest.raises(ConfigError):
-            fence.effect(dict, key="new")
+        eventually(lambda: is_refused(lambda: fence.effect(dict, key=uuid.uuid4().hex)))
         go.set()
         assert begun.wait(30).state == "done" and fence.head("t", "n").payload is True
         assert queued.cancel() and fence.delete("t")

@@ -12,7 +12,7 @@ from manual import ROOT, blocks, follow_the_tutorial
 UV = Path(sys.executable).with_name("uv")
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.wide)])
 def installed(request, tmp_path_factory):
     """The programs' folder of a venv that holds a plain install, and nothing else."""
     folder = tmp_path_factory.mktemp(request.param)
