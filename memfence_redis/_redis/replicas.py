@@ -159,7 +159,10 @@ class Replicas:
             _answer(wire.ask("WAIT", len(seen.online) + seen.syncing, 1000))
             seen = _seen_in(_answer(wire.ask(*command)), node) or seen
         key, online = self._key_of(node), len(seen.online)
-        record, store = _answer(wire.ask("GET", key)) if key else None, store and key is not None
+        record, store = wire.ask("GET", key) if key else None, store and key is not None
+        if isinstance(record, ReplyError) and str(record).startswith("MOVED") and not self._topology.sharded:
+            return Survey(limit="The server is one node of a Cluster")  # as the write will say
+        record = _answer(record)
         if (online or record) and _answer(wire.ask("WAIT", 0, 1)) is None:
             return Survey(online=online, limit="The server refuses WAIT")
         known = orjson.loads(record) if record else {"replicas": {}}

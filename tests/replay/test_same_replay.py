@@ -16,7 +16,7 @@ from memfence_redis import App, CallFailed, Denied, Worker, current_step, tool
 from memfence_redis.app import with_hook
 from memfence_redis.testing._faults import Crashed, Faults
 
-USUAL_SEEDS = 0, 1, 9
+USUAL_SEEDS = 0, 1, 5, 9
 
 
 def program(chance, depth, names):
