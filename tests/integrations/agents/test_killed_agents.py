@@ -123,4 +123,4 @@ def test_a_killed_agent_ends_as_an_uninterrupted_one(kit, client, tmp_path, stri
     with Worker(world.app([run.task_id for run in runs]), client):
         for run in runs:
             assert ending(run) == expected, run.task_id
-    assert {world.deeds(run.task_id).count("paid") for run in runs} <= {3, 4}  # only a reply that was cut off is lost
+    assert {world.deeds(run.task_id).count("paid") for run in runs} == {3, 4}  # only a reply that was cut off is lost
