@@ -31,6 +31,7 @@ def put(
     metadata: CheckpointMetadata,
     new_versions: ChannelVersions,
 ) -> Rule[RunnableConfig]:
+    writer.holds.check({writer.place.checkpoint_ns: checkpoint["id"]})
     parent_id, versions = get_checkpoint_id(config) or None, checkpoint["channel_versions"]
     record = {
         "parent": parent_id,
@@ -56,7 +57,11 @@ def put(
                 values[name] = codec.dump(value)
         return record | {"values": values}
 
-    entry = yield from writer.append(checkpoint["id"], draft)
+    try:
+        entry = yield from writer.append(checkpoint["id"], draft)
+    except Exception as error:
+        writer.holds.failed_save = error  # a tool may be waiting for this checkpoint
+        raise
     writer.base = _base(Log(writer.place, entry), Saved(entry.mem_rev, entry.payload, []), checkpoint)
     writer.passed.add(parent_id)
     return writer.place.config(checkpoint["id"])
@@ -75,7 +80,10 @@ def put_writes(
     task_path: str,
 ) -> Rule[None]:
     if writes:
-        yield from writer.append(config["configurable"]["checkpoint_id"], codec.batch(writes, task_id, task_path))
+        checkpoint_id = config["configurable"]["checkpoint_id"]
+        is_failure = any(isinstance(value, BaseException) for _, value in writes)  # which leaves the task to run again
+        writer.holds.check({writer.place.checkpoint_ns: checkpoint_id}, None if is_failure else task_id)
+        yield from writer.append(checkpoint_id, codec.batch(writes, task_id, task_path))
 
 
 def begin(config: RunnableConfig) -> Rule[tuple[Log, ThreadWriter]]:

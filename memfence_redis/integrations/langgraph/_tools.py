@@ -12,20 +12,24 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import interrupt
 from pydantic_core import to_jsonable_python
 
-from memfence_redis import AsyncMemFence, InvalidInput, MemFence, Tool, tool
+from memfence_redis import AsyncMemFence, Denied, EffectMismatch, InvalidInput, MemFence, Tool, tool
 from memfence_redis._util.dependencies import unsupported
 
 from . import _notes
 from ._drive import Rule, arun, run
+from ._gates import await_saved, gate_models_and_tools, holds_of
+from ._holds import checkpoints_of, passing
 from ._schemas import description_of, schema_of
 
 _SCRATCHPAD = "__pregel_scratchpad"  # where interrupt() finds its answers
 _ONE_AT_A_TIME = "Not done: another call is asking the user, and only one can at a time. Make this call again."
+_REFUSALS = Denied, EffectMismatch
+_PAUSES = GraphInterrupt, GraphDrained, ParentCommand  # LangGraph's ways to leave a node, which may start again
 
 _given: ContextVar[dict[str, Any]] = ContextVar("given")
 
@@ -79,6 +83,8 @@ def effect_tool(
     defaults = {name: field.default for name, field in schema.model_fields.items()}
 
     def effect(runtime: ToolRuntime[Any, Any], arguments: dict[str, Any]) -> Rule[Any]:
+        if not key:
+            yield from await_saved(runtime)
         given = {field: value for field, value in _given.get().items() if field != "runtime"}
         name = _call_key(runtime)
         added_to = any(
@@ -95,14 +101,31 @@ def effect_tool(
         return (yield from _asking_alone(call, runtime, keep))
 
     def call(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
-        return run(blocking, effect(runtime, arguments))
+        return run(blocking, _holding(effect(runtime, arguments), runtime, declared))
 
     async def acall(runtime: ToolRuntime[Any, Any], **arguments: Any) -> Any:
-        return await arun(aio, effect(runtime, arguments))
+        return await arun(aio, _holding(effect(runtime, arguments), runtime, declared))
 
     return _EffectTool.from_function(
         call, acall, name=declared.name, description=description_of(declared), args_schema=schema
     )
+
+
+def _holding(effect: Rule[Any], runtime: ToolRuntime[Any, Any], declared: Tool[..., Any]) -> Rule[Any]:
+    """The model may hear only of a result, or of an error that says that nothing was done."""
+    holds, call = holds_of(runtime.config), _call_key(runtime)
+    holds.release(call)  # this is another try at it
+    holds.check(checkpoints_of(runtime.config))
+    try:
+        return (yield from effect)
+    except Exception as error:
+        if (stop := passing(error)) is error and isinstance(error, (*_REFUSALS, *_PAUSES, *declared.harmless)):
+            raise
+        holds.add(call, error, runtime.config)
+        gate_models_and_tools()
+        if stop is error:
+            raise
+        raise stop from error.__cause__
 
 
 def _taking(declared: Tool[..., Any], parsed: dict[str, Any]) -> Tool[..., Any]:
@@ -113,7 +136,7 @@ def _taking(declared: Tool[..., Any], parsed: dict[str, Any]) -> Tool[..., Any]:
 
     taking, reconcile = copy.copy(declared), declared.reconcile
     taking.function = partial(with_parsed, declared.function)
-    taking.harmless = (*declared.harmless, GraphBubbleUp)  # LangGraph's way to pause a node, which then starts again
+    taking.harmless = (*declared.harmless, *_PAUSES)
     if callable(declared.policy):
         taking.policy = partial(with_parsed, declared.policy)
     if reconcile:

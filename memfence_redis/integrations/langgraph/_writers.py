@@ -22,6 +22,7 @@ from langchain_core.runnables import RunnableConfig
 from memfence_redis import Entry, RolledBack, StaleHead
 
 from ._drive import Rule
+from ._holds import Holds
 from ._log import Log, Record, slot_key, state_of
 from ._places import Place
 
@@ -72,6 +73,9 @@ class ThreadWriter:
         self.passed: set[str | None] = set()
         self._guarded, self._found = head is not None, head and state_of(head)["turn"]
         self._deleted = False
+        self.holds: Holds = root.holds if root else Holds()
+        self.namespaces: set[str] = root.namespaces if root else set()  # of the run's graphs that save checkpoints
+        self.namespaces.add(place.checkpoint_ns)
         # These only spare a run's parallel writes from retrying. One lock for all could deadlock an event loop.
         self.gate: threading.Lock = root.gate if root else threading.Lock()
         self.gates: defaultdict[object, asyncio.Lock] = root.gates if root else defaultdict(asyncio.Lock)
@@ -165,10 +169,16 @@ class ThreadWriter:
             )
 
 
+def writer_in(config: RunnableConfig) -> ThreadWriter | None:
+    """The writer of the run that gave a node this config."""
+    writer = config.get("configurable", {}).get(_KEY)
+    return writer if isinstance(writer, ThreadWriter) else None
+
+
 def root_writer(config: RunnableConfig, place: Place) -> ThreadWriter | None:
     """The writer of the top graph, if this config is of one of its subgraphs."""
-    writer = config["configurable"].get(_KEY)
-    if not (place.checkpoint_ns and isinstance(writer, ThreadWriter) and writer.place.thread_id == place.thread_id):
+    writer = writer_in(config)
+    if not (place.checkpoint_ns and writer and writer.place.thread_id == place.thread_id):
         return None
     return writer.root if writer.place.checkpoint_ns else writer
 

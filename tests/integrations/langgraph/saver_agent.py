@@ -62,4 +62,4 @@ if __name__ == "__main__":
     tool = effect_tool(
         fence, mailer(Path(outbox), die if when == "inside" else lambda: None), lease=0.5 if when == "inside" else 30
     )
-    agent(DiesBeforeSavingTheResult(fence), tool).invoke({"messages": "ada"}, THREAD, durability="sync")
+    agent(DiesBeforeSavingTheResult(fence), tool).invoke({"messages": "ada"}, THREAD)
