@@ -5,5 +5,5 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", "print", "require" }
 max_line_length = 120
 
--- A script includes whole files from lua/lib/, and need not call every function in them.
-ignore = { "211", "241/finishers", "241/closers", "231/B", "212/first_blob" }
+-- A script includes whole files from lua/lib/, and need not use all that they define.
+ignore = { "211", "241/finishers", "241/closers", "231/B", "231/vetted", "231/is_full", "212/first_blob" }

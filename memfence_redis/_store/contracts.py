@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from .keys import KEY_ORDER, TASK_KEYS
 
 _CLAUSE = re.compile(r"^-- (keys|args|blobs|outcomes|reply): (.*)$", re.MULTILINE)
 _INCLUDE = re.compile(r"^--#include (\w+)\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^(?:--.*\n)*local function (\w+)\((?:.*\n)+?end\n", re.MULTILINE)
 _BATCHED = "--#include batch\n"
 _FIRST_BLOB = 3  # in ARGV, after the arguments and the call's number
 
@@ -43,7 +45,22 @@ def _whole(name: str) -> str:
     text, clauses = _text_of(name), _clauses_of(name)
     keys, blobs = clauses["keys"], clauses["blobs"]
     bindings = _bindings(keys, ()) + _member_bindings(keys, blobs) if _BATCHED in text else _bindings(keys, blobs)
-    return bindings + _with_includes(text, set())
+    return bindings + _without_unused(_with_includes(text, set()))
+
+
+def _without_unused(text: str) -> str:
+    """Lua allows a script only 200 top-level names. Redis also builds each function anew on each call, which would
+    add up to 37% to a script that is called alone."""
+
+    def words(code: str) -> Counter[str]:
+        return Counter(re.findall(r"\w+", re.sub(r"--.*", "", code)))
+
+    uses = words(text)
+    for function in reversed(list(_FUNCTION.finditer(text))):  # each is defined before those that call it
+        if uses[function[1]] == (own := words(function[0]))[function[1]]:
+            uses.subtract(own)
+            text = text[: function.start()] + text[function.end() :]
+    return text
 
 
 def _clauses_of(name: str) -> dict[str, tuple[str, ...]]:
