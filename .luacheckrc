@@ -6,4 +6,7 @@ not_globals = { "debug", "dofile", "io", "loadfile", "module", "os", "package", 
 max_line_length = 120
 
 -- A script includes whole files from lua/lib/, and need not use all that they define.
-ignore = { "211", "241/finishers", "241/closers", "231/B", "231/vetted", "231/is_full", "212/first_blob" }
+ignore = {
+  "211", "212/first_blob", "[23][34]1/finishers", "[23][34]1/closers",
+  "231/B", "231/vetted", "231/is_full", "231/ARGUMENTS", "231/RESULT",
+}

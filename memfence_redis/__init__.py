@@ -29,7 +29,7 @@ from .errors import (
     Suspended,
     Unavailable,
 )
-from .models import Branch, Entry, Event, Limits
+from .models import Branch, Entry, Event, Limits, PastCall, PastStep
 from .prompt import Prompt, ToolResult
 from .step import Step, SyncStep, current_step
 from .worker import Worker
@@ -61,6 +61,8 @@ __all__ = [
     "NoRetry",
     "NotOwner",
     "OutcomeUnknown",
+    "PastCall",
+    "PastStep",
     "Prompt",
     "QueueFull",
     "RetryLater",

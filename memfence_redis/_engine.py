@@ -7,7 +7,9 @@ from ._redis.background import Background
 from ._redis.blocking import Blocking
 from ._redis.dialer import Node
 from ._redis.replicas import Replicas
+from ._redis.requests import Op
 from ._redis.topology import Topology
+from ._runs.forgetting import make_room
 from ._runs.sweep import sweep_once
 from ._store.store import Store
 
@@ -19,7 +21,9 @@ class Engine:
         if not isinstance(replicas, Replicas):
             replicas = Replicas(topology, replicas, partial(_key_of_replicas, store, topology))
         self.store, self.topology, self.replicas, self.patience = store, topology, replicas, patience
-        self.background = Background(topology, replicas, patience, partial(sweep_once, store))
+        self.background = Background(
+            topology, replicas, patience, partial(sweep_once, store), partial(_make_room, store, topology)
+        )
         self.blocking = Blocking(topology, replicas, patience, self.background.serve)
         self.aio = Async(topology, replicas, patience, self.background.serve)
 
@@ -27,6 +31,13 @@ class Engine:
         self.background.close()
         self.blocking.close()
         self.aio.close()
+
+
+def _make_room(store: Store, topology: Topology, slot: int) -> Op[None]:
+    partitions = store.layout.partitions if store.layout else ()
+    if topology.sharded:
+        partitions = tuple(each for each in partitions if topology.last_known(each.slot) == topology.last_known(slot))
+    return make_room(store, partitions)
 
 
 def _key_of_replicas(store: Store, topology: Topology, node: Node) -> str | None:

@@ -13,6 +13,7 @@ from ._memory import envelope as envelopes
 from ._memory import heads, history, lists, locks, updates, verification, writes
 from ._memory import listing as memory_listing
 from ._runs import following, retention, runs, signals, sweep
+from ._runs import history as run_history
 from ._runs import listing as step_listing
 from ._store import indexes
 from ._store.seals import Labels
@@ -23,6 +24,7 @@ from .models import (
     Envelope,
     Event,
     Incident,
+    PastStep,
     Priority,
     QueueStatus,
     RunState,
@@ -58,6 +60,13 @@ class AsyncRun(RunHandle, Generic[Out_co]):
         It raises TimeoutError if the run has not ended after `timeout` seconds.
         """
         return self._engine.aio.iterate(following.events(self._ref, after, timeout))
+
+    def history(self, /) -> AsyncIterator[PastStep]:
+        """The run's steps, oldest first, landed or not, each with its input, its result and its calls.
+
+        Those that have gone are kept for `Limits(history_kept=)` after the run ends.
+        """
+        return self._engine.aio.iterate(run_history.history(self._ref))
 
     async def cancel(self, /) -> bool:
         """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to do."""

@@ -20,6 +20,8 @@ __all__ = [
     "Incident",
     "Limits",
     "Parent",
+    "PastCall",
+    "PastStep",
     "Problem",
     "QueueStatus",
     "RunState",
@@ -61,6 +63,7 @@ class Limits(_Value):
     depth: int = Field(default=500, gt=0, description="Children inside each other.")
     events: int = Field(default=100_000, gt=0, description="Events that one run emits.")
     events_kept: float = Field(default=3600, gt=0, lt=1e9, description="Seconds for which they outlast the run.")
+    history_kept: float = Field(default=86400, ge=0, lt=1e9, description="Seconds for which its history outlasts it.")
 
 
 class HeadRef(_Value):
@@ -213,6 +216,55 @@ class RunStatus(_Value):
     changed: str
     priority: Priority = "normal"
     group: str | None = None
+
+
+class PastCall(_Value):
+    """A memo, an effect, a wait for a signal, a sleep or a child, in a step's history.
+
+    `name` is the memo's, the tool's, the signal's, the sleep's or the child's role. `arguments` are the tool's, the
+    question, or the child's input. It is `inside` the call with that `number`, or else in the handler itself.
+    A call is "open" until it ends, and an effect in doubt is "unknown".
+    """
+
+    number: int
+    kind: Literal["memo", "effect", "signal", "sleep", "child"]
+    name: str
+    state: Literal["open", "done", "failed", "denied", "cancelled", "unknown"]
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+    started: str | None = None
+    ended: str | None = None
+    id: str | None = None  # as it was given with id=
+    inside: int | None = None
+    effect: str | None = None  # its effect's id
+    child: int | None = None  # the id of its child's first step
+
+
+class PastStep(_Value):
+    """A step in a run's history. It is "landed", "cancelled", or in one of the states of an unfinished step.
+
+    `branch` is its branch's place among the inputs of the fan-out, or its child's among the parent's, from 0.
+    `parent` is the step that sent it, called it or fanned out. `errors` are those of its last 20 failed attempts.
+    """
+
+    task_id: str
+    run_id: str
+    step_id: int
+    role: str
+    state: str
+    input: Any = None
+    result: Any = None
+    started: str | None = None
+    ended: str | None = None
+    branch: int | None = None
+    branch_id: int | None = None
+    parent: int | None = None
+    error: str | None = None  # why it is dead or blocked
+    errors: tuple[str, ...] = ()
+    traceback: str | None = None  # of the last of them
+    trust: Trust = "trusted"
+    calls: tuple[PastCall, ...] = ()
 
 
 class StepStatus(_Value):

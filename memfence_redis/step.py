@@ -27,7 +27,7 @@ from ._util.hints import AS_JSON, In, In_co, In_contra, Out, Out_co, T
 from ._util.outcomes import Outcome, outcome_of
 from ._util.threads import strand
 from .errors import InvalidInput
-from .models import Branch, Entry, Trust
+from .models import Branch, Entry, PastStep, Trust
 from .prompt import Prompt
 
 if TYPE_CHECKING:
@@ -254,6 +254,15 @@ class Step(BaseStep[In_co]):
         """A namespace's items, or the `last` so many, oldest first; watched like a read. `model` is one item's type."""
         return await self._engine.aio.run(self._items(mem_ns, last, task_id, root, model))
 
+    async def interrupted(self, /) -> list[PastStep]:
+        """The earlier steps of this role on the task that never landed, oldest first, with what they had done.
+
+        They were cancelled, or are dead letters. Each is given until a step that has been given it lands, so that step
+        can write down what happened. Ask before you act: only a step that has asked, or was replaced by
+        `if_busy="cancel"`, is remembered in its turn. In a branch or a child there are none.
+        """
+        return await self._engine.aio.run(self._running.interrupted())
+
     async def memo(self, /, name: str, compute: Callable[[], Any], *, model: TypeForm[T] = AS_JSON) -> T:
         """What `compute()` gave the first time this step asked for `name`: a retry replays it and pays nothing.
 
@@ -434,6 +443,15 @@ class SyncStep(BaseStep[In_co]):
     ) -> list[T]:
         """A namespace's items, or the `last` so many, oldest first; watched like a read. `model` is one item's type."""
         return self._engine.blocking.run(self._items(mem_ns, last, task_id, root, model))
+
+    def interrupted(self, /) -> list[PastStep]:
+        """The earlier steps of this role on the task that never landed, oldest first, with what they had done.
+
+        They were cancelled, or are dead letters. Each is given until a step that has been given it lands, so that step
+        can write down what happened. Ask before you act: only a step that has asked, or was replaced by
+        `if_busy="cancel"`, is remembered in its turn. In a branch or a child there are none.
+        """
+        return self._engine.blocking.run(self._running.interrupted())
 
     def memo(self, /, name: str, compute: Callable[[], Any], *, model: TypeForm[T] = AS_JSON) -> T:
         """What `compute()` gave the first time this step asked for `name`: a retry replays it and pays nothing.

@@ -18,6 +18,7 @@ from memfence_redis._embedded.embedded import Embedded
 from memfence_redis._embedded.server import Server
 from memfence_redis._embedded.workspace import wait_until
 from memfence_redis._load.servers.cluster import Cluster
+from memfence_redis._runs import forgetting
 from memfence_redis._store import keys
 from memfence_redis._store.script import Script
 
@@ -97,6 +98,8 @@ def leaked_keys(backend, prefix):
         for task_id in list(fence.tasks()):
             partition, runs = layout.partition_of(task_id), list(fence.runs(task_id))
             if runs and all(run.state == "done" for run in runs) and not fence.steps(task_id):
+                for run in runs:
+                    fence._engine.blocking.run(forgetting.forget_now(fence._store, task_id, run.run_id))
                 leaks += [
                     field for field in raw.hkeys(partition.task_key("work", task_id)) if not field.startswith(b"inbox:")
                 ]
@@ -116,6 +119,11 @@ def leaked_keys(backend, prefix):
                             b"said:",
                             b"ended:",
                             b"returned:",
+                            b"past:",
+                            b"output:",
+                            b"errors:",
+                            b"branched:",
+                            b"unlanded:",
                         )
                     )
                 ]
@@ -130,7 +138,7 @@ def _may_remain(raw, key, prefix):
     if kind == "counts":
         return not any(b":" in field for field in raw.hkeys(key))
     if kind == "due":  # withdrawals that a stopped worker or a delete has left to the next sweep
-        return all(timer.startswith((b"withdraw:", b"rest:")) for timer in raw.zrange(key, 0, -1))
+        return all(timer.startswith((b"withdraw:", b"forget:", b"rest:")) for timer in raw.zrange(key, 0, -1))
     if kind == "open":
         return not any(b"@" in member for member in raw.zrange(key, 0, -1))
     if kind in ("delivery", "pace"):

@@ -8,6 +8,7 @@
 -- reply: effect now result released
 --#include transition
 --#include effect
+--#include arguments
 
 local mine = A.effect
 
@@ -23,8 +24,8 @@ local function record(effect, outcome)
     put(K.data, ARGUMENTS, false) -- the claim may have come after its task's erasure
   elseif A.state == 'done' then
     put(K.data, RESULT, B.result)
-    if not effect.decided and not effect.duplicate then
-      put(K.data, ARGUMENTS, false) -- kept only where a person had, or will have, a say
+    if not needs_arguments(effect) then
+      put(K.data, ARGUMENTS, false)
     end
   end
   return set_state(effect, A.state, outcome)

@@ -2,13 +2,19 @@
 
 local A = cjson.decode(ARGV[1])
 
-local clock
+local server_time, clock
 local function now()
   if not clock then
-    local time = redis.call('TIME')
-    clock = time[1] * 1000 + math.floor(time[2] / 1000)
+    server_time = redis.call('TIME')
+    clock = server_time[1] * 1000 + math.floor(server_time[2] / 1000)
   end
   return clock
+end
+
+-- Microseconds, which tell one script from the next. They are text, since cjson keeps only 14 digits.
+local function instant()
+  now()
+  return server_time[1] .. ('00000' .. server_time[2]):sub(-6)
 end
 
 -- Nothing is written until a script has decided, so this error leaves the store as it was.

@@ -13,6 +13,7 @@ local function new_transition()
   }
 end
 local T = new_transition()
+local is_full -- whether the server is at maxmemory, once even_when_full() has found out
 
 -- Other files add to these. Finishers run at the end of each transition, and closers once, at the end of the call.
 local finishers, closers = {}, {}

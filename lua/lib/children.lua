@@ -1,19 +1,13 @@
 -- A child is a branch that a wait stands in front of, in place of a join. Each step in it names it as
 -- `branch.child`, and shares its fate: see stopped.lua.
 --#include inbox
-
-local function branch_result_field(id)
-  return 'returned:' .. id
-end
+--#include past
 
 local function remove_branch(id)
   local branch = get(K.work, 'branch:' .. id)
   put(K.work, 'branch:' .. id, false)
-  if branch and branch.returned then
-    put(K.data, branch_result_field(id), false)
-  end
-  if not find_step(id) then
-    put(K.data, input_field(id), false)
+  if branch and not branch.kept then
+    forget_branch(id)
   end
 end
 

@@ -44,6 +44,7 @@ local function unlist(field, record, erasing, reply)
     return false
   elseif kind == 'business' then
     leave_behind(field)
+    forget_later(id)
   elseif kind == 'remains' then
     set_timer(remains_timer(id), nil)
   elseif kind == 'wait' and record.child and record.till then
@@ -52,6 +53,7 @@ local function unlist(field, record, erasing, reply)
     later('ZREM', K.runs, id .. ':' .. A.task)
     set_timer(run_timer(id), nil)
     if record.events then set_timer(events_timer(id), nil) end
+    if record.past then set_timer(history_timer(id), nil) end
     if record.discard_from then set_timer(discard_timer(id), nil) end
     if record.watched and record.open then tell_readers(id) end
   elseif kind == 'effect' and record.address then

@@ -15,6 +15,12 @@ local function add_event(run_id, run, text, step_id, previous)
   return run.events
 end
 
+-- What a wait has asked, for as long as its event lasts.
+local function question_of(wait)
+  local event = wait.question and get_text(K.data, event_field(wait.question:match('^(.*)-(%d+)$')))
+  return event and event:match('\n(.*)') or wait.asked
+end
+
 -- Wakes the run's readers. It is only a hint: they read the run itself, and look again now and then regardless.
 local function tell_readers(run_id)
   later('XADD', K.changes, 'MAXLEN', '~', 1000, '*', 'run', run_id .. ':' .. A.task)

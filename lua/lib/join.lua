@@ -11,8 +11,8 @@ end
 -- For what follows from this step or join, which stays in its branch.
 local function same_branch(work)
   local branch = work.branch
-  return branch and { id = branch.id, awaited = branch.awaited, child = branch.child, tolerant = branch.tolerant,
-    around = branch.around }
+  return branch and { id = branch.id, index = branch.index, awaited = branch.awaited, child = branch.child,
+    tolerant = branch.tolerant, around = branch.around }
 end
 
 -- A label that names its source stays.
@@ -64,8 +64,8 @@ local function fire(join, input)
   input = input or redis.call('HGET', K.data, input_field(join.id)) or ''
   remove_join(join)
   if join.role and (join.partial or not join.error) then
-    create_step({ role = join.role, run = join.run, branch = same_branch(join), carry = join.carry,
-      span = { first = join.first, count = join.count } }, input)
+    create_step({ role = join.role, run = join.run, from = join.from, branch = same_branch(join),
+      carry = join.carry, span = { first = join.first, count = join.count } }, input)
   else
     remove_branches(join)
     end_work(awaiting(join), not join.partial and join.error or nil)
@@ -85,6 +85,10 @@ function end_work(branch_id, failure)
     local join, run = get(K.work, 'join:' .. branch.join), change_run(branch.run)
     join.ended, join.error, run.branches_ended = join.ended + 1, join.error or branch.error, run.branches_ended + 1
     put(K.work, 'join:' .. join.id, join)
+    if branch.kept and (branch.entry or branch.error or branch.untrusted) then -- for a fork of its join
+      put(K.data, 'branched:' .. branch_id,
+        { entry = branch.entry, error = branch.error, untrusted = branch.untrusted })
+    end
     distrust_branch(awaiting(join), branch.error and not join.partial and branch.untrusted)
     if join.ended == join.count then
       fire(join)

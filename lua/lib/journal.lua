@@ -13,11 +13,16 @@ local function memo_field(step_id, name)
   return 'memo:' .. step_id .. ':' .. name
 end
 
--- Returns the entry, unless it is damaged.
-local function forget_memo(step_id, number)
+-- Nothing, if it is damaged.
+local function journal_entry(step_id, number)
   local readable, entry = pcall(get, K.data, numbered_field('journal', step_id, number))
-  if readable and entry and entry.memo then
+  return readable and (type(entry) == 'string' and cjson.decode(entry) or entry) -- text, if this call has brought it
+end
+
+local function forget_memo(step_id, number)
+  local entry = journal_entry(step_id, number)
+  if entry and entry.memo then
     put(K.data, memo_field(step_id, entry.memo), false)
   end
-  return readable and entry
+  return entry
 end

@@ -1,6 +1,8 @@
 -- A namespace: its head, its log, its owners and its lock.
 --#include task
 
+local TIMES_IN_A_FIELD = 8
+
 local function entry_field(name, rev)
   return ('%d:%s'):format(rev, name) -- much quicker than `..`, which prints a float
 end

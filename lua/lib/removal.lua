@@ -1,6 +1,7 @@
 -- How steps give up their lock, and go.
 --#include remains
 --#include requests
+--#include unlanded
 
 local function release_lock(name, holder)
   local ns = name and namespace(name)
@@ -32,23 +33,36 @@ local function wake_successor(run)
   end
 end
 
-local function remove_step(step)
+-- Whoever is to follow a step that was cut short may need its history: the step that has replaced it, or any, if it has
+-- asked about others itself.
+local function is_needed(step)
+  if step.listed == 1 and find_run(step.run).successor and not step.replay.asked then
+    list_as_unlanded(step)
+  end
+  return is_unlanded(step)
+end
+
+-- Returns whether its history is kept.
+local function remove_step(step, has_landed)
   release_own_lock(step)
   leave_lane(step)
   if step.replay.request then
     withdraw_requests(step)
   end
   put(K.data, listing_field(step.run, step.listed), false)
-  if step.attempts.error then
-    put(K.data, 'traceback:' .. step.id, false)
-  end
-  -- A branch's first input is kept for its join.
-  if not (step.branch and step.branch.id == step.id and get(K.work, 'branch:' .. step.id)) then
-    put(K.data, input_field(step.id), false)
-  end
   move(step, nil)
-  clear_journal(step)
+  if has_landed and not step.branch and (find_task().unlanded or {})[step.role] then
+    strike_off_unlanded(step)
+  end
+  local is_kept = (not has_landed and is_needed(step)) or may_keep(step)
+  if is_kept then
+    keep_step(step, has_landed)
+  else
+    forget_values(step, may_have_errors(step))
+  end
+  clear_journal(step, is_kept)
   if find_run(step.run).successor then
     wake_successor(find_run(step.run))
   end
+  return is_kept
 end

@@ -11,6 +11,14 @@ local function find_run(id)
   return get(K.records, 'run:' .. id)
 end
 
+local function history_kept(run)
+  return run.history or 86400000
+end
+
+local function keeps_history(run)
+  return history_kept(run) > 0 and not is_full
+end
+
 local function change_run(id)
   T.runs[id] = T.runs[id] or find_run(id)
   return T.runs[id]
@@ -83,6 +91,10 @@ finishers[#finishers + 1] = function()
       run.open, task.open = open, task.open + (open and 1 or -1)
       save_task(task)
       touch(task)
+    end
+    if run.past and not open then
+      run.forgetting = nil
+      set_timer(history_timer(id), run.changed + history_kept(run))
     end
     put(K.records, 'run:' .. id, run)
   end

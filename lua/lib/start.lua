@@ -1,4 +1,5 @@
--- Putting a queued step in a worker's hands. The `claimant` is {claim, lease, attempts, worker, writes?, alone?}.
+-- Putting a queued step in a worker's hands. The `claimant` is {claim, lease, attempts, worker, writes?, alone?,
+-- history?}.
 --#include step
 
 local function namespace_for(step, claimant)
@@ -19,7 +20,16 @@ local function start_step(step, claimant)
   if step.halted then
     set_halted(step, nil)
   end
-  step.attempts.worker, step.after = claimant.worker, nil
+  local attempts, run = step.attempts, find_run(step.run)
+  if claimant.history and claimant.history < (run.history or math.huge) then
+    change_run(step.run).history = claimant.history
+  end
+  if not attempts.as_of or not step.replay.journal or step.replay.afresh then -- it has pinned nothing
+    attempts.started = attempts.started or (attempts.as_of and math.floor(attempts.as_of / 1000))
+    attempts.as_of = instant()
+  end
+  step.replay.history = step.replay.history or keeps_history(run) or nil
+  attempts.worker, step.after = claimant.worker, nil
   step.replay.start_hash = step.replay.start_hash or (ns and ns.hash) or ''
   move(step, 'running', till,
     { claim = claimant.claim, ns = name, most_attempts = claimant.attempts, alone = claimant.alone })

@@ -6,7 +6,7 @@ local function start_run()
   touch(ensure_task(), true)
   put(K.records, 'run:' .. A.run, {
     role = role, created = now(), budget = A.budget, deadline = A.deadline and now() + A.deadline,
-    priority = A.priority, group = A.group,
+    priority = A.priority, group = A.group, history = A.history,
     open = false, live = 0, blocked = 0, dead = 0, steps = 0, landed = 0, branches = 0, branches_ended = 0,
   })
   if A.deadline then

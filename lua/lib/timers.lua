@@ -1,5 +1,5 @@
 -- A timer's name says what to wake: `kind:id:role:task`. A step's is also its message on its queue.
---#include call
+--#include changes
 
 local function timer_name(kind, id, role)
   return kind .. ':' .. id .. ':' .. role .. ':' .. A.task
@@ -28,6 +28,16 @@ end
 
 local function events_timer(run_id)
   return timer_name('events', run_id, '')
+end
+
+local function history_timer(run_id)
+  return timer_name('history', run_id, '')
+end
+
+-- An effect under a business key is in another slot, so a timer has it forget its arguments.
+local function forget_later(effect_key)
+  set_timer(timer_name('forget', effect_key, ''), now() + 5000)
+  name_to_wake(timer_name('forget', effect_key, ''))
 end
 
 local function task_timer()

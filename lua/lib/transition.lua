@@ -9,9 +9,12 @@ local ABANDONED = '{"outcome":"abandoned"}'
 local vetted -- when the server was last seen not to evict
 
 -- A server at maxmemory refuses a script at its first write that can take memory, unless it has already written. So a
--- script that frees memory, or moves on work that will, starts with this write that takes none.
+-- script that frees memory, or moves on work that will, starts with a write that changes nothing of note.
 local function even_when_full()
-  redis.call('HDEL', K.receipt, '')
+  is_full = not pcall(redis.call, 'HSETNX', K.receipt, 'vetted', '0')
+  if is_full then
+    redis.call('HDEL', K.receipt, '') -- which takes no memory, and so is never refused
+  end
 end
 
 -- The outcome that this call has had already, if any. A straggler's caller has long moved on.

@@ -33,6 +33,13 @@ local function append(write, entry)
   if write.parents then
     ns.bridged = ns.rev
   end
+  if find_task().steps > 0 then -- for a fork, which needs the memory as it was when a step began
+    ns.times = ('%s%d@%s '):format(ns.times or '', ns.rev, instant())
+    if ns.rev % TIMES_IN_A_FIELD == 0 then
+      put(K.data, 'times:' .. entry_field(write.ns, ns.rev), ns.times)
+      ns.times = nil
+    end
+  end
   save_namespace(write.ns, ns)
   put(K.data, entry_field(write.ns, ns.rev), entry)
 end

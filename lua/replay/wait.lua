@@ -25,11 +25,13 @@ end
 
 local function start_child(step, wait, ask, outer)
   local id, run = next_id(), change_run(step.run)
-  local child = { id = id, role = ask.role, run = step.run, carry = ask.inherited,
-    branch = { id = id, awaited = true, child = id, tolerant = true } }
+  local child = { id = id, role = ask.role, run = step.run, from = step.id, carry = ask.inherited,
+    branch = { id = id, index = step.replay.called or 0, awaited = true, child = id, tolerant = true } }
+  step.replay.called = child.branch.index + 1
   create_step(child, B.texts(ask.text))
   put(K.work, 'branch:' .. id, { run = step.run, open = 1, parent = step.id, wait = wait.number,
-    within = child_of(step), depth = (outer.depth or 0) + 1, listed = child.listed })
+    within = child_of(step), depth = (outer.depth or 0) + 1, listed = child.listed,
+    kept = keeps_history(run) or nil })
   put(K.counts, child.role, '1')
   run.children, step.replay.children = (run.children or 0) + 1, step.replay.children or child.listed
   wait.child, wait.spoke = id, nil

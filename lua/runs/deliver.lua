@@ -2,7 +2,7 @@
 -- may expire before that step has landed. Once it has, the proof is kept only for the resend window; so a caller that
 -- comes after `latest`, having been paused, may no longer be told from a first one.
 -- keys: receipt delivery memory data work records due tasks runs counts changes ready lines lapses
--- args: run roles latest inherited? delay? retention? priority? group?
+-- args: run roles latest inherited? delay? retention? priority? group? history?
 -- blobs: input
 -- outcomes: submitted duplicate late deleting
 --#include transition

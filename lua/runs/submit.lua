@@ -2,7 +2,7 @@
 -- and is the same only if it is `of` the same.
 -- `if_busy` is cancel or reject, for the task's running and blocked runs of that role.
 -- keys: receipt memory data work records due tasks runs counts changes ready lines
--- args: run roles of? inherited? delay? budget? deadline? full? retention? if_busy? priority? group?
+-- args: run roles of? inherited? delay? budget? deadline? full? retention? if_busy? priority? group? history?
 -- blobs: input
 -- outcomes: submitted duplicate other full busy deleting
 -- reply: cancelled

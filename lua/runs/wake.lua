@@ -12,6 +12,7 @@ local BLOCKED_RECHECK = 30000
 local function take_over(step)
   local attempts, running = step.attempts, step.running
   attempts.crashes = attempts.crashes + 1
+  note_failed_attempt(step, 'its worker died or stalled')
   note_incident('takeover', step.role, running.ns, step.id)
   if running.alone and attempts.crashes >= running.most_attempts then
     bury(step, 'its worker died or stalled ' .. attempts.crashes .. ' times while running it')

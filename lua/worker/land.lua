@@ -2,7 +2,8 @@
 -- `sends` and `fans` name their inputs by number. With `claimant`, the caller also begins its one follow-up, if that
 -- could be queued at once and the admission rule has no say, since no priority or group is involved.
 -- keys: receipt memory data work records due runs counts changes ready lines
--- args: step claim roles reads? untrusted? taken? write? sends? fans? inherited? drift? retention? claimant? grows?
+-- args: step claim roles reads? untrusted? journal? taken? write? sends? fans? inherited? drift? retention?
+-- args: claimant? grows?
 -- blobs: entry? result? inputs...
 -- outcomes: landed lost moved over_budget stale busy not_owner faded desync
 -- reply: ns why priority group wake begun step drift head synced incarnation entry
@@ -18,6 +19,19 @@ local function is_over_budget(step)
     steps, branches = steps + #fan.inputs + (fan.join and 1 or 0), branches + #fan.inputs
   end
   return not step.outbox and passes_budget(step.run, steps, branches)
+end
+
+-- The `owner`, its run or its branch, has the last result. The step that `answered` before has its own put aside.
+local function store_result(step, owner, is_kept)
+  if not owner then
+    return put(K.data, 'output:' .. step.id, is_kept and B.result or false)
+  end
+  local field = step.branch and branch_result_field(step.branch.id) or 'result:' .. step.run
+  if owner.answered and (owner.kept or not step.branch) then
+    put(K.data, 'output:' .. owner.answered, get_text(K.data, field))
+  end
+  owner.answered = is_kept and step.id or nil
+  put(K.data, field, B.result)
 end
 
 return transitions(function()
@@ -51,13 +65,8 @@ return transitions(function()
     if A.write then
       branch.entry = entry_field(A.write.ns, A.write.rev + 1)
     end
-    if B.result then
-      branch.returned = true
-      put(K.data, branch_result_field(step.branch.id), B.result)
-    end
+    branch.returned = B.result and true or branch.returned
     put(K.work, 'branch:' .. step.branch.id, branch)
-  elseif B.result and not step.branch then
-    put(K.data, 'result:' .. step.run, B.result)
   end
   if A.drift then
     task.drift = task.drift or {}
@@ -67,7 +76,11 @@ return transitions(function()
   run.landed = run.landed + 1
   touch(task)
   note_progress(step)
-  remove_step(step)
+  step.returned, step.replay.untrusted = B.result and true or nil, A.untrusted
+  local is_kept = remove_step(step, true)
+  if B.result then
+    store_result(step, branch or (not step.branch and run), is_kept)
+  end
   local sent = follow_up(step)
   if step.span then
     remove_branches(step.span)

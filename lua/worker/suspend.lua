@@ -33,6 +33,7 @@ return transition(function()
   if B.traceback then
     attempts.failures = attempts.failures + 1
     put(K.data, 'traceback:' .. step.id, B.traceback)
+    note_failed_attempt(step, A.error)
   end
   if A.effect then
     add_request(step, A.effect)

@@ -140,6 +140,7 @@ class EffectCall:
     agent_id: str | None = None
     caller: Caller | None = None
     most_runs: int | None = None
+    in_history: bool = False
 
     def __post_init__(self) -> None:
         self.tool = self.intent.tool
@@ -184,6 +185,7 @@ class EffectCall:
             "idempotent": bool(tool.idempotent),
             "keep": None if self.keep is None else checks.milliseconds(self.keep, "keep"),
             "origin": caller.origin() if caller else None,
+            "in_history": self.in_history,
         }
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:

@@ -173,3 +173,14 @@ class EffectReply(InFull):
 
 
 EFFECT = Script("effects/effect", EffectArgs, EffectReply)
+
+
+class ForgetArgs(TypedDict):
+    origin: str
+
+
+class ForgetReply(TypedDict):
+    outcome: Literal["forgotten"]
+
+
+FORGET_EFFECT = Script("effects/forget_effect", ForgetArgs, ForgetReply, confirm=False)

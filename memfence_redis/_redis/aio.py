@@ -21,7 +21,7 @@ from .dialer import Node
 from .failures import LoginRefused, Resending, Retry
 from .link import Link, link_for
 from .replicas import Replicas
-from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
+from .requests import Abandoned, BatchMember, Call, Invoke, MakeRoom, Op, Overdue, Page, Pipeline, ServerFull, Sleep
 from .topology import Topology
 
 T = TypeVar("T")
@@ -100,6 +100,8 @@ class Async:
             return await self._send(call)
         except Retry as first:
             resending = Resending(first, call, self._patience, self.topology.reached, started)
+            if first.kind is ServerFull:
+                self._background(MakeRoom(call.slot))
 
         async def send_again() -> Any:
             resending.before_each()

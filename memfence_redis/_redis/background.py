@@ -16,7 +16,7 @@ from ..errors import MemFenceError
 from .blocking import Blocking
 from .listener import Listener
 from .replicas import Replicas
-from .requests import Afterwards, KeepSwept, Lease, Op, ReadyToRenew, Watch, in_lockstep
+from .requests import Afterwards, KeepSwept, Lease, MakeRoom, Op, ReadyToRenew, Watch, in_lockstep
 from .topology import Topology
 
 SWEEP_SECONDS = 1.25
@@ -26,9 +26,9 @@ _LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the proce
 
 
 class Chore:
-    """Runs `work` on a thread, again after the number of seconds it returns, or sooner if asked."""
+    """Runs `work` on a thread, again after the seconds that it returns, if any, or sooner if asked."""
 
-    def __init__(self, name: str, work: Callable[[], float]) -> None:
+    def __init__(self, name: str, work: Callable[[], float | None]) -> None:
         self._name, self._work = name, work
         self._thread: threading.Thread | None = None
         self._due, self._changed = float("inf"), threading.Condition()
@@ -65,7 +65,7 @@ class Chore:
                 log.emit(logging.ERROR, "chore_failed", chore=self._name, error=type(error).__name__)
                 pause = 1
             with changed:
-                if self._thread is thread:
+                if self._thread is thread and pause is not None:
                     self._due = min(self._due, time.monotonic() + pause)
 
     def stop(self) -> None:
@@ -78,9 +78,14 @@ class Background:
     """`sweep` acts on the timers that are due, and gives the seconds until the next."""
 
     def __init__(
-        self, topology: Topology, replicas: Replicas, patience: float, sweep: Callable[[], Op[float | None]]
+        self,
+        topology: Topology,
+        replicas: Replicas,
+        patience: float,
+        sweep: Callable[[], Op[float | None]],
+        make_room: Callable[[int], Op[None]],
     ) -> None:
-        self._sweep_once = sweep
+        self._sweep_once, self._full = sweep, 0
         self._renewals = Blocking(topology, None, 0, self.serve)
         self._sends = Blocking(topology, None, 0, self.serve)
         self._sends.batch_wait = _BATCH_WAIT if topology.sharded else None
@@ -92,6 +97,7 @@ class Background:
         self._finishing = PerProcess(set[Future[None]])
         self._renewer = PerProcess(partial(Chore, "memfence-leases", self._renew))
         self._sweeper = PerProcess(partial(Chore, "memfence-sweep", self._sweep))
+        self._room_maker = PerProcess(partial(Chore, "memfence-room", lambda: self._finish(make_room(self._full))))
         self._senders = PerProcess(set[Callable[[], Op[bool]]])
         self._sender = PerProcess(partial(Chore, "memfence-send", self._send))
         self._listener = PerProcess(partial(Listener, topology))
@@ -102,13 +108,16 @@ class Background:
         self._renewer().start()
         self._sweeper().start()
 
-    def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | Watch) -> None:
+    def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | MakeRoom | Watch) -> None:
         if isinstance(request, Lease):
             self.keep(request)
         elif isinstance(request, Watch):
             self._listener().add(request)
         elif isinstance(request, ReadyToRenew):
             self._renewer().start()
+        elif isinstance(request, MakeRoom):
+            self._full = request.slot
+            self._room_maker().run_within(0)
         elif isinstance(request, Afterwards):
             if request.future:
                 request.future.add_done_callback(lambda _: self.serve(Afterwards(request.op)))
@@ -179,7 +188,7 @@ class Background:
     def close(self) -> None:
         wait(self._finishing().copy(), _LAST_WORDS)
         self._leases().clear()
-        for part in self._renewer(), self._sweeper(), self._sender():
+        for part in self._renewer(), self._sweeper(), self._sender(), self._room_maker():
             part.stop()
         self._listener().close()
         for transport in self._renewals, self._sends, self._chores:

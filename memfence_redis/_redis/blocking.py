@@ -19,7 +19,7 @@ from . import failures
 from .dialer import Node
 from .failures import Resending, Retry
 from .replicas import Replicas
-from .requests import Abandoned, BatchMember, Call, Invoke, Op, Overdue, Page, Pipeline, Sleep
+from .requests import Abandoned, BatchMember, Call, Invoke, MakeRoom, Op, Overdue, Page, Pipeline, ServerFull, Sleep
 from .topology import Topology
 from .wire import Wire, pack
 
@@ -141,6 +141,8 @@ class Blocking:
             return self._send(call)
         except Retry as first:
             resending = Resending(first, call, self._patience, self.topology.reached, started)
+            if first.kind is ServerFull:
+                self._background(MakeRoom(call.slot))
 
         def send_again() -> Any:
             resending.before_each()

@@ -165,6 +165,13 @@ class KeepSwept:
     within: float = float("inf")
 
 
+@dataclass(slots=True)
+class MakeRoom:
+    """Tells the background that the server of this slot is full."""
+
+    slot: int
+
+
 def to_the_end(op: Op[T], request: Any = None) -> Op[T]:
     """Runs an operation that only makes calls. If its caller is cancelled, it goes on in the background.
 

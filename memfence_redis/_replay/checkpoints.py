@@ -22,6 +22,7 @@ class Checkpoints:
         self._claim, self._reads, self._taint, self._emitter = claim, reads, taint, emitter
         self._unsent: dict[str, str] = {}  # in the order of their last changes, which is how they are stored
         self.taken: set[int] = set()  # those of them whose signals the handler has been given
+        self._failed: set[str] = set()  # and those that have failed or were cancelled
         self._lock, self._storing = threading.Lock(), threading.Lock()
         self.last_entry = claim.record["replay"].get("journal", 0)
         self.kinds: set[str] = set()  # of the attempt's calls
@@ -34,6 +35,13 @@ class Checkpoints:
             self._unsent[str(number)] = text
             if took_a_signal:
                 self.taken.add(number)
+            if "failure" in entry or "cancelled" in entry:
+                self._failed.add(str(number))
+
+    def failures(self) -> dict[str, str]:
+        """The entries that the history still lacks. What has gone well, it finds in values and records."""
+        with self._lock:
+            return {n: self._unsent[n] for n in self._failed if n in self._unsent and self._claim.keeps_history}
 
     def conditions(self, request: Address | None = None, *, is_ending: bool = False) -> Op[Conditions]:
         """`request` is an effect that the step asks for or waits on, to be withdrawn by whatever ends the step."""

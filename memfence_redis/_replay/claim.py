@@ -79,6 +79,7 @@ class Claim:
         self.id, self.step_id = self.record["running"]["claim"], self.record["id"]
         self.mem_ns, self.failures = self.record["running"].get("ns"), self.record["attempts"]["failures"]
         self.priority, self.group = reply.get("priority"), reply.get("group")
+        self.keeps_history = "history" in self.record["replay"]
         self.head: Entry | None = None  # of the namespace whose lock came with the claim
         self.taken_at = time.monotonic()
         self.interruption: Suspended | None = None
@@ -94,6 +95,10 @@ class Claim:
     @property
     def began(self) -> int:
         return self.record["till"] - self.lease_ms
+
+    def now(self) -> int:
+        """By the server's clock."""
+        return self.began + int(1000 * (time.monotonic() - self.taken_at))
 
     @property
     def start_hash(self) -> str:

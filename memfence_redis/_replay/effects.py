@@ -49,7 +49,7 @@ class StepCall:
         self.intent, self.underway = Intent(tool, arguments, store.limits), journal.new_call("effect", acts=True)
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
-        self._call.most_runs, self._declarations = claim.rules.attempts, 0
+        self._call.most_runs, self._call.in_history, self._declarations = claim.rules.attempts, claim.keeps_history, 0
         given = id if key is None else key
         name = () if given is None else renames.spellings(store, given, "id" if key is None else "key")
         with journal.lock:

@@ -129,7 +129,7 @@ class Journal:
                     "Go on in a new step with step.send(), or raise Limits(journal=) and retry.",
                 )
             self.checkpoints.last_entry += 1
-            return self.take(call, Recorded(self.checkpoints.last_entry, entry))
+            return self.take(call, Recorded(self.checkpoints.last_entry, {**entry, "began": self.claim.now()}))
 
     def take(self, call: Underway, item: Recorded, changes: JournalEntry | None = None) -> Recorded:
         """Makes the item this call's."""
@@ -148,6 +148,9 @@ class Journal:
 
     def _time(self) -> JournalEntry:
         return {"at": round(1000 * since)} if (since := time.monotonic() - self.claim.taken_at) > 1 else {}
+
+    def time_taken(self, item: Recorded) -> JournalEntry:
+        return {"took": max(self.claim.now() - item.entry["began"], 0)} if "began" in item.entry else {}
 
     def note(self, item: Recorded, *, took_a_signal: bool = False) -> None:
         self.remembered.rows.pop(item.number, None)
@@ -191,6 +194,7 @@ class Journal:
             elif error is not None and "failure" not in before:
                 item.entry |= {"failure": records.failure_text(caught.pack(error)), "attempt": self.claim.failures}
             if error is not None:
+                item.entry |= {} if "failure" in before or "cancelled" in before else self.time_taken(item)
                 self.failures.note(item, error)
             if item.entry != before:
                 self.note(item, took_a_signal=bool(wait and wait["state"] == "offered"))

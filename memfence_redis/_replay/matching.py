@@ -110,6 +110,8 @@ class Matcher:
         entry: JournalEntry = {"tool": self._intent.tool.name, "args": self._intent.hash, "shown": self._intent.shown}
         if of := self._intent.tool._of:
             entry["of"] = of
+        if self._intent.tool.returns == "untrusted":
+            entry["untrusted"] = True
         if self.business:
             entry["business"], entry["key"] = self._name[0], self.business[0].key
         elif self._name:

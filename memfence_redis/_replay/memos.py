@@ -48,7 +48,7 @@ def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], A
         return Outcome()
     yield from checkpoints.pin()  # a step that must start again should not pay for this first
     yield from journal.emitter.recall(item.number)
-    outer = direct_calls.get()
+    item.entry["began"], outer = journal.claim.now(), direct_calls.get()
     direct_calls.set(outer or partial(_note_direct_call, journal))
     try:
         value, error = yield from _invoke(compute)
@@ -66,6 +66,9 @@ def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], A
             yield from journal.emitter.take_back(item.number)
         return Outcome(error=error)
     yield from journal.finish_events(item.number, *(later.number for later in journal.unmatched.memos_named(name)))
+    with journal.lock:
+        item.entry |= journal.time_taken(item)
+        journal.note(item)
     journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(value)))["value"] or b""
     return Outcome()
 

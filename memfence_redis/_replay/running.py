@@ -9,19 +9,22 @@ from typing import Any, NamedTuple
 from .._memory import replies
 from .._memory.trust import Label, Taint
 from .._redis.requests import Op
+from .._runs import history
+from .._runs.following import RunRef
 from .._runs.handlers import Types
 from .._runs.hooks import Hook
 from .._store import canonical, forms, keys, records, seals
 from ..errors import Damaged, InvalidInput
-from ..models import Branch, Entry
+from ..models import Branch, Entry, PastStep
 from . import memos, waits
+from .checkpoints import require_claim
 from .claim import Claim
 from .echo import Trail
 from .effects import StepCall
 from .journal import Journal
 from .loading import Remembered, Shelf
 from .reads import Reads
-from .scripts import BRANCHES, WithStep
+from .scripts import BRANCHES, INTERRUPTED, WithStep
 from .staging import Staged
 from .tasks import Tasks
 
@@ -46,6 +49,7 @@ class RunningStep:
         self.begun_journal: Journal | None = None
         self.tasks = Tasks()
         self.staged = Staged(claim, self.taint, self.reads)
+        self.was_told = False  # another step has been given this one as interrupted, and has landed
         self.input: Any = None
         self.branches: list[Branch] = []
         self.branches_untrusted: Label = False
@@ -75,6 +79,22 @@ class RunningStep:
 
     def call(self, role: Any, input: Any, id: str | None, timeout: float | None) -> Op[Any]:
         return waits.for_child(self.journal, role, input, id, timeout)
+
+    def interrupted(self) -> Op[list[PastStep]]:
+        claim, found = self.claim, list[PastStep]()
+        claim.raise_if_interrupted()
+        if "branch" in claim.record:
+            return found
+        reply = yield from INTERRUPTED(claim.store, claim.task_id, {"step": claim.step_id, "claim": claim.id})
+        require_claim(claim, reply["outcome"], None)
+        claim.keeps_history, self.was_told = True, "told" in reply
+        for listed in reply.get("steps", ()):
+            for step in (
+                yield from history.read_step(RunRef(claim.store, claim.task_id, listed["run"]), listed["listed"])
+            ):
+                found.append((yield from history.describe(step)))
+                self.taint.add(step.label)
+        return found
 
     def stored_size(self) -> int:
         """The bytes that landing frees: those of its input and its memos."""

@@ -102,6 +102,15 @@ class ForgetReply(TypedDict):
 FORGET = Script("replay/forget", ForgetArgs, ForgetReply)
 
 
+class InterruptedReply(TypedDict):
+    outcome: Literal["listed", "lost"]
+    steps: NotRequired[list[records.Unlanded]]
+    told: NotRequired[bool]
+
+
+INTERRUPTED = Script("replay/interrupted", ClaimedStep, InterruptedReply)
+
+
 class NearestArgs(TypedDict):
     branch: records.InBranch
     ns: str

@@ -68,6 +68,7 @@ def submit(
         "deadline": None if deadline is None else checks.milliseconds(deadline, "deadline"),
         "inherited": records.inheritance({"untrusted": trust == "untrusted" and "the run's input", "trace": trace}),
         "retention": store.retention,
+        "history": store.history,
     }
     if_busy = checks.one_of(if_busy, "if_busy", "queue", "cancel", "reject")
     if if_busy != "queue":

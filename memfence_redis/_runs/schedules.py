@@ -84,6 +84,7 @@ def fire(store: Store, schedule: Schedule, due: int, now: int) -> Op[int]:
         "roles": [schedule.role],
         "input": seals.wrap(schedule.input),
         "retention": store.retention,
+        "history": store.history,
         **schedule.options,  # type: ignore[typeddict-item]
     }
     outcome = (yield from after_any_delete(FIRE_SCHEDULE, store, task_id, args))["outcome"]

@@ -131,6 +131,7 @@ class _NewRun(TypedDict):
     inherited: NotRequired[str | None]
     delay: NotRequired[int | None]
     retention: NotRequired[int | None]
+    history: NotRequired[int | None]
     priority: NotRequired[Priority | None]
     group: NotRequired[str | None]
 
@@ -174,6 +175,45 @@ class RunStepsReply(TypedDict):
 
 
 RUN_STEPS = Script("runs/run_steps", RunStepsArgs, RunStepsReply)
+
+
+class HistoryArgs(RunStepsArgs, total=False):
+    last: int | None
+
+
+class HistoryReply(TypedDict):
+    outcome: Literal["steps", "missing"]
+    run: NotRequired[records.Run]
+    steps: NotRequired[list[list[bytes | None]]]
+
+
+HISTORY = Script("runs/history", HistoryArgs, HistoryReply)
+
+
+class CallsArgs(TypedDict):
+    step: int
+    first: int
+    last: int
+
+
+class CallsReply(TypedDict):
+    outcome: Literal["calls"]
+    now: int
+    calls: list[list[bytes | None]]
+
+
+HISTORY_CALLS = Script("runs/history_calls", CallsArgs, CallsReply)
+
+
+class ForgetHistoryArgs(RunArgs, total=False):
+    early: bool
+
+
+class ForgetHistoryReply(Waking):
+    outcome: Literal["forgotten", "more", "kept"]
+
+
+FORGET_HISTORY = Script("runs/forget_history", ForgetHistoryArgs, ForgetHistoryReply, confirm=False)
 
 
 class RedriveArgs(TypedDict):

@@ -10,7 +10,7 @@ from .._store.store import Store
 from .._store.timers import Timer
 from .._util import log
 from ..errors import MemFenceError, OutcomeUnknown, Unavailable
-from . import retention, stopping, waking
+from . import forgetting, retention, stopping, waking
 from .scripts import EXPIRE_EVENTS
 
 _PAGE = 100
@@ -19,6 +19,7 @@ _SET_ASIDE_MS = 60_000
 _ACTIONS: dict[str, Callable[[Store, Timer], Op[object]]] = {
     **waking.NAMED_BY_SCRIPTS,
     "events": lambda store, timer: EXPIRE_EVENTS(store, timer.task_id, {"run": timer.id}),
+    "history": lambda store, timer: forgetting.forget_some(store, timer.task_id, timer.id),
     "rest": waking.hand_on,
     "run": lambda store, timer: stopping.stop(store, timer.task_id, timer.id, cancel=False),
     "task": lambda store, timer: retention.delete_if_expired(store, timer.task_id),

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from .._effects.scripts import EFFECT, WITHDRAW_EFFECT, Freeing
+from .._effects.scripts import EFFECT, FORGET_EFFECT, WITHDRAW_EFFECT, Freeing
 from .._redis.requests import KeepSwept, Op
 from .._store import timers, waiters
 from .._store.addresses import Address
@@ -49,6 +49,11 @@ def withdraw(store: Store, timer: Timer) -> Op[None]:
 def withdraw_from(store: Store, address: Address, waiter: str, *, late: bool = False) -> Op[None]:
     reply = yield from WITHDRAW_EFFECT(store, address, {"waiter": waiter, "late": late})
     yield from free_waiters(store, address, reply)
+
+
+def forget_arguments(store: Store, timer: Timer) -> Op[None]:
+    yield from FORGET_EFFECT(store, Address(timer.id, None), {"origin": timer.task_id})
+    yield from timers.remove((yield from store.open()).partition_of(timer.task_id), timer)
 
 
 def discard(store: Store, timer: Timer) -> Op[None]:
@@ -107,6 +112,7 @@ def strike_off(store: Store, rest: Timer) -> Op[Timer | None]:
 NAMED_BY_SCRIPTS: dict[str, Callable[[Store, Timer], Op[None]]] = {
     "step": wake,
     "withdraw": withdraw,
+    "forget": forget_arguments,
     "discard": discard,
     "overdue": time_out_child,
     "remains": clear_remains,

@@ -13,6 +13,7 @@ from .keys import KEY_ORDER, TASK_KEYS
 _CLAUSE = re.compile(r"^-- (keys|args|blobs|outcomes|reply): (.*)$", re.MULTILINE)
 _INCLUDE = re.compile(r"^--#include (\w+)\n", re.MULTILINE)
 _FUNCTION = re.compile(r"^(?:--.*\n)*local function (\w+)\((?:.*\n)+?end\n", re.MULTILINE)
+_DECLARATION = re.compile(r"^local (function )?(?P<names>\w+(, \w+)*)(?P<value>\(| =)?", re.MULTILINE)
 _BATCHED = "--#include batch\n"
 _FIRST_BLOB = 3  # in ARGV, after the arguments and the call's number
 
@@ -45,22 +46,41 @@ def _whole(name: str) -> str:
     text, clauses = _text_of(name), _clauses_of(name)
     keys, blobs = clauses["keys"], clauses["blobs"]
     bindings = _bindings(keys, ()) + _member_bindings(keys, blobs) if _BATCHED in text else _bindings(keys, blobs)
-    return bindings + _without_unused(_with_includes(text, set()))
+    *libraries, own = _with_includes(text, set())
+    uses = _words(own)
+    for library in reversed(libraries):
+        library = _without_unused(library, uses)
+        own = _in_a_block(library, uses) + own
+        uses += _words(library)
+    return bindings + own
 
 
-def _without_unused(text: str) -> str:
-    """Lua allows a script only 200 top-level names. Redis also builds each function anew on each call, which would
-    add up to 37% to a script that is called alone."""
+def _words(code: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", re.sub(r"--.*", "", code)))
 
-    def words(code: str) -> Counter[str]:
-        return Counter(re.findall(r"\w+", re.sub(r"--.*", "", code)))
 
-    uses = words(text)
-    for function in reversed(list(_FUNCTION.finditer(text))):  # each is defined before those that call it
-        if uses[function[1]] == (own := words(function[0]))[function[1]]:
+def _without_unused(library: str, later: Counter[str]) -> str:
+    """Redis builds each function anew on each call, which would add up to 37% to a script that is called alone."""
+    uses = _words(library)
+    for function in reversed(list(_FUNCTION.finditer(library))):  # each is defined before those that call it
+        if not later[function[1]] and uses[function[1]] == (own := _words(function[0]))[function[1]]:
             uses.subtract(own)
-            text = text[: function.start()] + text[function.end() :]
-    return text
+            library = library[: function.start()] + library[function.end() :]
+    return library
+
+
+def _in_a_block(library: str, later: Counter[str]) -> str:
+    """Lua allows only 200 names at a time, so those that no later file uses end with their own."""
+    shared = []
+
+    def declared(match: re.Match[str]) -> str:
+        if not any(later[name] for name in match["names"].split(", ")):
+            return match[0]
+        shared.append(match["names"])
+        return match[0].removeprefix("local ") if match["value"] else ""
+
+    block = _DECLARATION.sub(declared, library)
+    return "".join(f"local {names}\n" for names in shared) + (f"do\n{block}end\n" if _words(block) else "")
 
 
 def _clauses_of(name: str) -> dict[str, tuple[str, ...]]:
@@ -110,11 +130,11 @@ def _blob_binding(position: int | str, blob: str) -> str:
     return f"  {blob.rstrip('?')} = ARGV[{position}] ~= '' and ARGV[{position}],"
 
 
-def _with_includes(text: str, seen: set[str]) -> str:
-    def include(match: re.Match[str]) -> str:
-        if match[1] in seen:
-            return ""
-        seen.add(match[1])
-        return _with_includes(_text_of(f"lib/{match[1]}"), seen)
-
-    return _INCLUDE.sub(include, text)
+def _with_includes(text: str, seen: set[str]) -> list[str]:
+    """Each file's text, after those that it includes."""
+    texts = []
+    for name in _INCLUDE.findall(text):
+        if name not in seen:
+            seen.add(name)
+            texts += _with_includes(_text_of(f"lib/{name}"), seen)
+    return [*texts, _INCLUDE.sub("", text)]

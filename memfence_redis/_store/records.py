@@ -42,6 +42,7 @@ class Namespace(TypedDict):
     waiters: NotRequired[list[int]]  # the steps that wait for the lock
     turn: NotRequired[UpdateTurn]
     bridged: NotRequired[int]  # the revision of its last bridge
+    times: NotRequired[str]  # when its last few revisions landed, if its task had steps by then: `<rev>@<µs> ` for each
     unreadable: NotRequired[bool]  # in a reply: what is stored is no such record
 
 
@@ -86,6 +87,11 @@ class Run(TypedDict):
     events: NotRequired[int]  # the number of its last event
     events_expired: NotRequired[int]  # and of the last one that has expired
     events_kept: NotRequired[int]  # for how long they outlast it
+    history: NotRequired[int]  # and its history, unless that is a day
+    past: NotRequired[bool]  # it has had some
+    forgotten: NotRequired[bool]  # that has been removed,
+    forgetting: NotRequired[int]  # or has up to this step
+    answered: NotRequired[int]  # the step in its history that gave its result
 
 
 class Inherited(TypedDict, total=False):
@@ -115,13 +121,17 @@ class InBranch(TypedDict):
     """Where a step or a join is, if that is inside a branch or a child."""
 
     id: int  # the branch whose lane and namespace it uses
+    index: NotRequired[int]  # its place among its fan-out's inputs, or among its parent's children
     awaited: NotRequired[bool]  # that branch is waiting for it to end, and has not given up on it
     child: NotRequired[int]  # the innermost child that it is part of
     tolerant: NotRequired[bool]  # a join above it takes partial results
     around: NotRequired[list[int]]  # after a dead letter that was tolerated: the branches around that one
 
 
-class _Work(TypedDict):
+_From = TypedDict("_From", {"from": int}, total=False)  # the step that sent it, called it or fanned out
+
+
+class _Work(_From):
     id: int
     run: str
     branch: NotRequired[InBranch]
@@ -135,6 +145,8 @@ class Attempts(TypedDict):
     crashes: int  # those whose lease lapsed
     suspensions: NotRequired[int]  # those that ended without landing, for any reason
     worker: NotRequired[str]  # of the last
+    as_of: NotRequired[str]  # the microsecond at which the last one began that had pinned nothing
+    started: NotRequired[int]  # when the first one began, if that was another
     error: NotRequired[str]
 
 
@@ -150,6 +162,10 @@ class Replay(TypedDict, total=False):
     waits: bool  # its journal has some
     ends: int  # the lines in the log of those that have closed
     children: int  # the number in the run of its first child
+    called: int  # how many it has had
+    history: bool  # its errors and its effects' arguments are kept
+    asked: bool  # it has asked for the steps that were cut short before it: see lua/lib/unlanded.lua
+    told: bool  # a step that had it among those has landed
     round: int  # rises when it is revived or starts afresh
     revised: int  # rises when entries that had their outcomes may have changed
     afresh: Literal["memos", "all"]  # what its next attempt is to forget
@@ -216,6 +232,31 @@ class Step(_Work):
     dead: NotRequired[Dead]
 
 
+class PastStep(_From):
+    """What a step that has gone leaves in its run's history. Its fields are as in its own record."""
+
+    id: int
+    role: str
+    ended: int
+    cancelled: NotRequired[bool]
+    failed: NotRequired[bool]  # it may have errors
+    returned: NotRequired[bool]
+    branch: NotRequired[InBranch]
+    carry: NotRequired[str]
+    span: NotRequired[Branches]
+    outbox: NotRequired[Outbox]
+    as_of: NotRequired[str]
+    started: NotRequired[int]
+    journal: NotRequired[int]
+    untrusted: NotRequired[bool | str]
+
+
+class Unlanded(TypedDict):
+    id: int
+    run: str
+    listed: int
+
+
 class Request(TypedDict):
     """An effect that a step has asked approval for or waited on, to be withdrawn when the step goes."""
 
@@ -244,6 +285,7 @@ class Wait(TypedDict):
     child: NotRequired[int]
     error: NotRequired[str]  # the child's
     untrusted: NotRequired[bool | str]  # the child was
+    asked: NotRequired[str]  # in a history: its question
 
 
 class Inbox(TypedDict):
@@ -271,6 +313,8 @@ class JournalEntry(TypedDict, total=False):
     asked: int  # the last place that had been given when it was asked for: see _replay/order.py
     ended: int  # the place of its outcome
     at: int  # how long the attempt had run when it was asked for or cancelled, if that was long
+    began: int  # when it was first asked for, or a memo last computed
+    took: int  # how long it took, if it is a memo or has failed
     by: str  # the end of the claim that last changed it
     failure: str  # what it raised, if the handler went on from that: a KeptError as JSON text
     attempt: int  # how many attempts had failed by then
@@ -289,6 +333,7 @@ class JournalEntry(TypedDict, total=False):
     business: str
     kept: Kept  # for the last: what it gave, since its own record may be erased or lapse
     of: str  # the function, unless its tool was given a name
+    untrusted: bool  # its tool returns outside content
     borrowed: bool  # its failure was that of an earlier call with other arguments
 
     wait: str  # its kind, a colon, and its name or role; with `id`, or for a child the hash of its input as `args`
@@ -296,6 +341,7 @@ class JournalEntry(TypedDict, total=False):
     stale: bool  # the step has started afresh since, so it matches only a wait that is about the same
     again: bool  # its time-out ended an attempt
     retracted: bool  # its child is gone, and so are that one's events
+    over: Wait  # in a history: part of its record
 
 
 class KeptError(TypedDict):
@@ -324,7 +370,9 @@ class Branch(TypedDict):
     till: NotRequired[int]  # a time before which none of those is overdue,
     listed: NotRequired[int]  # its first step's number in the run,
     dead: NotRequired[list[int]]  # and its dead letters
-    returned: NotRequired[bool]  # it has a result
+    returned: NotRequired[bool]  # it has a result,
+    answered: NotRequired[int]  # from this step in the history
+    kept: NotRequired[bool]  # its steps go into the history
     open: int  # its unfinished steps and joins
     entry: NotRequired[str]  # the field of its last entry
     untrusted: NotRequired[bool | str]
@@ -409,6 +457,7 @@ class _Called(TypedDict):
     idempotent: NotRequired[bool]
     keep: NotRequired[int | None]  # how long it is remembered once it is closed
     origin: NotRequired[Origin | None]
+    in_history: NotRequired[bool]  # so it keeps its arguments
 
 
 class Effect(_Called, total=False):
@@ -459,7 +508,7 @@ class Schedule(TypedDict):
 def copy_of(effect: Effect, key: str, tool: str) -> Effect:
     """A done effect's record under another name of its tool. Its troubles stay with the original."""
     copy: Effect = {**effect, "address": key, "tool": tool}
-    for own in "waiting", "duplicate", "overruled", "copies":
+    for own in "waiting", "duplicate", "overruled", "copies", "in_history":
         copy.pop(own, None)  # type: ignore[misc]
     return copy
 
@@ -480,7 +529,7 @@ def inheritance(inherited: Inherited) -> str | None:
     return orjson.dumps(fields).decode() if fields else None
 
 
-def inherited_by(step: Step) -> Inherited:
+def inherited_by(step: Step | PastStep) -> Inherited:
     return orjson.loads(step["carry"]) if "carry" in step else {}
 
 

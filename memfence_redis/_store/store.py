@@ -1,5 +1,6 @@
 """One prefix in one Redis: its settings and its manifest."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -40,6 +41,10 @@ class Store:
         self.prefix: str = checks.exact(prefix)
         self.sealer, self.limits = Sealer(secret), limits or _DEFAULT_LIMITS
         self.retention = None if retention is None else checks.milliseconds(retention, "retention")
+        # Only if it was given: a run keeps its history for the shorter time that its submitter or a worker names.
+        self.history = (
+            math.ceil(self.limits.history_kept * 1000) if "history_kept" in self.limits.model_fields_set else None
+        )
         self.max_chain = None if max_chain is None else checks.count(max_chain, "max_chain")
         self.layout: Layout | None = None
         self.sealed = self.was_migrated = False

@@ -51,7 +51,7 @@ def next_due(partition: Partition, after: int | None = None) -> Op[float | None]
     return float(first[1]) if first else None
 
 
-def due(partition: Partition, now: int, skip: int, count: int) -> Op[list[bytes]]:
+def due(partition: Partition, now: float, skip: int, count: int) -> Op[list[bytes]]:
     command = "ZRANGE", partition.key("due"), "-inf", now, "BYSCORE", "LIMIT", skip, count
     return list((yield Call(partition.slot, command)))
 

@@ -51,4 +51,6 @@ class Context:
         }
         if rules.writes:
             claimant["writes"] = rules.writes
+        if (history := self.engine.store.history) is not None:
+            claimant["history"] = history
         return claimant

@@ -48,7 +48,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         yield from journal.wind_up(is_landing=True)
         yield from journal.emitter.finish()
         yield from journal.emitter.flush()
-        if len(journal.checkpoints.taken) > _MANY:
+        if len(journal.checkpoints.taken) + len(journal.checkpoints.failures()) > _MANY:
             yield from journal.checkpoints.store_all_but(0)
     sealed, in_branch = staged.seal(), "branch" in claim.record
     write = sealed.write if sealed else None
@@ -64,8 +64,8 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
         "retention": store.retention,
         "claimant": claimant,
     }
-    if journal and journal.checkpoints.taken:
-        args["taken"] = list(journal.checkpoints.taken)
+    if journal:
+        args["taken"], args["journal"] = list(journal.checkpoints.taken) or None, journal.checkpoints.failures() or None
     if sealed:
         args["write"], args["entry"] = sealed.write, sealed.stored
     if result is not None:

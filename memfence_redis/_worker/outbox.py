@@ -29,6 +29,7 @@ def deliver(step: RunningStep) -> Op[None]:
         "priority": step.claim.priority,
         "group": step.claim.group,
         "retention": store.retention,
+        "history": store.history,
     }
     if (yield from after_any_delete(DELIVER, store, outbox["task"], args))["outcome"] == "late":
         raise Unavailable("The submit came long after its step began.", "A new attempt will make it.")

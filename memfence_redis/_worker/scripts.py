@@ -86,6 +86,7 @@ class Claimant(TypedDict):
     worker: str
     writes: NotRequired[str]
     alone: NotRequired[bool]
+    history: NotRequired[int]
 
 
 class BeginArgs(TypedDict):
@@ -123,7 +124,8 @@ class Fan(TypedDict):
 class LandArgs(Watching):
     roles: list[str]
     inputs: list[bytes]
-    taken: NotRequired[list[int]]
+    journal: NotRequired[dict[str, str] | None]
+    taken: NotRequired[list[int] | None]
     write: NotRequired[Write | None]
     entry: NotRequired[bytes | None]
     result: NotRequired[bytes | None]

@@ -10,7 +10,7 @@ from memfence_redis import App, MemFence, NoRetry, RunFailed, Worker, tool
 from memfence_redis._effects.calls import under_key
 from memfence_redis._load.servers.relay import Relay
 from memfence_redis._redis.requests import Call, Invoke, to_the_end
-from memfence_redis._runs import runs
+from memfence_redis._runs import forgetting, runs
 from memfence_redis._util.outcomes import Outcome
 
 WRITING = {script.contract.sha: name.partition("/")[2] for name, script in SCRIPTS.items() if script.writes}
@@ -61,6 +61,7 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
     app.role("long", attempts=1)(
         lambda step: [step.memo(str(number), list) for number in range(260)] and step.call("nobody", timeout=0.3)
     )
+    app.role("recalls")(lambda step: [step.interrupted(), step.effect(dict, {"a": 1}, key="recalled")])
     app.role("ticks")(lambda step: None)
     app.schedule("often", "ticks", every=0.25)
 
@@ -94,6 +95,8 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
             fence.submit("waits", task_id="w").result(30)
         eventually(lambda: any(task_id.startswith("often:") for task_id in fence.tasks()))
         assert dropped["fire_schedule"].wait(30)
+        assert (recalls := fence.submit("recalls")).result(30) == [[], {"a": 1}]
+        fence._engine.blocking.run(forgetting.forget_now(fence._store, recalls.task_id, recalls.run_id))
         long = fence.submit("long")
         eventually(lambda: long.status().steps == 2)
     eventually(lambda: fence.sweep() or dropped["overdue"].is_set() or long.status().dead)

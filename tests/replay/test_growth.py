@@ -9,6 +9,7 @@ from harness import eventually, lasting
 
 from memfence_redis import App, MemFence, Worker
 from memfence_redis._embedded.server import Server
+from memfence_redis._runs import forgetting
 
 
 @pytest.fixture
@@ -88,7 +89,9 @@ def test_a_resume_does_not_read_the_events_of_a_finished_memo(server):
 def test_a_long_journal_is_cleared_a_page_at_a_time(server):
     with serving(server) as fence:
         server.raw.config_set("slowlog-log-slower-than", 0, "slowlog-max-len", 100_000)
-        fence.submit("remembers", 800, task_id="t").result(60)
+        (run := fence.submit("remembers", 800, task_id="t")).result(60)
+        assert len(next(run.history()).calls) == 800
+        fence._engine.blocking.run(forgetting.forget_now(fence._store, "t", run.run_id))
     removals = [entry["command"] for entry in server.raw.slowlog_get(100_000) if entry["command"].startswith(b"HDEL")]
     assert sum(b"memo:" in each for each in removals) == 4
     assert server.raw.keys("*:data:t") == server.raw.keys("*:work:t") == []

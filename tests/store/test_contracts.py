@@ -12,6 +12,7 @@ from memfence_redis import App, NoRetry, Worker, tool
 from memfence_redis._load import probes
 from memfence_redis._load.evidence import Evidence
 from memfence_redis._load.plan import Plan
+from memfence_redis._runs import forgetting
 from memfence_redis._store import contracts
 from memfence_redis._store.script import Script
 from memfence_redis._util.shipped import shipped
@@ -100,7 +101,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
 
     @app.role("a", writes="n", concurrency=1)
     def a(step):
-        step.memo("m", list)
+        step.memo("m", list), step.interrupted(), step.effect(dict, key="recalled")
         step.effect(tool(lambda: None, name="send", policy="ask"))
         raise NoRetry("on purpose")
 
@@ -122,10 +123,13 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         assert client.submit("talks", task_id="w", if_busy="cancel").wait(30).state == "failed"
         talk = client.run("w", next(client.runs("w")).run_id)
         assert talk.retry(fresh=True) and talk.wait(30).state == "failed" and talk.cancel()
+        assert next(talk.history()).calls
         denied, cancelled = client.submit("a", task_id="t"), client.submit("a")
         assert denied.wait(30).state == cancelled.wait(30).state == "blocked" and cancelled.cancel()
         client.deny(next(client.effects()).id, reason="no")
         eventually(lambda: denied.status().state == "failed")
+    client._engine.blocking.run(forgetting.make_room(client._store, client._store.layout.partitions))
+    client.delete(cancelled.task_id, erase_effects=False)
     denied.retry(budget=99), client.queues(), client.expire("t", 600), client.grant("t", "m", "b")
     for _ in range(2):
         client.update("t", "m", lambda old: 1, agent_id="b")

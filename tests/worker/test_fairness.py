@@ -10,6 +10,7 @@ from harness import eventually, stored_keys, unwrapped
 
 from memfence_redis import App, AsyncMemFence, InvalidInput, MemFence, NoRetry, RetryLater, Worker
 from memfence_redis._base import engine_of
+from memfence_redis._runs.forgetting import make_room
 from memfence_redis._worker import intake
 from memfence_redis._worker.scripts import TAKE
 
@@ -284,7 +285,12 @@ def test_steps_that_were_cancelled_keep_no_claim_on_the_rate(client, one_backend
 
     def seconds_of_rest():
         keys = [key for key in stored_keys(one_backend, client.prefix) if key.endswith(":due")]
-        timers = [at for key in keys for _, at in one_backend.raw.zrange(key, 0, -1, withscores=True)]
+        timers = [
+            at
+            for key in keys
+            for name, at in one_backend.raw.zrange(key, 0, -1, withscores=True)
+            if not name.startswith(b"history:")
+        ]
         return [at / 1000 - one_backend.raw.time()[0] for at in timers]
 
     with Worker(app, client):
@@ -337,7 +343,12 @@ def test_groups_that_have_finished_or_were_cancelled_leave_nothing(client, one_b
         ]
 
     with Worker(app, client):
-        eventually(lambda: not leftovers())
+        eventually(
+            lambda: (
+                client._engine.blocking.run(make_room(client._store, client._store.layout.partitions))
+                or not leftovers()
+            )
+        )
     assert not list(client.runs(state="running"))
 
 
