@@ -95,7 +95,8 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
             fence.submit("waits", task_id="w").result(30)
         eventually(lambda: any(task_id.startswith("often:") for task_id in fence.tasks()))
         assert dropped["fire_schedule"].wait(30)
-        assert (recalls := fence.submit("recalls")).result(30) == [[], {"a": 1}]
+        recalls = fence.submit("recalls")
+        assert recalls.result(30) == [[], {"a": 1}]
         fence._engine.blocking.run(forgetting.forget_now(fence._store, recalls.task_id, recalls.run_id))
         long = fence.submit("long")
         eventually(lambda: long.status().steps == 2)
