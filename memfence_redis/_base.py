@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     max_chain: int | None
     limits: Limits | None
     patience: float
+    encrypt: bool
 
 
 class Client:
@@ -46,6 +47,7 @@ class Client:
         max_chain: int | None = None,
         limits: Limits | None = None,
         patience: float = 8,
+        encrypt: bool = False,
     ) -> None:
         """Works with the server that a redis-py client, blocking or asyncio, points at.
 
@@ -57,9 +59,10 @@ class Client:
         max_chain: the most revisions a namespace may have since its last bridge.
         limits: the sizes past which input is refused.
         patience: seconds for which a call is re-sent during an outage. Below a failover's length, callers see it.
+        encrypt: for a new store, encrypts all values with keys derived from the secret. Later clients need only that.
         """
         topology = redis if isinstance(redis, Topology) else targets.from_client(redis)
-        self._store = Store(prefix, secret, partitions, retention, max_chain, limits)
+        self._store = Store(prefix, secret, partitions, retention, max_chain, limits, encrypt)
         replicas, patience = (
             None if replicas is None else checks.count(replicas, "replicas", 0),
             checks.seconds(patience, "patience", zero=True),

@@ -10,7 +10,7 @@ from ._effects import calls, decisions
 from ._effects import listing as effect_listing
 from ._effects.tools import BoundCall
 from ._memory import envelope as envelopes
-from ._memory import heads, history, lists, locks, updates, verification, writes
+from ._memory import heads, history, lists, locks, updates, verification
 from ._memory import listing as memory_listing
 from ._runs import following, retention, runs, signals, sweep
 from ._runs import history as run_history
@@ -171,10 +171,8 @@ class AsyncMemFence(Client):
         `trust` and `internal` default to the head's, since the payload was computed from it.
         Onto a list with appends it is refused, unless it is meant to `replace` all the items.
         """
-        sealed = writes.draft(
-            self._store, head, payload, Labels(agent_id, trust, internal, reason, step_id, replace=replace)
-        )
-        return await self._engine.aio.run(heads.commit(self._store, sealed, key))
+        labels = Labels(agent_id, trust, internal, reason, step_id, replace=replace)
+        return await self._engine.aio.run(heads.write(self._store, head, payload, labels, key))
 
     async def update(
         self,
@@ -249,8 +247,7 @@ class AsyncMemFence(Client):
         The payload's evidence keeps every snippet_id of the parents', except those named in `dropped`.
         """
         labels = Labels(agent_id, trust, internal, reason, step_id, replace=replace)
-        sealed = writes.draft(self._store, into, payload, labels, parents or (), dropped)
-        return await self._engine.aio.run(heads.commit(self._store, sealed, key))
+        return await self._engine.aio.run(heads.write(self._store, into, payload, labels, key, parents or (), dropped))
 
     async def apply(
         self,

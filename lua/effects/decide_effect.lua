@@ -1,9 +1,10 @@
 -- A person's or a reconciler's word on an effect: `verdict` is approved, denied, applied or not_applied.
 -- So that it falls on nothing else, `args` is the start of the hash of the arguments they saw, `expect` the version
--- they saw, and `owner` the run that a reconciler was asked about. With `replace`, the result replaces a recorded one.
+-- they saw, and `owner` the run that a reconciler was asked about. With `replace`, the result replaces a recorded one
+-- that is `nothing`, which is null as it is stored.
 -- keys: receipt data records open lapses
 -- args: args verdict by reason? expect? owner? replace?
--- blobs: result?
+-- blobs: result? nothing?
 -- outcomes: decided already stale reverses replaced wrong_state missing
 -- reply: effect now result arguments version decision released
 --#include transition
@@ -14,7 +15,7 @@ local function decide(effect, state)
   return set_state(effect, state, 'decided')
 end
 
-local function result() -- after a checksum of 8 bytes
+local function result()
   return redis.call('HGET', K.data, RESULT) or ''
 end
 
@@ -34,7 +35,7 @@ local function resolve(effect)
   end
   local refills = A.replace and effect.state == 'done' and effect.erasure == 'done'
   local troubled = effect.duplicate or has_conflicts(effect) or effect.error or refills
-    or (A.replace and result():sub(9) == 'null')
+    or (A.replace and result() == B.nothing)
   if effect.state ~= 'unknown' and not (effect.state == 'done' and troubled) then
     return { outcome = effect.state == 'done' and 'already' or 'wrong_state' }
   end

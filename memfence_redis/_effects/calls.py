@@ -25,7 +25,7 @@ from .._redis.requests import (
 )
 from .._replay.scripts import Conditions
 from .._runs import waking
-from .._store import lapses, records, seals
+from .._store import lapses, places, records
 from .._store.addresses import Address
 from .._store.receipts import new_id
 from .._store.script import without_unset
@@ -122,7 +122,9 @@ def under_key(
     caller: Caller | None = None,
 ) -> Op[Any]:
     store.key(key)
-    call = EffectCall(store, Intent(tool, arguments, store.limits), lease, key, wait, keep, agent_id, caller)
+    call = EffectCall(store, Intent(tool, arguments, store), lease, key, wait, keep, agent_id, caller)
+    if not store.layout:
+        yield from store.open(create=True)
     yield from call.locate()
     return (yield from call.run())
 
@@ -190,7 +192,7 @@ class EffectCall:
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:
             record["request"] = {"asker": waiter}  # an approval that it keeps goes with its step
-        arguments = seals.wrap(self.intent.data)
+        arguments = places.of_effect(self.store.vault, record, "arguments").wrap(self.intent.data)
         ask_timeout = None if tool.ask_timeout is None else checks.milliseconds(tool.ask_timeout, "ask_timeout")
         while True:
             record["owner"] = new_id()
@@ -237,7 +239,7 @@ class EffectCall:
         return self._given(record, stored)
 
     def _given(self, record: records.Effect, stored: bytes | None) -> Any:
-        result, self.stored = self.intent.typed(refusals.result_of(record, stored), record), stored
+        result, self.stored = self.intent.typed(refusals.result_of(self.store.vault, record, stored), record), stored
         self.ran_in = origin["task_id"] if (origin := record.get("origin")) else None
         return result
 
@@ -385,7 +387,7 @@ class EffectCall:
         raise self._in_doubt({**record, "error": why}, self.tool.settle) from error
 
     def _succeed(self, record: records.Effect, result: Any) -> Op[Any]:
-        stored, flaw = self.intent.stored_result(result)
+        stored, flaw = self.intent.stored_result(result, record)
         try:
             reply = yield from self._finish(record, "done", flaw, stored)
         except MemFenceError as error:
@@ -428,7 +430,8 @@ class EffectCall:
         result: bytes | None = None,
         patience: float = _RECORDING_PATIENCE,
     ) -> Op[FinishReply]:
-        args: FinishArgs = {"effect": record, "state": state, "error": error, "result": result}
+        args: FinishArgs = {"effect": record, "state": state, "result": result}
+        args["error"] = error and self.store.vault.hide(self.address.task_id or "", error)
         args["standalone"], args["unstarted"] = self.address.task_id is None, error == _UNSTARTED
         args["untrusted"] = self.is_untrusted and self.tool.returns == "trusted"
         if state == "approved":
@@ -461,7 +464,7 @@ class EffectCall:
             answer, error = None, stopped.cause if isinstance(stopped, Abandoned) else stopped
             if not isinstance(error, Overdue):
                 raise error from None
-        result, flaw = self.intent.stored_result(None if answer is True else answer)
+        result, flaw = self.intent.stored_result(None if answer is True else answer, record)
         if error is not None and not isinstance(self._as_ordinary(error, ""), Exception):
             raise error
         if error is not None or flaw:

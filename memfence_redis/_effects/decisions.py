@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from .._redis.requests import Op
 from .._runs import erasure, waking
-from .._store import canonical, seals
+from .._store import canonical, places, seals
 from .._store.addresses import Address, business_address
 from .._store.records import Decision, Verdict
 from .._store.store import Store
+from .._store.vault import Box
 from .._util import checks, log
 from ..errors import EffectMismatch, InvalidInput, StaleDecision
 from ..models import Effect
@@ -82,12 +83,14 @@ def decide(
         "verdict": verdict,
         "by": _login() if by is None else store.key(by, "by"),
         "expect": None if expect is None else store.key(expect, "expect").strip(),
-        "reason": None if reason is None else checks.identifier(reason, "reason", 4096),
-        "result": seals.wrap(canonical.encode(result, store.limits, "result")[0]),
         "replace": result is not None,
     }
+    reason = None if reason is None else checks.identifier(reason, "reason", 4096)
+    data, box = canonical.encode(result, store.limits, "result")[0], (yield from _place_of_result(store, address))
+    args["result"], args["nothing"] = box.wrap(data, steady=True), box.wrap(b"null", steady=True)
+    args["reason"] = reason and store.vault.hide(address.task_id or "", reason)
     reply = yield from DECIDE_EFFECT(store, address, args)
-    outcome, effect = reply["outcome"], effect_in(reply, address)
+    outcome, effect = reply["outcome"], effect_in(store, reply, address)
     if outcome == "decided":
         log.emit(logging.INFO, "effect_decided", effect=str(address), verdict=verdict, by=args["by"])
     yield from waking.free_waiters(store, address, reply)
@@ -126,11 +129,17 @@ def decide(
     return Ruling(effect, outcome == "decided", story_of(reply))
 
 
+def _place_of_result(store: Store, address: Address) -> Op[Box]:
+    yield from store.open()
+    record = (yield from EFFECT(store, address, {})).get("effect") if store.vault.encrypts else None
+    return places.of_effect(store.vault, record, "result") if record else store.vault.at("")
+
+
 def last_decision(store: Store, effect_id: str) -> Op[tuple[Effect | None, Decision | None, str]]:
     """The effect, its last decision, and both in words."""
     address = Address.parse(effect_id)
     reply = yield from EFFECT(store, address, {})
-    effect = effect_in(reply, address)
+    effect = effect_in(store, reply, address)
     return effect, reply.get("decision"), story_of(reply) if effect else "The effect has been removed."
 
 

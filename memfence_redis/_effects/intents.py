@@ -1,15 +1,14 @@
 """What a caller asks of a tool, fixed at the moment of asking."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from hashlib import sha256
+from functools import cached_property, partial
 from typing import Any
 
-from .._store import canonical, forms, records, seals
+from .._store import canonical, forms, places, records
+from .._store.store import Store
 from .._util import checks
 from .._util.outcomes import outcome_of, summary_of
 from ..errors import InvalidInput
-from ..models import Limits
 from .refusals import id_of
 from .tools import BoundCall, as_tool
 
@@ -21,7 +20,7 @@ class Intent:
     their own, equal to that."""
 
     def __init__(
-        self, tool: Callable[..., Any] | BoundCall[Any], arguments: Mapping[str, Any] | None, limits: Limits
+        self, tool: Callable[..., Any] | BoundCall[Any], arguments: Mapping[str, Any] | None, store: Store
     ) -> None:
         hints: dict[str, Any] = {}
         if isinstance(tool, BoundCall):
@@ -30,16 +29,21 @@ class Intent:
             arguments, hints, tool = tool._arguments, tool._hints, tool._tool
         if arguments is not None and not isinstance(arguments, Mapping):
             raise InvalidInput(f"The arguments are {checks.brief.repr(arguments)}.", "Pass a dict of them by name.")
-        self.tool, self.result_type, self._limits = as_tool(tool), hints.get("return"), limits
+        self.tool, self.result_type, self._store, self._limits = as_tool(tool), hints.get("return"), store, store.limits
         values = {**self.tool._preset, **(arguments or {})}
         typed = {
             name: forms.form_of(values[name], ("arguments", name), hints[name])
             for name in values.keys() & hints
             if type(values[name]) not in (int, float)  # 500 stays 500, whichever way it was passed
         }
-        self.data, copy = canonical.encode(values | typed, limits, "arguments")
-        self.hash = sha256(canonical.in_order(copy)).hexdigest()
+        self.data, copy = canonical.encode(values | typed, store.limits, "arguments")
+        self._in_order = canonical.in_order(copy)
         self.arguments: Callable[[], dict[str, Any]] = partial(canonical.own_copy, canonical.own_copy(values))
+
+    @cached_property
+    def hash(self) -> str:
+        """For a store that has been opened."""
+        return self._store.vault.hash(self._in_order).hex()
 
     @property
     def shown(self) -> str:
@@ -49,14 +53,15 @@ class Intent:
         each = (canonical.encode(dict([pair]), canonical.NO_LIMITS)[0] for pair in canonical.decode(self.data).items())
         return "{" + b",".join(one[1:-1] for one in sorted(each, key=len))[:_SHOWN].decode(errors="ignore") + "..."
 
-    def stored_result(self, result: Any) -> tuple[bytes, str | None]:
+    def stored_result(self, result: Any, record: records.Effect) -> tuple[bytes, str | None]:
         """The result's stored form, and why it is only null if it has none. The tool has run, so this never raises."""
+        box = places.of_effect(self._store.vault, record, "result")
         for hint in (None,) if self.result_type is None else (self.result_type, None):
             encoded, error = outcome_of(self._encoded, result, hint)
             if error is None:
-                return seals.wrap(encoded), None
+                return box.wrap(encoded, steady=True), None
         assert error is not None
-        return seals.wrap(b"null"), error.args[0] if isinstance(error, InvalidInput) else summary_of(error)
+        return box.wrap(b"null", steady=True), error.args[0] if isinstance(error, InvalidInput) else summary_of(error)
 
     def _encoded(self, result: Any, hint: Any) -> bytes:
         data, as_json = canonical.encode(result, self._limits, "result", hint)

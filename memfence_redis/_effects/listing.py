@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._redis.requests import Op, Page, for_each
-from .._store import indexes, reads, seals
+from .._store import indexes, places, reads, seals
 from .._store.addresses import Address
 from .._store.store import Store
 from .._store.waiters import has_conflicts
@@ -14,14 +14,14 @@ from .scripts import EFFECT, InFull
 
 
 def describe(store: Store, address: Address) -> Op[Effect | None]:
-    return effect_in((yield from EFFECT(store, address, {})), address)
+    return effect_in(store, (yield from EFFECT(store, address, {})), address)
 
 
 def find_effect(store: Store, effect_id: str) -> Op[Effect | None]:
     return describe(store, Address.parse(effect_id))
 
 
-def effect_in(reply: InFull, address: Address) -> Effect | None:
+def effect_in(store: Store, reply: InFull, address: Address) -> Effect | None:
     if not (record := reply.get("effect")):
         return None
     origin, decided = record.get("origin"), record.get("decided")
@@ -30,8 +30,8 @@ def effect_in(reply: InFull, address: Address) -> Effect | None:
         tool=record["tool"],
         state=record["state"],
         key=record.get("key"),
-        arguments=seals.shown(reply["arguments"]),
-        result=seals.shown(reply["result"]),
+        arguments=places.of_effect(store.vault, record, "arguments").shown(reply["arguments"]),
+        result=places.of_effect(store.vault, record, "result").shown(reply["result"]),
         origin=StateKeys(**origin) if origin else None,
         runs=record.get("runs") or 0,
         changed=seals.timestamp(record["changed"]),

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .._store import records, seals
+from .._store import places, records
 from .._store.addresses import Address
+from .._store.vault import Vault
 from ..errors import ApprovalRequired, Denied, EffectMismatch, EffectUnknown, InvalidInput, MemFenceError, NoRetry
 from .tools import Tool
 
@@ -38,14 +39,14 @@ def is_erased(record: records.Effect) -> bool:
     return record.get("erasure") == "done"
 
 
-def result_of(record: records.Effect, stored: bytes | None) -> Any:
+def result_of(vault: Vault, record: records.Effect, stored: bytes | None) -> Any:
     if record.get("error") or is_erased(record):
         loss = "was erased." if is_erased(record) else f"could not be stored: {record['error']}"
         raise InvalidInput(
             f"{record['tool']} ran, but what it returned {loss}",
             f"It will not run again. Give it a result: memfence resolve {id_of(record)} --applied --result JSON",
         )
-    return seals.unwrap(stored, f"result of {record['tool']}")
+    return places.of_effect(vault, record, "result").unwrap(stored, f"result of {record['tool']}")
 
 
 def in_doubt(tool: Tool[..., Any], record: records.Effect, ask_in: float) -> EffectUnknown:

@@ -105,6 +105,7 @@ class DecideArgs(TypedDict):
     expect: NotRequired[str | None]
     owner: NotRequired[str]
     replace: NotRequired[bool]
+    nothing: NotRequired[bytes]
 
 
 class DecideReply(InFull, Freeing):

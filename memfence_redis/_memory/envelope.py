@@ -13,7 +13,7 @@ from .._store.store import Store
 from .._util import checks
 from ..errors import GuardTripped, InvalidInput, LockBusy, MemFenceError, NotOwner, StaleHead
 from ..models import Entry, Envelope, Trust
-from . import heads, lists, replies, updates, writes
+from . import heads, lists, replies, updates
 
 
 def apply(
@@ -52,8 +52,8 @@ def apply(
                 lists.require_list(head), lists.require_items(given.payload)  # type: ignore[func-returns-value]
             elif head.appended and not given.replace:
                 raise InvalidInput("The namespace is a list.", 'Send "append": true, and only the new items.')
-            sealed = writes.draft(store, head, given.payload, labels._replace(append=given.append, replace=True))
-            head = yield from heads.commit(store, sealed, key)
+            labels = labels._replace(append=given.append, replace=True)
+            head = yield from heads.write(store, head, given.payload, labels, key)
     except StaleHead as error:
         tip = "Read the head in `next`, redo the change on it, and send that with its mem_rev and mem_hash."
         return _reply(False, f"{error.args[0]} {tip}", error.head) | measured

@@ -1,17 +1,19 @@
 """Reading and writing heads."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from .._redis.requests import Op
 from .._runs.retention import after_any_delete
+from .._store.seals import Labels
 from .._store.store import Store
 from .._util import checks, log
 from ..models import Entry
 from . import replies
 from .scripts import COMMIT, GRANT, HEAD, CommitArgs, GrantArgs
 from .typed import as_model
-from .writes import Sealed
+from .writes import Sealed, draft
 
 
 class OutOfTurn(Exception):
@@ -44,6 +46,20 @@ def require_hash(entry: Entry, expect: str | None) -> Entry:
     if expect is not None and entry.mem_hash != checks.exact(expect):
         raise replies.refusal("stale", entry, {}, "")
     return entry
+
+
+def write(
+    store: Store,
+    head: Entry,
+    payload: Any,
+    labels: Labels,
+    key: str | None,
+    parents: Iterable[Entry] | None = None,
+    dropped: Iterable[str] = (),
+) -> Op[Entry]:
+    if not store.layout:
+        yield from store.prepare()
+    return (yield from commit(store, draft(store, head, payload, labels, parents, dropped), key))
 
 
 def commit(

@@ -46,7 +46,7 @@ class _Contention:
     def likely_head(self) -> Entry | None:
         written, self.written = self.written, None
         if written and time.monotonic() < min(written[0] + _FRESH_FOR, self.lost_at + _HOT_FOR):
-            return seals.reopened(written[1].entry, written[1].stored)
+            return seals.reopened(written[1].entry, written[1].data)
         return None
 
 
@@ -98,6 +98,7 @@ def _land(
     task_id, mem_ns = store.task_id(task_id), store.namespace(mem_ns, writing=True)
     key = None if key is None else store.key(key)
     give_up = time.monotonic() + checks.seconds(wait, "wait", zero=True)
+    yield from store.prepare()
     contention: _Contention | None = store.contended.get((task_id, mem_ns))
     current = contention.likely_head() if contention and key is None else None
     is_guess = current is not None

@@ -60,7 +60,7 @@ class _Walk:
         while rev <= last and len(self.problems) < _PROBLEMS_REPORTED:
             # One entry more than is checked: the next one vouches for the last one's content.
             page = yield from history.stored_page(self.store, self.task_id, self.mem_ns, range(rev, last + 2))
-            parts = [seals.split(raw) if raw else None for raw in page] + [None]
+            parts = [*map(self._split, page), None]
             for index, raw in enumerate(page[: max(1, len(page) - 1)]):
                 stored, following = parts[index : index + 2]
                 if raw is None:
@@ -89,6 +89,9 @@ class _Walk:
         except Damaged:
             return False  # a forged note excuses nothing, and is reported with its own namespace
 
+    def _split(self, raw: bytes | None) -> Stored | None:
+        return seals.split(raw, self.store.vault, self.task_id, self.mem_ns) if raw else None
+
     def _sealed(self, stored: Stored) -> bool:
         return self.store.sealer.is_sealed(self.task_id, self.mem_ns, stored)
 
@@ -111,7 +114,7 @@ class _Walk:
     def _misplacement(self, rev: int, claimed: int, stored: Stored) -> Op[tuple[str, str]]:
         """What happened to an entry that names another revision."""
         raw = yield from reads.entry(self.store, self.task_id, self.mem_ns, claimed)
-        there = seals.split(raw) if raw else None
+        there = self._split(raw)
         if there and there.mem_rev == rev:
             return "swapped", f"the entry was swapped with revision {claimed}"
         if claimed < rev and (there is None or there.seal == stored.seal):
@@ -156,7 +159,7 @@ class _Walk:
         head, raw = reply["head"], reply["entry"]
         if reply.get("synced"):
             yield from self.log(head["rev"], head.get("hash"))
-            stored = raw and seals.split(raw)
+            stored = self._split(raw)
             start = stored.items_from if stored else None
             if isinstance(start, int) and (yield from self._was_removed(self.mem_ns, start, by_pruning=True)):
                 self.report(start, "missing", "the list's first items were pruned")

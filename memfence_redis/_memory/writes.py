@@ -30,6 +30,7 @@ class Sealed:
 
     stored: bytes
     write: Write
+    data: bytes
     _head: Entry
     _fields: dict[str, Any]
     _payload: Any
@@ -127,7 +128,7 @@ def seal(
         write["parents"] = [head_ref(parent) for parent in bridge.parents]
     if max_chain:
         write["max_chain"] = max_chain
-    return Sealed(stored, write, head, fields, payload)
+    return Sealed(stored, write, data, head, fields, payload)
 
 
 def check_bridge(store: Store, parents: Iterable[Entry], task_id: str, payload: Any, dropped: Iterable[str]) -> Bridge:

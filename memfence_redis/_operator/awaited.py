@@ -6,10 +6,9 @@ from typing import Any, Literal, NamedTuple, cast
 
 from .._redis.requests import Op, Page, for_each
 from .._runs.following import RunRef
-from .._store import canonical, messages, reads, records, seals
-from .._store.messages import EventId, StoredEvent
+from .._store import messages, places, reads, records, seals
+from .._store.messages import EventId
 from .._store.store import Store
-from ..errors import Damaged
 from ..models import Trust
 from . import inspection
 
@@ -83,7 +82,8 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
         state, until = _state(wait, now), seals.timestamp(wait["till"]) if "till" in wait else None
         row = Wait(step["run"], step["id"], wait["number"], step["role"], cast(WaitKind, kind), name, state, until)
         if kind != "child":
-            return row._replace(question=_question(question), question_id=wait.get("question"))
+            box, asked = places.events(store.vault, task_id, step["run"]), question and question.partition(b"\n")[2]
+            return row._replace(question=messages.question_in(asked, box), question_id=wait.get("question"))
         if row.state == "open" and (inside := of_child[wait["child"]]):
             telling = min(inside, key=lambda each: (_TELLING.index(each["state"]), each["id"]))
             row = row._replace(child_step=telling["id"], child_state=telling["state"])
@@ -134,14 +134,6 @@ def _state(wait: records.Wait, now: int) -> WaitState:
     return "done" if wait["state"] == "offered" else cast(WaitState, wait["state"])
 
 
-def _question(stored: bytes | None) -> Any:
-    """None if there was none, or if it has expired with its run's other events."""
-    try:
-        return stored and canonical.decode(StoredEvent.parse(stored).data)["question"]
-    except (Damaged, ValueError):
-        return "<damaged>"
-
-
 def inboxes(store: Store, task_id: str) -> Op[list[Inbox]]:
     found = yield from reads.inboxes(store, store.task_id(task_id))
     return [Inbox(name, inbox["last"] - inbox["first"] + 1) for name, inbox in sorted(found.items())]
@@ -151,16 +143,17 @@ def kept_signals(store: Store, task_id: str) -> Op[Page[KeptSignal]]:
     """By name, and then oldest first."""
     task_id = store.task_id(task_id)
     held = yield from reads.inboxes(store, task_id)
-    places = [(name, number) for name in sorted(held) for number in range(held[name]["first"], held[name]["last"] + 1)]
+    spots = [(name, number) for name in sorted(held) for number in range(held[name]["first"], held[name]["last"] + 1)]
 
     def page(start: int) -> Op[Page[KeptSignal]]:
-        some, rows = places[start : start + _PAGE_OF_SIGNALS], []
+        some, rows = spots[start : start + _PAGE_OF_SIGNALS], []
         for (name, number), stored in zip(some, (yield from reads.signals(store, task_id, some)), strict=True):
             if stored:  # or a wait has just taken it
                 before, (wrapped, untrusted) = held[name]["first"] - 1, messages.opened_signal(stored)
                 place, trust = (number - before, held[name]["last"] - before), "untrusted" if untrusted else "trusted"
-                rows.append(KeptSignal(name, *place, seals.shown(wrapped), cast(Trust, trust)))
-        return rows, page(start + len(some)) if start + len(some) < len(places) else None
+                value = places.signals(store.vault, task_id, name).shown(wrapped)
+                rows.append(KeptSignal(name, *place, value, cast(Trust, trust)))
+        return rows, page(start + len(some)) if start + len(some) < len(spots) else None
 
     return (yield from page(0))
 

@@ -29,7 +29,7 @@ class Checkpoints:
 
     def note(self, number: int, entry: JournalEntry, took_a_signal: bool) -> None:
         """Adds or changes an entry. It is stored before anything that lasts can follow from it."""
-        text = records.journal_text({**entry, "by": self._claim.id[-8:]})
+        text = records.journal_text({**entry, "by": self._claim.id[-8:]}, self._claim.store.vault, self._claim.task_id)
         with self._lock:
             self._unsent.pop(str(number), None)
             self._unsent[str(number)] = text

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._redis.requests import Op
-from .._store import records, seals, timers
+from .._store import places, records, seals, timers
 from .._store.addresses import Address, StepId
 from .._store.store import Store
+from .._store.vault import Box
 from ..errors import NoRetry, Suspended
 from ..models import EMPTY_HASH, Entry
 from .scripts import RENEW_STEP, WithStep
@@ -91,6 +92,18 @@ class Claim:
     @property
     def waiter(self) -> str:
         return timers.waiter(self.task_id, self.step_id, self.rules.name)
+
+    @property
+    def inputs(self) -> Box:
+        return places.inputs(self.store.vault, self.task_id, self.record["run"])
+
+    @property
+    def results(self) -> Box:
+        return places.results(self.store.vault, self.task_id, self.record["run"])
+
+    @property
+    def events(self) -> Box:
+        return places.events(self.store.vault, self.task_id, self.record["run"])
 
     @property
     def began(self) -> int:

@@ -46,7 +46,7 @@ class StepCall:
         claim, store = journal.claim, journal.claim.store
         self._journal, self._claim = journal, claim
         self.agent_id, self.waiter, self.incarnation = claim.rules.name, claim.waiter, claim.step.incarnation
-        self.intent, self.underway = Intent(tool, arguments, store.limits), journal.new_call("effect", acts=True)
+        self.intent, self.underway = Intent(tool, arguments, store), journal.new_call("effect", acts=True)
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
         self._call.most_runs, self._call.in_history, self._declarations = claim.rules.attempts, claim.keeps_history, 0
@@ -126,6 +126,7 @@ class StepCall:
             journal.stand_for(item)
             call.is_untrusted |= kept["untrusted"]
             record: records.Effect = {"tool": call.tool.name, "address": str(call.address), "args": kept["args"]}
+            record["key"] = call.key
             return Outcome(call.replayed(record, kept["result"].encode()))
         is_done = effect and item.result and effect["state"] == "done" and effect["args"] == self.intent.hash
         if effect and is_done and not has_conflicts(effect):

@@ -25,7 +25,7 @@ class Emitter:
 
     def __init__(self, claim: Claim) -> None:
         self._claim, self._limits, self._lock = claim, claim.store.limits, threading.Lock()
-        self.kept_ms = math.ceil(self._limits.events_kept * 1000)
+        self.kept_ms, self._box = math.ceil(self._limits.events_kept * 1000), claim.events
         # By owner: the numbers and data of what this attempt has yet to confirm, and the numbers of what it has.
         self._earlier = defaultdict[int, deque[tuple[int, bytes]]](deque)
         self._confirmed = defaultdict[int, list[int]](list)
@@ -65,7 +65,7 @@ class Emitter:
         return chain[::-1]
 
     def _note_earlier(self, chain: list[tuple[int, bytes]]) -> None:
-        events = [(number, StoredEvent.parse(raw)) for number, raw in chain]
+        events = [(number, StoredEvent.parse(raw, self._box)) for number, raw in chain]
         retracted = _retracted_by(event for _, event in events)
         with self._lock:
             for number, event in events:
@@ -81,7 +81,7 @@ class Emitter:
                 self._confirmed[owner].append(earlier.popleft()[0])
             elif len(self._unsent) < self._limits.events:
                 self._retract(owner, [number for number, _ in self._earlier.pop(owner, ())])
-                self._unsent.append(event_text("data", owner, data))
+                self._unsent.append(event_text("data", owner, self._box.lock_as_text(data)))
                 self._speakers.add(owner)
                 self.emitted += 1
             else:

@@ -9,7 +9,8 @@ from typing import Any
 
 from .._effects.tools import Tool, direct_calls
 from .._redis.requests import Abandoned, Invoke, Op
-from .._store import canonical, seals
+from .._store import canonical, places
+from .._store.vault import Box
 from .._util.callables import is_async
 from .._util.outcomes import Outcome, as_ordinary, outcome_of, summary_of, text_of
 from .._util.threads import strand
@@ -34,7 +35,11 @@ def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) ->
             journal.lost_memos.add(item)
             yield from journal.see_through(call, item, _replay_or_compute(journal, item, compute, model))
             journal.lost_memos.discard(item)
-    return _as_model(seals.unwrap(journal.memos[name], f"memo {name!r}"), name, model)
+    return _as_model(_box(journal, name).unwrap(journal.memos[name], f"memo {name!r}"), name, model)
+
+
+def _box(journal: Journal, name: str) -> Box:
+    return places.memo(journal.claim.store.vault, journal.claim.task_id, journal.claim.step_id, name)
 
 
 def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], Any], model: Any) -> Op[Outcome]:
@@ -69,7 +74,7 @@ def _replay_or_compute(journal: Journal, item: Recorded, compute: Callable[[], A
     with journal.lock:
         item.entry |= journal.time_taken(item)
         journal.note(item)
-    journal.memos[name] = (yield from checkpoints.pin(memo=name, value=seals.wrap(value)))["value"] or b""
+    journal.memos[name] = (yield from checkpoints.pin(memo=name, value=_box(journal, name).wrap(value)))["value"] or b""
     return Outcome()
 
 

@@ -13,7 +13,7 @@ from .._runs import history
 from .._runs.following import RunRef
 from .._runs.handlers import Types
 from .._runs.hooks import Hook
-from .._store import canonical, forms, keys, records, seals
+from .._store import canonical, forms, keys, records
 from ..errors import Damaged, InvalidInput
 from ..models import Branch, Entry, PastStep
 from . import memos, waits
@@ -43,7 +43,7 @@ class RunningStep:
         self.claim, self.hooks, self.begun = claim, hooks, begun
         self.inherited = records.inherited_by(claim.record)
         self.taint = Taint(self.inherited.get("untrusted", False), claim.record["replay"].get("untrusted", False))
-        self.trail = Trail(self.inherited.get("trail") or [])
+        self.trail = Trail(self.inherited.get("trail") or [], claim.store.vault)
         self.reads = Reads(claim)
         self._lock = threading.Lock()
         self.begun_journal: Journal | None = None
@@ -104,7 +104,7 @@ class RunningStep:
         """Checks and reads its input, its head, its branches and its journal."""
         claim, (reply, stored_input, head, input) = self.claim, self.begun
         try:
-            self.input = seals.unwrap(stored_input, f"input of step {claim.step_id}") if input is None else input
+            self.input = claim.inputs.unwrap(stored_input, f"input of step {claim.step_id}") if input is None else input
         except (ValueError, Damaged) as error:
             raise InvalidInput(error.args[0], "Cancel the run and submit it again.") from None
         if claim.mem_ns and head:
@@ -155,11 +155,11 @@ class RunningStep:
         is_hidden, self.branches_untrusted = is_hidden and result is not None, taint.label
         self.branches.append(
             (_with_untrusted_result(self.taint, label) if is_hidden else Branch)(
-                input=seals.unwrap(stored_input, "input of a branch"),
+                input=self.claim.inputs.unwrap(stored_input, "input of a branch"),
                 state="failed" if "error" in branch else "done",
                 entry=entry,
                 error=branch.get("error"),
-                result=None if result is None else seals.unwrap(result, "result of a branch"),
+                result=None if result is None else self.claim.results.unwrap(result, "result of a branch"),
             )
         )
 

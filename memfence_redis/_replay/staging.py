@@ -7,7 +7,7 @@ from .._memory import lists, writes
 from .._memory.trust import Taint
 from .._memory.writes import Bridge, Sealed
 from .._runs import handlers
-from .._store import canonical, records, seals
+from .._store import canonical, records
 from .._store.records import OUTBOX
 from .._store.script import without_unset
 from .._store.seals import Labels
@@ -52,7 +52,7 @@ class Staged:
         return encoded
 
     def _add_input(self, data: bytes) -> int:
-        self.inputs.append(seals.wrap(data))
+        self.inputs.append(self._claim.inputs.wrap(data))
         return len(self.inputs) - 1
 
     def _require_room(self, steps: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._redis.requests import Op
 from .._runs import handlers, hooks
-from .._store import canonical, messages, records, seals
+from .._store import canonical, messages, places, records, seals
 from .._store.records import JournalEntry
 from .._store.script import without_unset
 from .._util import checks
@@ -29,14 +29,14 @@ def for_signal(
     entry = _entry(journal, f"signal:{name}", id)
     if question is not None:
         text = canonical.encode({"name": name, "question": question}, store.limits, "question")[0]
-        entry["about"] = seals.digest_of(text)[:32]
+        entry["about"], text = store.vault.keyed(seals.digest_of(text))[:32], journal.claim.events.lock_as_text(text)
 
     def outcome(wait: records.Wait, given: bytes) -> Any:
         if wait["state"] == "timed_out":
             raise TimeoutError(f"No signal {name!r} came in time.")
         wrapped, untrusted = messages.opened_signal(given)
         journal.taint.add(untrusted and f"the signal {name!r}")
-        value = seals.unwrap(wrapped, f"signal {name!r}")
+        value = places.signals(store.vault, journal.claim.task_id, name).unwrap(wrapped, f"signal {name!r}")
         tip = "It stays with this step: change the model and retry, or catch InvalidInput and wait again."
         return value if model is None else canonical.read_as(value, model, f"The signal {name!r}", tip)
 
@@ -56,7 +56,7 @@ def for_child(journal: Journal, role: Any, input: Any, id: str | None, timeout: 
         raise InvalidInput(flaw.args[0], flaw.tip)
     data, copy = canonical.encode(input, store.limits, "input", types.input)
     entry = _entry(journal, f"child:{role}", id)
-    entry["args" if id is None else "about"] = seals.digest_of(canonical.in_order(copy))[:32]
+    entry["args" if id is None else "about"] = store.vault.keyed(seals.digest_of(canonical.in_order(copy)))[:32]
     inherited = records.inheritance({"untrusted": journal.taint.label, "trace": hooks.trace_context(journal.hooks)})
 
     def outcome(wait: records.Wait, given: bytes) -> Any:
@@ -65,12 +65,12 @@ def for_child(journal: Journal, role: Any, input: Any, id: str | None, timeout: 
             raise TimeoutError(f"The call of {role} did not end in time, and was discarded.")
         if wait["state"] == "failed":
             raise CallFailed(f"{role} failed: {wait['error']}")
-        value = seals.unwrap(given, f"result of {role}") if given else None
+        value = journal.claim.results.unwrap(given, f"result of {role}") if given else None
         tip = "Correct the handler's return annotation, or call it by its role's name to get JSON."
         return value if types.result is None else canonical.read_as(value, types.result, f"The result of {role}", tip)
 
     ask: Ask = {"role": role, "inherited": inherited, "timeout": _milliseconds(timeout)}
-    return _Wait(journal, entry, ask, seals.wrap(data), outcome).run()
+    return _Wait(journal, entry, ask, journal.claim.inputs.wrap(data), outcome).run()
 
 
 def _milliseconds(seconds: float | None) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .._redis.requests import Op, Page, Sleep, Watch
-from .._store import canonical, records
+from .._store import canonical, places, records
 from .._store.messages import EventId, StoredEvent
 from .._store.store import Store
 from .._util import checks
@@ -92,7 +92,8 @@ def _next_events(run: RunRef, after: EventId | None, give_up: float) -> Op[Page[
                 f"The events of run {run.run_id} have expired.", "Use its result, or raise Limits(events_kept=)."
             )
         position, found = after or EventId(run.run_id, expired), []
-        for event in map(StoredEvent.parse, stored):
+        box = places.events(run.store.vault, run.task_id, run.run_id)
+        for event in (StoredEvent.parse(raw, box) for raw in stored):
             position = EventId(run.run_id, position.number + 1)
             if event.kind != "end" or (position.number == last and state not in ("running", "blocked")):
                 found.append(_event(position, event.kind, canonical.decode(event.data), event.step))

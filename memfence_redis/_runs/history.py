@@ -8,8 +8,9 @@ import orjson
 
 from .._effects.scripts import EFFECT
 from .._redis.requests import Op, Page, for_each
-from .._store import canonical, messages, records, seals
+from .._store import messages, places, records, seals
 from .._store.addresses import Address
+from .._store.vault import Box
 from ..models import PastCall, PastStep
 from .following import RunRef
 from .scripts import HISTORY, HISTORY_CALLS
@@ -48,6 +49,14 @@ class StoredStep:
     errors: bytes | None
     traceback: bytes | None
     calls: list[StoredCall] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> Box:
+        return places.inputs(self.run.store.vault, self.run.task_id, self.run.run_id)
+
+    @property
+    def results(self) -> Box:
+        return places.results(self.run.store.vault, self.run.task_id, self.run.run_id)
 
     @property
     def label(self) -> bool | str:
@@ -131,8 +140,8 @@ def describe(step: StoredStep) -> Op[PastStep]:
         step_id=record["id"],
         role=record["role"],
         state=state,
-        input=seals.shown(step.input),
-        result=seals.shown(step.result),
+        input=step.inputs.shown(step.input),
+        result=step.results.shown(step.result),
         started=_time(started),
         ended=_time(ended),
         branch=branch.get("index", 0) if branch else None,
@@ -140,23 +149,24 @@ def describe(step: StoredStep) -> Op[PastStep]:
         parent=record.get("from"),
         error=unfinished["attempts"].get("error") if unfinished and state in ("dead", "blocked") else None,
         errors=tuple(each["error"] for each in errors),
-        traceback=step.traceback.decode(errors="replace") if step.traceback else None,
+        traceback=places.traceback(step.run.store.vault, step.run.task_id, record["id"]).shown_text(step.traceback),
         trust="untrusted" if step.label else "trusted",
-        calls=tuple(_describe_call(call, has_gone=not unfinished) for call in step.calls),
+        calls=tuple(_describe_call(step, call) for call in step.calls),
     )
 
 
-def _describe_call(call: StoredCall, *, has_gone: bool) -> PastCall:
+def _describe_call(step: StoredStep, call: StoredCall) -> PastCall:
     entry = call.entry
-    fields = _of_memo(call) if "memo" in entry else _of_wait(call) if "wait" in entry else _of_effect(call)
+    fields = (_of_memo if "memo" in entry else _of_wait if "wait" in entry else _of_effect)(step, call)
     if "failure" in entry or "cancelled" in entry:
         fields["ended"] = entry.get("began", 0) + entry["took"] if "took" in entry else fields.get("ended")
     if "failure" in entry:
-        failure = records.failure_from(entry["failure"])
+        is_readable = entry["failure"].startswith("{")
+        failure = records.failure_from(entry["failure"]) if is_readable else {"name": entry["failure"], "message": ""}
         fields["error"] = f"{failure['name']}: {failure['message']}".rstrip(": ")
         if fields["state"] != "unknown":
             fields |= {"state": "denied" if failure["name"] == "Denied" else "failed", "result": None}
-    elif fields["state"] == "open" and (has_gone or "cancelled" in entry):
+    elif fields["state"] == "open" and (not step.unfinished or "cancelled" in entry):
         is_running = call.effect and call.effect["state"] == "running"  # a tool that has begun is left to finish
         fields["state"] = "unknown" if is_running else "cancelled"
     ended = fields.pop("ended", None)
@@ -170,38 +180,42 @@ def _describe_call(call: StoredCall, *, has_gone: bool) -> PastCall:
     )
 
 
-def _of_memo(call: StoredCall) -> dict[str, Any]:
+def _of_memo(step: StoredStep, call: StoredCall) -> dict[str, Any]:
     entry = call.entry
     return {
         "kind": "memo",
         "name": entry["memo"],
         "state": "done" if call.result else "open",
-        "result": seals.shown(call.result),
+        "result": places.memo(step.run.store.vault, step.run.task_id, step.record["id"], entry["memo"]).shown(
+            call.result
+        ),
         "ended": entry["began"] + entry["took"] if call.result and "took" in entry else None,
     }
 
 
-def _of_effect(call: StoredCall) -> dict[str, Any]:
+def _of_effect(step: StoredStep, call: StoredCall) -> dict[str, Any]:
     entry, effect = call.entry, call.effect
     fields: dict[str, Any] = {"kind": "effect", "name": entry["tool"], "state": "open"}
     if not effect:
         if "business" in entry and "cancelled" not in entry:  # it was refused, or its time has passed
             fields |= {"state": "unknown", "error": "There is no record of it under its key."}
-        return fields | {"arguments": None if (shown := entry.get("shown", "."))[-1] == "." else orjson.loads(shown)}
+        return fields | {"arguments": orjson.loads(shown) if (shown := entry.get("shown", "")).endswith("}") else None}
     state, decided = _OF_EFFECTS.get(effect["state"], "open"), effect.get("decided")
     denial = decided and state == "denied" and f"denied by {decided['by']}: {decided.get('reason', '')}".rstrip(": ")
     erased = effect.get("erasure") == "done" and "its arguments and its result were erased"
     return fields | {
         "state": state,
         "effect": Address.parse(effect["address"]).public_id(effect["args"]),
-        "arguments": seals.shown(call.arguments),
-        "result": seals.shown(call.result) if state == "done" else None,
+        "arguments": places.of_effect(step.run.store.vault, effect, "arguments").shown(call.arguments),
+        "result": places.of_effect(step.run.store.vault, effect, "result").shown(call.result)
+        if state == "done"
+        else None,
         "error": denial or erased or effect.get("error"),
         "ended": effect["changed"] if state != "open" else None,
     }
 
 
-def _of_wait(call: StoredCall) -> dict[str, Any]:
+def _of_wait(step: StoredStep, call: StoredCall) -> dict[str, Any]:
     (kind, _, name), wait = call.entry["wait"].partition(":"), call.wait
     fields: dict[str, Any] = {"kind": kind, "name": name, "state": "open"}
     if not wait:
@@ -211,13 +225,12 @@ def _of_wait(call: StoredCall) -> dict[str, Any]:
         return fields | ({"state": "done"} if wait["state"] == "timed_out" else {})
     fields["error"] = "it timed out" if wait["state"] == "timed_out" else wait.get("error")
     if kind == "child":
-        arguments, result = seals.shown(call.arguments), seals.shown(call.result)
+        arguments, result = step.inputs.shown(call.arguments), step.results.shown(call.result)
         return fields | {"child": wait.get("child"), "arguments": arguments, "result": result}
-    question = call.arguments and canonical.decode(call.arguments)["question"]
-    return fields | {
-        "arguments": question,
-        "result": seals.shown(call.result and messages.opened_signal(call.result)[0]),
-    }
+    store, task_id, run_id, _ = step.run
+    question = messages.question_in(call.arguments, places.events(store.vault, task_id, run_id))
+    signal = call.result and messages.opened_signal(call.result)[0]
+    return fields | {"arguments": question, "result": places.signals(store.vault, task_id, name).shown(signal)}
 
 
 def _time(milliseconds: int | None) -> str | None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._effects.scripts import EFFECT
 from .._redis.requests import Op, Page, for_each
-from .._store import indexes, reads, records, seals
+from .._store import indexes, places, reads, records, seals
 from .._store import queues as stored_queues
 from .._store.addresses import Address
 from .._store.records import OUTBOX, RUN_STATES
@@ -126,6 +126,7 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         branch_input = yield from reads.step_input(store, task_id, branch)
     if attempts["failures"]:
         traceback = yield from reads.traceback(store, task_id, step["id"])
+    inputs = places.inputs(store.vault, task_id, step["run"])
     return StepStatus(
         task_id=task_id,
         run_id=step["run"],
@@ -138,10 +139,10 @@ def _step_status(store: Store, task_id: str, step: records.Step) -> Op[StepStatu
         worker=attempts.get("worker"),
         until=seals.timestamp(step["till"]) if "till" in step and state != "blocked" else None,
         error=step.get("parked", {}).get("cut_off") or attempts.get("error"),
-        traceback=traceback.decode(errors="replace") if traceback else None,
+        traceback=places.traceback(store.vault, task_id, step["id"]).shown_text(traceback),
         effect=effect,
-        input=seals.shown(stored_input),
-        branch_input=seals.shown(branch_input),
+        input=inputs.shown(stored_input),
+        branch_input=inputs.shown(branch_input),
     )
 
 

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from .._redis.requests import Op, Sleep
-from .._store import canonical, reads, records, seals
+from .._store import canonical, places, reads, records, seals
 from .._store.addresses import ids_by_role, ids_of_run
 from .._store.records import PRIORITIES
 from .._store.store import Store
@@ -62,7 +62,7 @@ def submit(
     args: SubmitArgs = {
         "run": run_id,
         "roles": [role],
-        "input": seals.wrap(data),
+        "input": b"",
         "delay": checks.delay(delay),
         "budget": None if budget is None else checks.count(budget, "budget"),
         "deadline": None if deadline is None else checks.milliseconds(deadline, "deadline"),
@@ -76,10 +76,12 @@ def submit(
     priority = checks.one_of(priority, "priority", *PRIORITIES)
     if priority != "normal" or group is not None:
         args["priority"], args["group"] = priority, None if group is None else store.key(group, "group")
+    max_depth = None if max_depth is None else checks.count(max_depth, "max_depth")
+    yield from store.open(create=True)
+    args["input"] = places.inputs(store.vault, task_id, run_id).wrap(data)
     if key is not None:
-        args["of"] = seals.digest_of(role, args.get("group"), canonical.in_order(copy))[:32]
+        args["of"] = store.vault.keyed(seals.digest_of(role, args.get("group"), canonical.in_order(copy)))[:32]
     if max_depth is not None:
-        checks.count(max_depth, "max_depth")
         depth, _ = yield from listing.depth(store, role)
         args["full"] = depth["queued"] + depth["waiting"] + depth["held"] >= max_depth
     reply = yield from after_any_delete(SUBMIT, store, task_id, args)
@@ -156,7 +158,8 @@ def result(run: RunRef, timeout: float | None) -> Op[Any]:
         reply = yield from RESULT(run.store, run.task_id, {"run": run.run_id})
         if reply["outcome"] == "done":
             what = f"result of run {run.run_id}"
-            value = None if reply["result"] is None else seals.unwrap(reply["result"], what)
+            box = places.results(run.store.vault, run.task_id, run.run_id)
+            value = None if reply["result"] is None else box.unwrap(reply["result"], what)
             tip = "Correct the handler's return annotation, or get the JSON from run(task_id, run_id).result()."
             return value if run.result_type is None else canonical.read_as(value, run.result_type, f"The {what}", tip)
     verb = "has" if ended.state == "failed" else "is"

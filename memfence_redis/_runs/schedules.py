@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from .._redis.requests import Call, Op, for_each
-from .._store import canonical, reads, records, seals
+from .._store import canonical, places, reads, records, seals
 from .._store.addresses import ids_by_role
 from .._store.keys import Layout
 from .._store.scanning import scan_pairs
@@ -60,7 +60,7 @@ def clock(store: Store, name: str, patience: float | None = None) -> Op[int]:
 def declare(store: Store, schedule: Schedule, now: int, patience: float | None) -> Op[int]:
     """Returns the first instant that still needs a run. After a downtime, it is in the past."""
     args: DeclareArgs = {
-        "version": schedule.version,
+        "version": store.vault.keyed(schedule.version),
         "since": now,
         "next": schedule.timing.after(now),
         "definition": {"role": schedule.role, "timing": schedule.timing.text},
@@ -74,15 +74,16 @@ def fire(store: Store, schedule: Schedule, due: int, now: int) -> Op[int]:
     instant = schedule.timing.latest(due, now)
     following = schedule.timing.after(instant)
     task_id = _task_beside((yield from store.open()), schedule.name, instant)
+    run_id = ids_by_role(schedule.role, task_id)[1]
     args: FireArgs = {
         "schedule": schedule.name,
-        "version": schedule.version,
+        "version": store.vault.keyed(schedule.version),
         "instant": instant,
         "next": following,
         "latest": max(following, now + _LEEWAY_MS),
-        "run": ids_by_role(schedule.role, task_id)[1],
+        "run": run_id,
         "roles": [schedule.role],
-        "input": seals.wrap(schedule.input),
+        "input": places.inputs(store.vault, task_id, run_id).wrap(schedule.input),
         "retention": store.retention,
         "history": store.history,
         **schedule.options,  # type: ignore[typeddict-item]

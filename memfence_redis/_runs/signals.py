@@ -4,7 +4,7 @@ import logging
 from typing import Any, Literal, NamedTuple
 
 from .._redis.requests import Op
-from .._store import canonical, messages, seals
+from .._store import canonical, messages, places, seals
 from .._store.store import Store
 from .._util import checks, log
 from ..errors import InvalidInput, QueueFull
@@ -32,9 +32,11 @@ def send(
 ) -> Op[Sent]:
     task_id, name = store.task_id(task_id), store.key(name, "A signal's name")
     untrusted = checks.one_of(trust, "trust", "trusted", "untrusted") == "untrusted"
+    data = canonical.encode(value, store.limits, "signal")[0]
+    yield from store.open(create=True)
     args: SignalArgs = {
         "name": name,
-        "signal": messages.stored_signal(canonical.encode(value, store.limits, "signal")[0], untrusted),
+        "signal": messages.stored_signal(places.signals(store.vault, task_id, name).wrap(data), untrusted),
         "most": store.limits.inbox,
         "key": None if key is None else seals.digest_of(name, store.key(key))[:32],
         "reply_to": None if reply_to is None else store.key(reply_to, "reply_to"),

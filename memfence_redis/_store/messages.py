@@ -1,18 +1,19 @@
 """How signals and events are stored, and how events are named. See lua/lib/inbox.lua and lua/lib/events.lua."""
 
 import re
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..errors import Damaged
-from . import seals
+from . import canonical
+from .vault import Box
 
 _TRUSTED, _UNTRUSTED = b"t", b"u"
 _EVENT = re.compile(rb"(\d+)((?:/\d+)*) (\d+) (\w+) (\d+)\n(.*)", re.DOTALL)
 _EVENT_ID = re.compile(r"(.*)-([0-9]{1,14})(?:\.([0-9]{1,14}))?", re.DOTALL)
 
 
-def stored_signal(data: bytes, untrusted: bool) -> bytes:
-    return (_UNTRUSTED if untrusted else _TRUSTED) + seals.wrap(data)
+def stored_signal(wrapped: bytes, untrusted: bool) -> bytes:
+    return (_UNTRUSTED if untrusted else _TRUSTED) + wrapped
 
 
 def opened_signal(stored: bytes) -> tuple[bytes, bool]:
@@ -29,11 +30,23 @@ class StoredEvent(NamedTuple):
     children: tuple[int, ...]  # in a step's first: those that the step is part of
 
     @classmethod
-    def parse(cls, raw: bytes) -> Self:
-        if not (found := _EVENT.fullmatch(raw)):
+    def parse(cls, raw: bytes, box: Box | None = None) -> Self:
+        """Without its place, its data stay as they are stored."""
+        found = _EVENT.fullmatch(raw)
+        data = found and (box.unlock_text(found[6]) if box and found[4] in (b"data", b"question") else found[6])
+        if not found or data is None:
             raise Damaged("A stored event is damaged.")
         children = tuple(map(int, found[2].split(b"/")[1:])) if found[2] else ()
-        return cls(int(found[1]), int(found[3]), found[4].decode(), int(found[5]), found[6], children)
+        return cls(int(found[1]), int(found[3]), found[4].decode(), int(found[5]), data, children)
+
+
+def question_in(stored: bytes | None, box: Box) -> Any:
+    """For a listing: what a question's event asks, from its data as they are stored."""
+    text = box.shown_text(stored)
+    try:
+        return text and canonical.decode(text.encode())["question"]
+    except (ValueError, LookupError, TypeError):
+        return text if text == "<encrypted>" else "<damaged>"
 
 
 def event_text(kind: str, owner: int, data: bytes) -> bytes:

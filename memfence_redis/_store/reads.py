@@ -169,7 +169,8 @@ def _scan(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, bytes
 
 def fields(store: Store, task_id: str, key: str, match: str = "*") -> Op[dict[str, bytes]]:
     partition = (yield from store.open()).partition_of(task_id)
-    return (yield from scan_pairs(partition.slot, ["HSCAN", partition.task_key(key, task_id)], match))
+    found = yield from scan_pairs(partition.slot, ["HSCAN", partition.task_key(key, task_id)], match)
+    return {name: store.vault.reveal(task_id, raw) for name, raw in found.items()}
 
 
 def field(store: Store, task_id: str, key: str, name: str) -> Op[bytes | None]:
@@ -178,4 +179,4 @@ def field(store: Store, task_id: str, key: str, name: str) -> Op[bytes | None]:
 
 def _ask(store: Store, task_id: str, command: str, key: str, *args: Any) -> Op[Any]:
     partition = (yield from store.open()).partition_of(task_id)
-    return (yield Call(partition.slot, (command, partition.task_key(key, task_id), *args)))
+    return store.vault.reveal(task_id, (yield Call(partition.slot, (command, partition.task_key(key, task_id), *args))))

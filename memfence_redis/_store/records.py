@@ -10,6 +10,7 @@ import orjson
 
 from ..errors import Damaged
 from ..models import EffectState, Priority, RunState
+from .vault import Vault
 
 StepState = Literal["delayed", "waiting", "held", "queued", "running", "paused", "parked", "blocked", "dead"]
 RUN_STATES: tuple[RunState, ...] = get_args(RunState)
@@ -508,7 +509,9 @@ class Schedule(TypedDict):
 def copy_of(effect: Effect, key: str, tool: str) -> Effect:
     """A done effect's record under another name of its tool. Its troubles stay with the original."""
     copy: Effect = {**effect, "address": key, "tool": tool}
-    for own in "waiting", "duplicate", "overruled", "copies", "in_history":
+    if "decided" in copy:
+        copy["decided"] = {"by": copy["decided"]["by"]}
+    for own in "waiting", "duplicate", "overruled", "copies", "in_history", "denials", "error":
         copy.pop(own, None)  # type: ignore[misc]
     return copy
 
@@ -550,7 +553,10 @@ def drift_from(text: str | None) -> list[float]:
     return orjson.loads(text) if text else []
 
 
-def journal_text(entry: JournalEntry) -> str:
+def journal_text(entry: JournalEntry, vault: Vault, task_id: str) -> str:
+    if vault.encrypts:
+        texts = {name: vault.hide(task_id, str(text)) for name, text in entry.items() if name in ("shown", "failure")}
+        return orjson.dumps(entry | texts).decode()
     return orjson.dumps(entry).decode()
 
 
@@ -559,7 +565,10 @@ def failure_text(error: KeptError) -> str:
 
 
 def failure_from(text: str) -> KeptError:
-    return json.loads(text)  # type: ignore[no-any-return]
+    try:
+        return json.loads(text)  # type: ignore[no-any-return]
+    except ValueError:
+        raise Damaged("A stored exception is damaged, or encrypted with a secret that this client lacks.") from None
 
 
 PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")

@@ -64,7 +64,10 @@ class Script(Generic[Args, Reply]):
             layout = store.layout or (yield from store.adopt(create=self.writes))
             partition = layout.partition_of(target if isinstance(target, str) else target.task_id or target.key)
         make_call = partial(self.call, partition, target, args)
-        return self.read((yield from self._send(partition, make_call, patience, confirm_read, waits_for_room)))
+        answer = yield from self._send(partition, make_call, patience, confirm_read, waits_for_room)
+        if store.sealer.vault.encrypts:
+            answer = store.vault.reveal(target if isinstance(target, str) else target.task_id or "", answer)
+        return self.read(answer)
 
     def _send(
         self,

@@ -2,12 +2,12 @@
 
     seal (32 bytes) | previous seal (32) | previous hash (32) | metadata (JSON) | newline | payload
 
-The payload's own hash is not stored: it is recomputed on every read, and the seal covers it.
+The payload's own hash is not stored: it is recomputed on every read, and the seal covers it. In an encrypted store the
+payload and the reason are encrypted, and the hash is keyed.
 """
 
 import hmac
 import time
-from binascii import crc32
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
@@ -19,16 +19,12 @@ import orjson
 from ..errors import ConfigError, Damaged
 from ..models import EMPTY_HASH, Entry, Parent, Trust
 from . import canonical
+from .vault import PLAIN, Vault, framed
 
 NO_SEAL = bytes(32)
 Secret = str | bytes | Sequence[str | bytes]
 _ENTRY_FIELDS = set(Entry.model_fields)
 _set = object.__setattr__
-
-
-def framed(*parts: bytes) -> bytes:
-    """Joins parts so that no two lists of parts give the same bytes."""
-    return b"".join([b"%d:%b" % (len(part), part) for part in parts])
 
 
 def digest_of(*parts: object) -> str:
@@ -47,25 +43,6 @@ def timestamp(milliseconds: float | None = None) -> str:
 @lru_cache(64)
 def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-
-
-def wrap(data: bytes) -> bytes:
-    """Inputs, results and memos are outside the chain, so they carry a checksum instead."""
-    return b"%08x%b" % (crc32(data), data)
-
-
-def unwrap(stored: bytes | None, what: str) -> Any:
-    if not stored or stored[:8] != b"%08x" % crc32(data := stored[8:]):
-        raise Damaged(f"The stored {what} is missing or damaged.", "Restore it from a backup, or start again.")
-    return canonical.decode(data)
-
-
-def shown(stored: bytes | None) -> Any:
-    """A wrapped value for a listing, which one damaged value must not break."""
-    try:
-        return stored and unwrap(stored, "value")
-    except Damaged:
-        return "<damaged>"
 
 
 class Stored(NamedTuple):
@@ -157,7 +134,7 @@ def previous_seal_of(raw: bytes) -> str:
     return raw[32:64].hex()
 
 
-def split(raw: bytes) -> Stored | None:
+def split(raw: bytes, vault: Vault = PLAIN, task_id: str = "", mem_ns: str = "") -> Stored | None:
     end = raw.find(b"\n", 96)
     try:
         fields = orjson.loads(raw[96:end])
@@ -166,7 +143,12 @@ def split(raw: bytes) -> Stored | None:
     if end < 0 or not isinstance(fields, dict):
         return None
     payload = raw[end + 1 :]
-    return Stored(raw[:32], raw[32:64], raw[64:96], raw[96:end], payload, fields, sha256(payload).digest())
+    if vault.encrypts and vault.knows(fields.get("key")):  # what cannot be decrypted will not match its seal
+        box = vault.at(task_id, "entry", mem_ns, fields.get("rev"))
+        payload = box.unlock(payload) or b""
+        if isinstance(fields.get("reason"), str):
+            fields["reason"] = (box.unlock_text(fields["reason"].encode()) or b"").decode()
+    return Stored(raw[:32], raw[32:64], raw[64:96], raw[96:end], payload, fields, vault.hash(payload))
 
 
 def _entry(
@@ -204,9 +186,9 @@ def following(head: Entry, fields: dict[str, Any], mem_hash: str, seal: str, pay
     return _entry(head.task_id, head.mem_ns, fields, mem_hash, head.mem_hash, seal, payload)
 
 
-def reopened(entry: Entry, raw: bytes) -> Entry:
-    """An entry that this client has sealed as `raw`, with a payload that nobody else has."""
-    update = {"payload": canonical.decode(raw[raw.index(b"\n", 96) + 1 :])}
+def reopened(entry: Entry, data: bytes) -> Entry:
+    """An entry that this client has sealed with that data, with a payload that nobody else has."""
+    update = {"payload": canonical.decode(data)}
     return _from_slots(vars(entry) | update) if _CAN_FILL_SLOTS else entry.model_copy(update=update)
 
 
@@ -249,13 +231,17 @@ class Sealer:
         if (secret is not None and not secrets) or not all(s and isinstance(s, str | bytes) for s in secrets):
             raise ConfigError("The secret is empty or not text.", "Pass text, bytes or a list of them, or None.")
         keys: list[bytes] = [s.encode(errors="surrogateescape") if isinstance(s, str) else s for s in secrets]
-        self._keys = {hmac.digest(key, b"key id", "sha256")[:4].hex(): key for key in keys}
-        self.key_id = next(iter(self._keys), None)
+        self.secrets = {hmac.digest(key, b"key id", "sha256")[:4].hex(): key for key in keys}
+        self.key_id, self.vault = next(iter(self.secrets), None), PLAIN
+
+    def signature(self, key_id: Any, kind: bytes, *parts: bytes) -> str | None:
+        """For what is not an entry."""
+        return ((signed := self._sign(key_id, framed(kind, *parts))) and signed.hex()) or None
 
     def _sign(self, key_id: Any, message: bytes) -> bytes | None:
         """None where this client would not accept a seal under that key."""
-        if self._keys:
-            key = self._keys.get(key_id) if isinstance(key_id, str) else None
+        if self.secrets:
+            key = self.secrets.get(key_id) if isinstance(key_id, str) else None
             return key and hmac.digest(key, message, "sha256")
         if key_id is not None:
             raise ConfigError(
@@ -265,14 +251,20 @@ class Sealer:
         return sha256(message).digest()
 
     def accepts(self, key_id: Any) -> bool:
-        return not self._keys or (isinstance(key_id, str) and key_id in self._keys)
+        return not self.secrets or (isinstance(key_id, str) and key_id in self.secrets)
 
     def seal(self, head: Entry, data: bytes, fields: dict[str, Any]) -> tuple[str, str, bytes]:
         """The hash, the seal and the stored form of the entry that follows `head`."""
         fields["rev"] = head.mem_rev + 1
         if self.key_id:
             fields["key"] = self.key_id
-        described, mem_hash = orjson.dumps(fields), sha256(data).digest()
+        mem_hash = self.vault.hash(data)
+        if self.vault.encrypts:
+            box = self.vault.at(head.task_id, "entry", head.mem_ns, fields["rev"])
+            data = box.lock(data)
+            if "reason" in fields:
+                fields = fields | {"reason": box.lock_as_text(fields["reason"].encode()).decode()}
+        described = orjson.dumps(fields)
         link = (bytes.fromhex(head.seal) or NO_SEAL) + bytes.fromhex(head.mem_hash)
         seal = self._sign(self.key_id, _message(head.task_id, head.mem_ns, link, mem_hash, described))
         assert seal
@@ -283,7 +275,7 @@ class Sealer:
         return hmac.compare_digest(self._sign(stored.fields.get("key"), message) or b"", stored.seal)
 
     def open(self, task_id: str, mem_ns: str, mem_rev: int, raw: bytes | None) -> Entry:
-        stored = split(raw) if raw else None
+        stored = split(raw, self.vault, task_id, mem_ns) if raw else None
         if stored and stored.fields.get("rev") == mem_rev and self.is_sealed(task_id, mem_ns, stored):
             try:
                 hashes = stored.mem_hash.hex(), stored.prev_hash.hex(), stored.seal.hex()
@@ -303,8 +295,8 @@ class Sealer:
         return self._floor(task_id, mem_ns, first, seal, self.key_id)
 
     def _floor(self, task_id: str, mem_ns: str, first: int, seal: str, key_id: str | None) -> bytes:
-        message = framed(b"floor", task_id.encode(), mem_ns.encode(), b"%d" % first, seal.encode())
-        return orjson.dumps([first, seal, key_id, (self._sign(key_id, message) or b"").hex() or "?"])
+        signature = self.signature(key_id, b"floor", task_id.encode(), mem_ns.encode(), b"%d" % first, seal.encode())
+        return orjson.dumps([first, seal, key_id, signature or "?"])
 
     def open_floor(self, task_id: str, mem_ns: str, raw: bytes | None) -> tuple[int, str | None]:
         """The oldest revision kept, and its seal if older ones were pruned."""

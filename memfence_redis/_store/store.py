@@ -1,23 +1,29 @@
 """One prefix in one Redis: its settings and its manifest."""
 
+import contextlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import orjson
 
 from .._redis.requests import Call, Op, slot_of
 from .._util import checks
-from ..errors import ConfigError
+from ..errors import ConfigError, MemFenceError
 from ..models import Limits
 from . import keys
 from .keys import Layout
 from .seals import Sealer, Secret
+from .vault import Encrypting, Vault
 
 FORMAT = 3
 DEFAULT_PARTITIONS = 16
 _PREFIX = re.compile(r"[A-Za-z0-9_.:\-]{1,128}")
+# The write that comes first takes no memory, so that a full server takes the next.
+_REPLACE = """
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PERSIST', KEYS[1]) redis.call('SET', KEYS[1], ARGV[2]) end
+"""
 _DEFAULT_LIMITS = Limits.model_construct()
 
 
@@ -30,6 +36,7 @@ class Store:
         retention: float | None,
         max_chain: int | None,
         limits: Limits | None,
+        encrypt: bool = False,
     ) -> None:
         if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
             raise ConfigError(
@@ -40,6 +47,10 @@ class Store:
             raise ConfigError(f"{partitions} partitions are too many.", "Choose 1 to 1,024.")
         self.prefix: str = checks.exact(prefix)
         self.sealer, self.limits = Sealer(secret), limits or _DEFAULT_LIMITS
+        if encrypt and not self.sealer.key_id:
+            raise ConfigError("encrypt=True needs a secret.", "Pass secret= or set MEMFENCE_SECRET.")
+        if encrypt:
+            self.sealer.vault = Encrypting(self.sealer.secrets)
         self.retention = None if retention is None else checks.milliseconds(retention, "retention")
         # Only if it was given: a run keeps its history for the shorter time that its submitter or a worker names.
         self.history = (
@@ -52,6 +63,11 @@ class Store:
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self.contended: dict[tuple[str, str], Any] = {}
         self._partitions = partitions
+
+    @property
+    def vault(self) -> Vault:
+        """Known once the store has been opened."""
+        return self.sealer.vault
 
     def task_id(self, value: Any) -> str:
         return checks.identifier(value, "task_id", self.limits.identifier)
@@ -76,10 +92,17 @@ class Store:
     def open(self, create: bool = False) -> Op[Layout]:
         return self.layout or (yield from self.adopt(create))
 
+    def prepare(self) -> Op[None]:
+        """Before an entry is sealed: only the manifest says whether to encrypt it."""
+        if self.sealer.key_id:
+            yield from self.open(create=True)
+
     def adopt(self, create: bool) -> Op[Layout]:
         """Takes the partition count from the manifest, which the first writer creates."""
         count = len(self.layout.partitions) if self.layout else self._partitions or DEFAULT_PARTITIONS
-        new = {"format": FORMAT, "partitions": count, "sealed": bool(self.sealer.key_id)}
+        new: dict[str, Any] = {"format": FORMAT, "partitions": count, "sealed": bool(self.sealer.key_id)}
+        if create and isinstance(self.vault, Encrypting) and self.vault.hashing_key:
+            new["hashing_key"] = self.vault.wrapped_key()
         if not (found := (yield from self.read_manifest(or_create=orjson.dumps(new) if create else None))):
             return Layout(self.prefix, count)
         _, manifest = found
@@ -89,9 +112,34 @@ class Store:
                 f"The store under {self.prefix!r} {what}.", "Stop all that uses it, and run `memfence migrate`."
             )
         self.sealed, self.was_migrated = bool(manifest.get("sealed")), "migrated" in manifest
+        yield from self._adopt_encryption(manifest.get("hashing_key"))
         if not self.layout or len(self.layout.partitions) != manifest["partitions"]:
             self.layout = Layout(self.prefix, manifest["partitions"])
         return self.layout
+
+    def _adopt_encryption(self, wrapped_keys: dict[str, str] | None) -> Op[None]:
+        if wrapped_keys is None and self.vault.encrypts:
+            raise ConfigError(
+                f"The store under {self.prefix!r} was created without encryption.",
+                "Use a new prefix, and let a client with encrypt=True be the first to write there.",
+            )
+        if wrapped_keys is None:
+            return
+        vault = Encrypting(self.sealer.secrets, wrapped_keys)
+        if (vault.hashing_key, True) != (self.vault.hashing_key, self.vault.encrypts):
+            self.sealer.vault = vault
+        if vault.hashing_key and self.sealer.key_id not in wrapped_keys:  # for the day when the old secret is dropped
+            with contextlib.suppress(MemFenceError):  # a user who may only read leaves it to the next
+                yield from self.amend(lambda old: old | {"hashing_key": vault.wrapped_key() | old["hashing_key"]})
+
+    def amend(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Op[None]:
+        """Changes the manifest, with a function that changes nothing the second time."""
+        while (found := (yield from self.read_manifest())) and (new := change(found[1])) != found[1]:
+            yield from self.replace_manifest(found[0], orjson.dumps(new))
+
+    def replace_manifest(self, old: bytes, new: bytes) -> Op[None]:
+        key = keys.manifest(self.prefix)
+        yield Call(slot_of(key), ("EVAL", _REPLACE, 1, key, old, new))
 
     def read_manifest(self, or_create: bytes | None = None) -> Op[tuple[bytes, dict[str, Any]] | None]:
         """As it is stored, and parsed."""

@@ -13,7 +13,7 @@ from .._replay.claim import Claim, Lost, Spent
 from .._replay.running import Begun, RunningStep
 from .._runs import waking
 from .._runs.hooks import trace_context
-from .._store import reads, records, seals
+from .._store import places, reads, records
 from .._store.addresses import Address
 from .._store.timers import Timer
 from .._util import checks
@@ -69,7 +69,7 @@ def land(step: RunningStep, result: Any = None, claimant: Claimant | None = None
     if sealed:
         args["write"], args["entry"] = sealed.write, sealed.stored
     if result is not None:
-        args["result"] = seals.wrap(_encoded_result(step, result))
+        args["result"] = claim.results.wrap(_encoded_result(step, result))
     trail, trace = None if write and "parents" in write else step.trail.marks, trace_context(step.hooks)
     if step.taint.untrusted or trail or trace:
         args["inherited"] = records.inheritance({"untrusted": step.taint.label, "trail": trail, "trace": trace})
@@ -167,9 +167,10 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
     if setback.effects:
         args["effect"], args["delay"] = str(setback.effects[0]), args["delay"] or _BLOCKED_RECHECK_MS
     if setback.error:
-        args["error"] = _printable(setback.error[:1000]).decode()
+        args["error"] = claim.store.vault.hide(claim.task_id, _printable(setback.error[:1000]).decode())
     if setback.traceback:
-        args["traceback"] = _printable(setback.traceback[-20_000:])
+        box = places.traceback(claim.store.vault, claim.task_id, claim.step_id)
+        args["traceback"] = box.lock_as_text(_printable(setback.traceback[-20_000:]))
     reply = yield from SUSPEND(claim.store, claim.task_id, args, patience=setback.patience)
     if reply["outcome"] == "lost":
         raise Lost

@@ -7,7 +7,7 @@ from .._replay.claim import Lost
 from .._replay.running import RunningStep
 from .._runs.retention import after_any_delete
 from .._runs.scripts import DELIVER, DeliverArgs
-from .._store import canonical, records, seals
+from .._store import canonical, places, records
 from .._store.addresses import run_id_of_outbox
 from .._store.store import Store
 from ..errors import MemFenceError, Unavailable
@@ -19,11 +19,13 @@ def deliver(step: RunningStep) -> Op[None]:
     # Until the replicas have it, a failover can undo the sender's landing.
     if (yield from step.claim.extend(step.claim.lease_ms, confirm=True)) != "renewed":
         raise step.claim.interrupt(Lost())
+    run_id = run_id_of_outbox(step.claim.step)
+    box = places.inputs(store.vault, outbox["task"], run_id)
     args: DeliverArgs = {
-        "run": run_id_of_outbox(step.claim.step),
+        "run": run_id,
         "latest": step.claim.record["till"] + int(0.8 * RESEND_WINDOW * 1000),
         "roles": [outbox["role"]],
-        "input": seals.wrap(canonical.encode(step.input, canonical.NO_LIMITS)[0]),
+        "input": box.wrap(canonical.encode(step.input, canonical.NO_LIMITS)[0]),
         "delay": outbox.get("delay"),
         "inherited": records.inheritance({"untrusted": step.taint.label, "trace": step.inherited.get("trace")}),
         "priority": step.claim.priority,

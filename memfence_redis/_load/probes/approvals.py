@@ -9,8 +9,9 @@ from ..._effects.tools import Tool, tool
 from ..._replay.scripts import PIN
 from ..._runs import stopping
 from ..._runs.scripts import STOP
-from ..._store import records, seals
+from ..._store import records
 from ..._store.addresses import business_address
+from ..._store.vault import with_checksum
 from ..._worker import landing
 from ...errors import ApprovalRequired, Suspended
 from ...step import SyncStep
@@ -72,7 +73,7 @@ def _ask_too_late(bench: Bench, end: Callable[[SyncStep], object]) -> None:
     end(step)
     for address in addresses:
         effect: records.Effect = {"tool": bench.name, "address": str(address), "args": "0" * 64, "owner": "gone"}
-        args: ClaimArgs = {"effect": effect, "lease": 1, "policy": "ask", "arguments": seals.wrap(b"{}")}
+        args: ClaimArgs = {"effect": effect, "lease": 1, "policy": "ask", "arguments": with_checksum(b"{}")}
         bench.run(CLAIM_EFFECT(store, address, {**args, "waiter": step._claim.waiter}))
     _sweep_early(bench)
     _require_withdrawn(bench)

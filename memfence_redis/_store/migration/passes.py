@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ..._redis.requests import Call, Op, Sleep, for_each, slot_of
+from ..._redis.requests import Call, Op, Sleep, for_each
 from ..._worker.scripts import TAKE
 from ...errors import ConfigError
-from .. import keys, queues
+from .. import queues
 from ..addresses import Address
 from ..keys import Layout, Partition
 from ..scanning import scan
@@ -23,10 +23,6 @@ from .tasks import Task
 _MOST_PASSES = 5
 _AT_ONCE = 100
 _LISTED_FOR = 10.5  # a worker that was killed is listed as alive for up to 10 s
-# The write that comes first takes no memory, so that a full server takes the next.
-_REPLACE = """
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PERSIST', KEYS[1]) redis.call('SET', KEYS[1], ARGV[2]) end
-"""
 _WITHOUT_TTL = """
 local left, time = redis.call('PTTL', KEYS[1]), redis.call('TIME')
 if left < 0 then return 0 end
@@ -61,18 +57,18 @@ def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progre
     if was == FORMAT and not (again or "migrating_from" in manifest):
         return Migrated(was)
     store.layout, changed = Layout(store.prefix, manifest["partitions"]), 0
-    done = {"format": FORMAT, "partitions": manifest["partitions"], "sealed": bool(manifest.get("sealed"))}
-    done["migrated"] = True
+    done = {name: value for name, value in manifest.items() if name != "migrating_from"}
+    done |= {"format": FORMAT, "sealed": bool(manifest.get("sealed")), "migrated": True}
     marked = orjson.dumps(done | {"migrating_from": was})
 
     yield from _require_no_workers(store)
-    yield from _replace_manifest(store, raw, marked)
+    yield from store.replace_manifest(raw, marked)
     for number in range(1, _MOST_PASSES + 1):
         yield from _require_no_workers(store)  # one may have been starting
         counts = yield from _one_pass(store, server_of, lambda seen, number=number: progress(number, seen))  # type: ignore[misc]
         changed += counts["changed"]
         if not counts["changed"]:
-            yield from _replace_manifest(store, marked, orjson.dumps(done))
+            yield from store.replace_manifest(marked, orjson.dumps(done))
             return Migrated(was, changed, counts["unreadable"])
     raise ConfigError(
         "A program of an earlier release is still writing to the store.", "Stop it, and run `memfence migrate` again."
@@ -88,11 +84,6 @@ def _require_no_workers(store: Store) -> Op[None]:
                 "Stop them and every other program that uses it, and run `memfence migrate` again.",
             )
         yield Sleep(0.2)
-
-
-def _replace_manifest(store: Store, old: bytes, new: bytes) -> Op[None]:
-    key = keys.manifest(store.prefix)
-    yield Call(slot_of(key), ("EVAL", _REPLACE, 1, key, old, new))
 
 
 def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Callable[[int], None]) -> Op[Counter[str]]:
