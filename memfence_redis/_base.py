@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     max_chain: int | None
     limits: Limits | None
     patience: float
+    archive: str | os.PathLike[str] | None
     encrypt: bool
 
 
@@ -47,6 +48,7 @@ class Client:
         max_chain: int | None = None,
         limits: Limits | None = None,
         patience: float = 8,
+        archive: str | os.PathLike[str] | None = None,
         encrypt: bool = False,
     ) -> None:
         """Works with the server that a redis-py client, blocking or asyncio, points at.
@@ -59,10 +61,11 @@ class Client:
         max_chain: the most revisions a namespace may have since its last bridge.
         limits: the sizes past which input is refused.
         patience: seconds for which a call is re-sent during an outage. Below a failover's length, callers see it.
+        archive: a folder or an fsspec URL, to which a task is exported before it expires. The store remembers it.
         encrypt: for a new store, encrypts all values with keys derived from the secret. Later clients need only that.
         """
         topology = redis if isinstance(redis, Topology) else targets.from_client(redis)
-        self._store = Store(prefix, secret, partitions, retention, max_chain, limits, encrypt)
+        self._store = Store(prefix, secret, partitions, retention, max_chain, limits, encrypt, archive)
         replicas, patience = (
             None if replicas is None else checks.count(replicas, "replicas", 0),
             checks.seconds(patience, "patience", zero=True),

@@ -9,6 +9,7 @@ from ._redis.dialer import Node
 from ._redis.replicas import Replicas
 from ._redis.requests import Op
 from ._redis.topology import Topology
+from ._runs.archiving import archive_some
 from ._runs.forgetting import make_room
 from ._runs.sweep import sweep_once
 from ._store.store import Store
@@ -21,9 +22,8 @@ class Engine:
         if not isinstance(replicas, Replicas):
             replicas = Replicas(topology, replicas, partial(_key_of_replicas, store, topology))
         self.store, self.topology, self.replicas, self.patience = store, topology, replicas, patience
-        self.background = Background(
-            topology, replicas, patience, partial(sweep_once, store), partial(_make_room, store, topology)
-        )
+        chores = partial(sweep_once, store), partial(_make_room, store, topology), partial(archive_some, store)
+        self.background = Background(topology, replicas, patience, *chores)
         self.blocking = Blocking(topology, replicas, patience, self.background.serve)
         self.aio = Async(topology, replicas, patience, self.background.serve)
 

@@ -1,5 +1,6 @@
 """The asyncio client. Each method runs one operation, which `client.py` runs too."""
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Generic, Self, Unpack, cast, overload
 
@@ -12,12 +13,12 @@ from ._effects.tools import BoundCall
 from ._memory import envelope as envelopes
 from ._memory import heads, history, lists, locks, updates, verification
 from ._memory import listing as memory_listing
-from ._runs import following, retention, runs, signals, sweep
+from ._runs import archiving, exports, following, forks, restoring, retention, runs, signals, sweep
 from ._runs import history as run_history
 from ._runs import listing as step_listing
 from ._store import indexes
 from ._store.seals import Labels
-from ._util.hints import AS_JSON, IfBusy, In, Out, Out_co, SubmitOptions, T
+from ._util.hints import AS_JSON, UNCHANGED, IfBusy, In, NewEffects, Out, Out_co, SubmitOptions, T
 from .models import (
     Effect,
     Entry,
@@ -67,6 +68,28 @@ class AsyncRun(RunHandle, Generic[Out_co]):
         Those that have gone are kept for `Limits(history_kept=)` after the run ends.
         """
         return self._engine.aio.iterate(run_history.history(self._ref))
+
+    async def fork(
+        self,
+        /,
+        step_id: int,
+        *,
+        input: Any = UNCHANGED,
+        task_id: str | None = None,
+        redo: str | None = None,
+        new_effects: NewEffects = "ask",
+    ) -> "AsyncRun[Out_co]":
+        """Runs again from that step, on a new task whose memory is as it was when the step began.
+
+        Memos are computed anew. An effect equal to one of this run's gives its stored result, and does not run.
+
+        input: in place of the step's own.
+        task_id: the new task's. Forking the same again under it returns the first fork.
+        redo: a memo's name. The step's memos before that one are kept.
+        new_effects: whether any other effect, and any step.submit, must "ask" for approval, or is left to its policy.
+        """
+        forking = forks.fork(self._ref, step_id, input, task_id, redo, new_effects)
+        return AsyncRun(self._client, await self._engine.aio.run(forking))
 
     async def cancel(self, /) -> bool:
         """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to do."""
@@ -475,12 +498,24 @@ class AsyncMemFence(Client):
         return await self._engine.aio.run(retention.expire(self._store, task_id, seconds))
 
     async def delete(self, /, task_id: str, *, erase_effects: bool = True) -> bool:
-        """Removes the task: its memory, runs, steps and in-step effects. Returns whether there was one.
+        """Removes the task: its memory, runs, in-step effects and archived exports. Returns whether there was one.
 
         erase_effects: erase the arguments and results of the effects that its steps and locks ran under business
             keys; open ones, when they close. The keys still deduplicate. This works on a task that has expired too.
         """
         return await self._engine.aio.run(retention.delete(self._store, task_id, erase_effects))
+
+    async def export(self, /, task_id: str, path: str | os.PathLike[str]) -> None:
+        """Writes all of a task that has no unfinished run to a file or an fsspec URL, as JSON Lines."""
+        await self._engine.aio.run(exports.export(self._store, task_id, path))
+
+    async def restore(self, /, path: str | os.PathLike[str]) -> str:
+        """Checks an export, and puts its task into this store, which must not have it. Returns the task's id."""
+        return await self._engine.aio.run(restoring.restore(self._store, path))
+
+    async def archived(self, /, task_id: str) -> list[str]:
+        """Where the task's exports are in the archive, oldest first, for restore()."""
+        return await self._engine.aio.run(archiving.exports_of(self._store, self._store.task_id(task_id)))
 
     async def sweep(self, /) -> None:
         """Acts on everything that is due: retention, delays, deadlines and lapsed leases. Workers do this anyway."""

@@ -1,10 +1,12 @@
 """An application: its roles, their handlers and its schedules."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, Unpack, overload
 
+from ._effects.tools import tool
 from ._replay.claim import Rules
 from ._runs import handlers
 from ._runs.hooks import Hook
@@ -16,9 +18,9 @@ from ._store.store import Store
 from ._util import checks
 from ._util.callables import is_async, refuse_generator
 from ._util.hints import In, ScheduleOptions
-from .errors import InvalidInput
+from .errors import Denied, InvalidInput
 from .models import Priority
-from .step import AsyncHandler, AsyncStarter, RoleOf, SyncHandler, SyncStarter
+from .step import AsyncHandler, AsyncStarter, RoleOf, SyncHandler, SyncStarter, SyncStep
 
 Handler = TypeVar("Handler", bound=Callable[[Any], Any])
 
@@ -57,8 +59,15 @@ class Role:
         return replace(self, types=self.declaration.types(self.handler)) if self.declaration else self
 
 
+def _submit_if_approved(step: SyncStep) -> None:
+    """For a fork's step.submit. Any other is delivered without a handler."""
+    with contextlib.suppress(Denied):
+        step.effect(tool(lambda **_: None, name="submit", policy="ask", idempotent=True), step.input)
+        step.submit(**step.input)
+
+
 # It never gives up, since what it submits has landed.
-OUTBOX_ROLE = Role(Rules(OUTBOX, None, (), None, 10**12, False, None), lambda step: None, False, 300, 0.5)
+OUTBOX_ROLE = Role(Rules(OUTBOX, None, (), None, 10**12, False, None), _submit_if_approved, False, 300, 0.5)
 # Stands in for the store, which an app does not know. A worker checks its schedules against its own.
 _ANY_STORE = Store("memfence", None, None, None, None, canonical.NO_LIMITS)
 

@@ -216,6 +216,7 @@ class RunStatus(_Value):
     changed: str
     priority: Priority = "normal"
     group: str | None = None
+    forked_from: tuple[str, str, int] | None = None  # a task, a run and a step
 
 
 class PastCall(_Value):
@@ -315,6 +316,7 @@ class Effect(_Value):
     mismatch: bool
     version: str = ""
     erased: bool = False
+    effect_key: str = ""  # what its tool is given, and so what a provider may know it by
 
 
 class Incident(_Value):

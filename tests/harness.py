@@ -97,7 +97,8 @@ def leaked_keys(backend, prefix):
         layout = keys.Layout(prefix, json.loads(manifest)["partitions"])
         for task_id in list(fence.tasks()):
             partition, runs = layout.partition_of(task_id), list(fence.runs(task_id))
-            if runs and all(run.state == "done" for run in runs) and not fence.steps(task_id):
+            is_fork = any(run.forked_from for run in runs)  # what it was given stays with its task
+            if runs and all(run.state == "done" for run in runs) and not fence.steps(task_id) and not is_fork:
                 for run in runs:
                     fence._engine.blocking.run(forgetting.forget_now(fence._store, task_id, run.run_id))
                 leaks += [
@@ -144,7 +145,19 @@ def _may_remain(raw, key, prefix):
     if kind in ("delivery", "pace"):
         return raw.zscore(key.partition("}:")[0] + "}:lapses", key.partition("}:")[2]) is not None
     return (
-        kind in ("receipts", "lapses", "left", "replicas", "manifest", "effect", "unreadable", "permits", "schedules")
+        kind
+        in (
+            "archiving",
+            "receipts",
+            "lapses",
+            "left",
+            "replicas",
+            "manifest",
+            "effect",
+            "unreadable",
+            "permits",
+            "schedules",
+        )
         or raw.pttl(key) != -1
     )
 

@@ -18,6 +18,11 @@ local function has_expired(task)
   return false
 end
 
+-- The set of the tasks that wait to be archived has a member without a name, if the store has an archive.
+local function is_archived()
+  return redis.call('ZSCORE', K.archiving, '')
+end
+
 local function is_unsettled(raw)
   local readable, effect = pcall(cjson.decode, raw or '')
   return readable and type(effect) == 'table'

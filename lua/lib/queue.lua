@@ -13,7 +13,7 @@ local vacated = {} -- by role, the lines that steps have left in this call witho
 
 local function tally(step, change)
   local field = step.role .. ':' .. step.state
-  T.tallies[field] = (T.tallies[field] or 0) + change
+  T.tallies[field] = (T.tallies[field] or 0) + (step.uncounted and 0 or change) -- it has only just been restored
 end
 
 local function remove_message(role, queued, name)

@@ -15,6 +15,10 @@ local function history_kept(run)
   return run.history or 86400000
 end
 
+local function history_ends(run)
+  return math.max(run.changed, run.restored or 0) + history_kept(run)
+end
+
 local function keeps_history(run)
   return history_kept(run) > 0 and not is_full
 end
@@ -94,7 +98,7 @@ finishers[#finishers + 1] = function()
     end
     if run.past and not open then
       run.forgetting = nil
-      set_timer(history_timer(id), run.changed + history_kept(run))
+      set_timer(history_timer(id), history_ends(run))
     end
     put(K.records, 'run:' .. id, run)
   end

@@ -42,7 +42,8 @@ local function describe_step(reply, id, claimant)
   local step = task and find_step(id)
   if step and step.running and step.running.claim == claimant.claim and live(step) then
     reply.step, reply.incarnation, reply.drift = step, task.incarnation, task.drift and task.drift[step.role]
-    reply.priority, reply.group = find_run(step.run).priority, find_run(step.run).group
+    local run = find_run(step.run)
+    reply.priority, reply.group, reply.new_effects = run.priority, run.group, run.fork and run.fork.new_effects
     return step
   end
 end

@@ -40,6 +40,10 @@ local function forget_later(effect_key)
   name_to_wake(timer_name('forget', effect_key, ''))
 end
 
+local function restored_timer()
+  return timer_name('restored', '', '')
+end
+
 local function task_timer()
   return timer_name('task', '', '')
 end

@@ -15,7 +15,7 @@ return transition(function()
   end
   for rev = A.oldest, A.first - 1 do
     put(K.data, entry_field(A.ns, rev), false)
-    if rev % TIMES_IN_A_FIELD == 1 and rev > 1 then -- the last few stay, to tell a fork that they have gone
+    if rev % TIMES_IN_A_FIELD == 1 and rev > TIMES_IN_A_FIELD + 1 then -- the first and the last tell a fork enough
       put(K.data, 'times:' .. entry_field(A.ns, rev - 1), false)
     end
   end

@@ -1,6 +1,7 @@
 -- Brings Redis and an attempt up to date on its waits. The handler has given up on those in `drops`, perhaps
 -- `for_good`. Each of `asks` is opened, or looked at again: it is for the signal `name`, for a child of `role`, or else
--- only for its `timeout`. With `again`, one that has failed or timed out begins anew.
+-- only for its `timeout`. With `again`, one that has failed or timed out begins anew. In a fork, a signal may
+-- come from the lists of its `precedents`.
 -- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: step claim roles asks drops heard deepest events_kept
@@ -14,6 +15,7 @@
 --#include children
 --#include page
 --#include again
+--#include precedents
 
 local no_room -- why the run cannot have another child
 
@@ -73,7 +75,10 @@ local function await_signal(step, wait, ask)
     end
     put(K.work, 'question:' .. wait.question, { step = step.id, number = wait.number, name = wait.name })
   end
-  if inbox.first <= inbox.last then
+  local earlier = ask.precedents and inbox.first > inbox.last and earlier_signal(ask.precedents)
+  if earlier then
+    hand_signal(wait, earlier)
+  elseif inbox.first <= inbox.last then
     local field = signal_field(wait.name, inbox.first)
     hand_signal(wait, get_text(K.data, field))
     put(K.data, field, false)

@@ -2,32 +2,68 @@
 -- partition's queues and indexes hold of it. `start` is "now", "if_expired", or absent to only carry on.
 -- If it started with `erase`, the reply names effects under business keys, which stay listed until a caller reports
 -- them as `erased`. So whoever carries on also finishes the erasure. Otherwise their keys are `left`, for a later one.
+-- In a store with an archive, a task expires only at the `version` that was `archived`. Until then it is `unarchived`,
+-- and waits for a caller to `archive` it: to "claim" it unless another has, or to "take" it at any rate.
 -- keys: receipt memory data work records due tasks runs counts open changes ready lines
--- keys: left lapses
--- args: cursor roles start? erase? erased?
--- outcomes: deleted more checking kept missing
--- reply: cursor need wake erase
+-- keys: left lapses archiving
+-- args: cursor roles start? erase? erased? archive? archived?
+-- outcomes: deleted more checking kept missing unarchived outdated
+-- reply: cursor need wake erase version expires has_archive
 --#include transition
 --#include expiry
 --#include clearing
 
+local ARCHIVING_LEASE = 15000
+
+local function version_of(task)
+  return ('%s %d %d %d'):format(task.incarnation, task.expires or 0, task.steps, redis.call('HLEN', K.data))
+end
+
+-- Whether the caller's export is of no use: its task has changed, or somebody has deleted it meanwhile.
+local function is_outdated(task)
+  local incarnation = A.archived:match('^%S+')
+  return redis.call('HEXISTS', K.receipt, 'deleted ' .. incarnation) == 1
+    or (task and task.incarnation == incarnation and version_of(task) ~= A.archived)
+end
+
+local function await_archive(task)
+  local from = tonumber(redis.call('ZSCORE', K.archiving, A.task) or now())
+  if A.archive == 'claim' and from > now() then
+    return { outcome = 'kept' }
+  end
+  set_timer(task_timer(), nil)
+  later('ZADD', K.archiving, A.archive and now() + ARCHIVING_LEASE or from, A.task)
+  return { outcome = 'unarchived', version = version_of(task), expires = task.expires }
+end
+
+-- A reply, if the task is not to expire now.
+local function unless_expired(task)
+  if A.archived and is_outdated(task) then
+    return { outcome = 'outdated' }
+  end
+  local reply = (not task and { outcome = 'missing' }) or (not (A.start and has_expired(task)) and { outcome = 'kept' })
+    or look_for_doubts(task)
+  if not task then
+    set_timer(task_timer(), nil)
+  end
+  if reply and reply.outcome ~= 'checking' and (A.archive or A.archived) then
+    later('ZREM', K.archiving, A.task)
+  end
+  return reply or (is_archived() and A.archived ~= version_of(task) and await_archive(task))
+end
+
 return transition(function()
   even_when_full()
   local readable, task = pcall(get, K.memory, 'task')
+  local has_archive = A.start == 'now' and is_archived() and true or nil
   if not (readable and task and task.deleting) then
-    if A.start == 'now' then
-      if redis.call('EXISTS', K.memory, K.data, K.work, K.records, A.erase and K.left or K.work) == 0 then
-        return { outcome = 'missing' }
-      end
-    elseif not (readable and task) then
-      set_timer(task_timer(), nil)
-      return { outcome = 'missing' }
-    elseif not (A.start and has_expired(task)) then
-      return { outcome = 'kept' }
-    end
-    local doubt = A.start ~= 'now' and look_for_doubts(task)
-    if doubt then
-      return doubt
+    local refusal = A.start ~= 'now' and unless_expired(readable and task)
+    if refusal then
+      return refusal
+    elseif redis.call('EXISTS', K.memory, K.data, K.work, K.records, A.erase and K.left or K.work) == 0 then
+      return { outcome = 'missing', has_archive = has_archive }
+    elseif redis.call('ZREM', K.archiving, A.task) == 1 and has_archive and readable and task then
+      redis.call('HSET', K.receipt, 'deleted ' .. task.incarnation, ('%d'):format(now())) -- it goes as a receipt does
     end
     A.cursor = '0'
     redis.call('UNLINK', K.memory, K.data)
@@ -38,13 +74,14 @@ return transition(function()
     redis.call('HDEL', K.records, 'business:' .. key)
     redis.call('HDEL', K.left, 'business:' .. key)
   end
-  local reply = { outcome = 'more' }
+  local reply = { outcome = 'more', has_archive = has_archive }
   if clear_page(K.work, erasing, reply) and clear_page(K.records, erasing, reply)
     and (not erasing or clear_page(K.left, erasing, reply)) then
     put(K.memory, 'task', false)
     set_timer(task_timer(), nil)
+    set_timer(restored_timer(), nil)
     later('ZREM', K.tasks, A.task)
-    return { outcome = 'deleted' }
+    return { outcome = 'deleted', has_archive = has_archive }
   end
   put(K.memory, 'task', { deleting = true, erasing = erasing })
   set_timer(task_timer(), now() + RECHECK) -- a sweep finishes the job if this caller dies

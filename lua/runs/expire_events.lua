@@ -8,7 +8,8 @@
 
 redis.call('HDEL', K.data, '') -- a write that takes no memory, so that a full server takes the rest
 local run = get(K.records, 'run:' .. A.run)
-local due = run and run.state ~= 'running' and run.state ~= 'blocked' and run.changed + run.events_kept or nil
+local due = run and run.state ~= 'running' and run.state ~= 'blocked'
+  and math.max(run.changed, run.restored or 0) + run.events_kept or nil
 if due and due <= now() then
   local first = (run.events_expired or 0) + 1
   run.events_expired = math.min(first + 999, run.events)

@@ -1,5 +1,5 @@
 -- Removes a page of the history of a run that ended long enough ago, or with `early` at any time.
--- keys: receipt memory data work records due
+-- keys: receipt memory data work records due archiving
 -- args: run early?
 -- outcomes: forgotten more kept
 -- reply: wake
@@ -7,6 +7,7 @@
 --#include past
 --#include unlanded
 --#include arguments
+--#include expiry
 
 local room = 250
 
@@ -32,7 +33,11 @@ end
 return transition(function()
   even_when_full()
   local run = find_task() and find_run(A.run)
-  local due = run and run.past and not run.open and run.changed + history_kept(run)
+  local due = run and run.past and not run.open and history_ends(run)
+  local expires = due and history_kept(run) > 0 and find_task().expires
+  if expires and expires <= now() + 1000 and is_archived() then -- it is to go with its task
+    due = math.max(due, now() + 60000)
+  end
   if not due or not (due <= now() or A.early) then
     set_timer(history_timer(A.run), due)
     return { outcome = 'kept' }

@@ -1,14 +1,14 @@
--- Removes those of the keys `doomed` whose time is up, and a page of the old receipts. The reply has the next that are
+-- Removes those of the keys `beside` whose time is up, and a page of the old receipts. The reply has the next that are
 -- `due`. Running it twice does no harm.
 -- keys: receipt lapses
--- args: doomed cursor
+-- args: beside cursor
 -- outcomes: removed
 -- reply: due cursor
 --#include transition
 
-for index, name in ipairs(A.doomed) do
+for index, name in ipairs(A.beside) do
   if tonumber(redis.call('ZSCORE', K.lapses, name) or now() + 1) <= now() then
-    redis.call('UNLINK', KEYS[#KEYS - #A.doomed + index])
+    redis.call('UNLINK', KEYS[#KEYS - #A.beside + index])
     redis.call('ZREM', K.lapses, name)
   end
 end

@@ -4,7 +4,7 @@
 -- keys: receipt memory data work records due runs counts changes ready lines
 -- args: step message roles claimant untaken?
 -- outcomes: begun gone locked suspect
--- reply: offer priority group step drift input head synced incarnation entry
+-- reply: offer priority group new_effects step drift input head synced incarnation entry
 --#include batch
 --#include start
 

@@ -6,7 +6,7 @@
 -- args: claimant? grows?
 -- blobs: entry? result? inputs...
 -- outcomes: landed lost moved over_budget stale busy not_owner faded desync
--- reply: ns why priority group wake begun step drift head synced incarnation entry
+-- reply: ns why priority group new_effects wake begun step drift head synced incarnation entry
 --#include batch
 --#include claim
 --#include write

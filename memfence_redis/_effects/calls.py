@@ -143,6 +143,8 @@ class EffectCall:
     caller: Caller | None = None
     most_runs: int | None = None
     in_history: bool = False
+    always_asks: bool = False  # in a fork
+    twin: str | None = None  # the key under which the fork's first run made it, and which its provider knows
 
     def __post_init__(self) -> None:
         self.tool = self.intent.tool
@@ -169,12 +171,14 @@ class EffectCall:
         verdict, error = outcome_of(asking, role, untrusted)
         if error is not None:
             raise self._as_ordinary(error, "Its policy")
+        if self.always_asks and not tool and verdict[0] == "allow":
+            return "ask", "The run is a fork, and the first run made no such call."
         return verdict  # type: ignore[no-any-return]
 
     def run(self) -> Op[Any]:
         yield ReadyToRenew()
         caller, tool = self.caller, self.tool
-        call = tool._applied_to(self.intent.arguments(), self.address.key)
+        call = tool._applied_to(self.intent.arguments(), self.twin or self.address.key)
         policy, why = self.verdict()
         lease = checks.milliseconds(self.lease, "lease")
         give_up = None if self.wait is None else time.monotonic() + checks.seconds(self.wait, "wait", zero=True)
@@ -188,6 +192,7 @@ class EffectCall:
             "keep": None if self.keep is None else checks.milliseconds(self.keep, "keep"),
             "origin": caller.origin() if caller else None,
             "in_history": self.in_history,
+            "twin": self.twin,
         }
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:
@@ -458,7 +463,7 @@ class EffectCall:
             raise self._in_doubt(record, ask_in)
         try:
             answer, error = yield Invoke(
-                partial(reconcile, self.address.key, self.intent.arguments()), self.tool.timeout
+                partial(reconcile, self.twin or self.address.key, self.intent.arguments()), self.tool.timeout
             )
         except (Overdue, Abandoned) as stopped:
             answer, error = None, stopped.cause if isinstance(stopped, Abandoned) else stopped

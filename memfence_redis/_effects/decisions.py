@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from .._redis.requests import Op
-from .._runs import erasure, waking
+from .._runs import archiving, erasure, waking
 from .._store import canonical, places, seals
 from .._store.addresses import Address, business_address
 from .._store.records import Decision, Verdict
@@ -54,7 +54,11 @@ def erase_effect(store: Store, tool: Callable[..., Any] | str, key: str) -> Op[b
     names = [checks.name(tool, "tool")] if isinstance(tool, str) else names_of(as_tool(tool))
     found = False
     for name, spelling in product(names, spellings(store, key, "key")):
-        found |= yield from erasure.erase(store, None, business_address(store.prefix, name, spelling).key)
+        address = business_address(store.prefix, name, spelling)
+        found |= yield from erasure.erase(store, None, address.key)
+        effect = (yield from EFFECT(store, address, {})).get("effect")
+        if effect and (origin := effect.get("origin")):
+            yield from archiving.erase(store, origin["task_id"], address.key)
     return found
 
 

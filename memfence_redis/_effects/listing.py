@@ -42,6 +42,7 @@ def effect_in(store: Store, reply: InFull, address: Address) -> Effect | None:
         mismatch=has_conflicts(record),
         version=reply["version"],
         erased=is_erased(record),
+        effect_key=record.get("twin") or address.key,
     )
 
 

@@ -185,3 +185,30 @@ class ForgetReply(TypedDict):
 
 
 FORGET_EFFECT = Script("effects/forget_effect", ForgetArgs, ForgetReply, confirm=False)
+
+
+class AdoptArgs(TypedDict):
+    effect: records.Effect
+    lists: list[str]
+
+
+class AdoptReply(TypedDict):
+    outcome: Literal["looked"]
+    twin: NotRequired[str]
+
+
+ADOPT_EFFECT = Script("effects/adopt_effect", AdoptArgs, AdoptReply)
+
+
+class RestoreArgs(TypedDict):
+    effect: bytes
+    arguments: NotRequired[bytes | None]
+    result: NotRequired[bytes | None]
+    decision: NotRequired[bytes | None]
+
+
+class RestoreReply(TypedDict):
+    outcome: Literal["restored", "unchanged"]
+
+
+RESTORE_EFFECT = Script("effects/restore_effect", RestoreArgs, RestoreReply)

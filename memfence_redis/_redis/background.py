@@ -16,12 +16,13 @@ from ..errors import MemFenceError
 from .blocking import Blocking
 from .listener import Listener
 from .replicas import Replicas
-from .requests import Afterwards, KeepSwept, Lease, MakeRoom, Op, ReadyToRenew, Watch, in_lockstep
+from .requests import Afterwards, KeepArchived, KeepSwept, Lease, MakeRoom, Op, ReadyToRenew, Watch, in_lockstep
 from .topology import Topology
 
 SWEEP_SECONDS = 1.25
 _BATCH_WAIT = 0.5
 _SEND_WITHIN = 0.01  # what comes meanwhile is sent along
+_ARCHIVE_WITHIN = 5.0
 _LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
 
 
@@ -84,6 +85,7 @@ class Background:
         patience: float,
         sweep: Callable[[], Op[float | None]],
         make_room: Callable[[int], Op[None]],
+        archive: Callable[[], Op[float | None]],
     ) -> None:
         self._sweep_once, self._full = sweep, 0
         self._renewals = Blocking(topology, None, 0, self.serve)
@@ -98,6 +100,7 @@ class Background:
         self._renewer = PerProcess(partial(Chore, "memfence-leases", self._renew))
         self._sweeper = PerProcess(partial(Chore, "memfence-sweep", self._sweep))
         self._room_maker = PerProcess(partial(Chore, "memfence-room", lambda: self._finish(make_room(self._full))))
+        self._archiver = PerProcess(partial(Chore, "memfence-archive", lambda: self._finish(archive())))
         self._senders = PerProcess(set[Callable[[], Op[bool]]])
         self._sender = PerProcess(partial(Chore, "memfence-send", self._send))
         self._listener = PerProcess(partial(Listener, topology))
@@ -108,13 +111,15 @@ class Background:
         self._renewer().start()
         self._sweeper().start()
 
-    def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | MakeRoom | Watch) -> None:
+    def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | KeepArchived | MakeRoom | Watch) -> None:
         if isinstance(request, Lease):
             self.keep(request)
         elif isinstance(request, Watch):
             self._listener().add(request)
         elif isinstance(request, ReadyToRenew):
             self._renewer().start()
+        elif isinstance(request, KeepArchived):
+            self._archiver().run_within(0 if request.is_urgent else _ARCHIVE_WITHIN)
         elif isinstance(request, MakeRoom):
             self._full = request.slot
             self._room_maker().run_within(0)
@@ -153,9 +158,9 @@ class Background:
         # After a failure, what is unsent goes with the sender's next piece, or with its next call to Redis.
         return 0 if True in replies else _SEND_WITHIN if senders else 3600
 
-    def _finish(self, op: Op[Any]) -> None:
+    def _finish(self, op: Op[Any]) -> Any:
         with contextlib.suppress(MemFenceError):
-            self._chores.run(op)
+            return self._chores.run(op)
 
     def _renew(self) -> float:
         now, due = time.monotonic(), []
@@ -188,7 +193,7 @@ class Background:
     def close(self) -> None:
         wait(self._finishing().copy(), _LAST_WORDS)
         self._leases().clear()
-        for part in self._renewer(), self._sweeper(), self._sender(), self._room_maker():
+        for part in self._renewer(), self._sweeper(), self._sender(), self._room_maker(), self._archiver():
             part.stop()
         self._listener().close()
         for transport in self._renewals, self._sends, self._chores:

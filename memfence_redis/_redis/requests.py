@@ -172,6 +172,13 @@ class MakeRoom:
     slot: int
 
 
+@dataclass(slots=True)
+class KeepArchived:
+    """Asks for expired tasks to be archived in the background from now on."""
+
+    is_urgent: bool
+
+
 def to_the_end(op: Op[T], request: Any = None) -> Op[T]:
     """Runs an operation that only makes calls. If its caller is cancelled, it goes on in the background.
 

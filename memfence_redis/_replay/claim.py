@@ -80,6 +80,8 @@ class Claim:
         self.id, self.step_id = self.record["running"]["claim"], self.record["id"]
         self.mem_ns, self.failures = self.record["running"].get("ns"), self.record["attempts"]["failures"]
         self.priority, self.group = reply.get("priority"), reply.get("group")
+        self.new_effects = reply.get("new_effects")
+        self.likeness: str | None = None  # in a fork, what finds this step's precedents
         self.keeps_history = "history" in self.record["replay"]
         self.head: Entry | None = None  # of the namespace whose lock came with the claim
         self.taken_at = time.monotonic()

@@ -11,11 +11,13 @@ from .._effects import renames
 from .._effects.calls import EffectCall
 from .._effects.intents import Intent
 from .._effects.refusals import Held, Unsettled
-from .._effects.scripts import EFFECT, DisputeReply
+from .._effects.scripts import ADOPT_EFFECT, EFFECT, DisputeReply
 from .._effects.tools import BoundCall
 from .._redis.requests import Op
+from .._runs import precedents
 from .._store import reads, records
 from .._store.addresses import Address
+from .._store.script import without_unset
 from .._store.waiters import has_conflicts
 from .._util.outcomes import Outcome
 from ..errors import ApprovalRequired, Denied, EffectMismatch, EffectUnknown, InvalidInput
@@ -50,6 +52,7 @@ class StepCall:
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
         self._call.most_runs, self._call.in_history, self._declarations = claim.rules.attempts, claim.keeps_history, 0
+        self._call.always_asks = claim.new_effects == "ask"
         given = id if key is None else key
         name = () if given is None else renames.spellings(store, given, "id" if key is None else "key")
         with journal.lock:
@@ -136,6 +139,8 @@ class StepCall:
             yield from journal.order.await_start(self.underway)
         if not item.is_finished:
             yield from journal.emitter.recall(item.number)
+        if self._claim.likeness and call.key is None:
+            yield from self._adopt_precedent(self._claim.likeness)
         while True:
             yield from self._await_key()
             try:
@@ -152,6 +157,28 @@ class StepCall:
             is_spent = call.ran or (call.existed and (item.spoke or any(journal.unmatched.within(item))))
             is_free = partial(self._is_free, time.monotonic() + (blocked.rerun_in or math.inf))
             yield from journal.order.block(self.underway, blocked, None if is_spent else is_free)
+
+    def _adopt_precedent(self, likeness: str) -> Op[None]:
+        """In a fork, an effect that is equal to one of the first run's begins with that one's outcome."""
+        claim, call, tool = self._claim, self._call, self.intent.tool
+        made = records.parse(
+            (yield from reads.field(claim.store, claim.task_id, "data", precedents.TOOLS)) or b"", "a fork"
+        )
+        tools = [(name, of) for name in renames.names_of(tool) for of in made.get(name, ())]
+        pairs = [
+            precedents.lists_of(likeness, *each, self.intent.hash)
+            for each in tools
+            if not renames.is_namesake(each[1], tool)
+        ]
+        if pairs:
+            yield from self.check()  # its entry is stored first, as for a claim
+            record: records.Effect = {"tool": tool.name, "address": str(call.address), "args": self.intent.hash}
+            record |= {"origin": self.origin(), "in_history": call.in_history}
+            lists = [pair[scope] for scope in (0, 1) for pair in pairs]
+            reply = yield from ADOPT_EFFECT(
+                claim.store, call.address, {"effect": without_unset(record), "lists": lists}
+            )
+            call.twin = reply.get("twin")
 
     def _await_key(self) -> Op[None]:
         """A sibling that waits under the same key is stuck, and so this call must be too."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .._memory import replies
 from .._memory.trust import Label, Taint
 from .._redis.requests import Op
-from .._runs import history
+from .._runs import history, precedents
 from .._runs.following import RunRef
 from .._runs.handlers import Types
 from .._runs.hooks import Hook
@@ -107,6 +107,8 @@ class RunningStep:
             self.input = claim.inputs.unwrap(stored_input, f"input of step {claim.step_id}") if input is None else input
         except (ValueError, Damaged) as error:
             raise InvalidInput(error.args[0], "Cancel the run and submit it again.") from None
+        if claim.new_effects:
+            claim.likeness = precedents.likeness(claim.store.vault, claim.rules.name, self.input)
         if claim.mem_ns and head:
             claim.head = head
         elif claim.mem_ns:

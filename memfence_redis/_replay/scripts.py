@@ -16,6 +16,7 @@ class WithStep(WithHead, total=False):
     drift: str  # its role's last measures of drift in the task, as a JSON list
     priority: Priority  # this and the next are its run's
     group: str
+    new_effects: Literal["ask", "allow"]  # if that is a fork
 
 
 class ClaimedStep(TypedDict):
@@ -141,6 +142,7 @@ class Ask(TypedDict, total=False):
     text: int  # the index in `texts` of its question or its child's input
     inherited: str | None
     again: bool
+    precedents: list[str] | None
 
 
 class WaitArgs(Conditions):

@@ -148,7 +148,12 @@ class Staged:
             "task": self._store.task_id(task_id),
             "delay": checks.delay(delay),
         }
-        self._send(OUTBOX, value, types.input, None, without_unset(outbox))
+        if self._claim.new_effects == "ask" and self._claim.rules.name != OUTBOX:  # a step of its own asks first
+            value = canonical.encode(value, self._store.limits, "input", types.input)[1]
+            return self._send(
+                OUTBOX, {"role": role, "input": value, "task_id": outbox["task"], "delay": delay}, None, None, None
+            )
+        return self._send(OUTBOX, value, types.input, None, without_unset(outbox))
 
     def _send(self, role: str, value: Any, hint: Any, delay: int | None, outbox: records.Outbox | None) -> None:
         self._require_room(1)

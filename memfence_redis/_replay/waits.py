@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._redis.requests import Op
-from .._runs import handlers, hooks
+from .._runs import handlers, hooks, precedents
 from .._store import canonical, messages, places, records, seals
 from .._store.records import JournalEntry
 from .._store.script import without_unset
@@ -40,7 +40,10 @@ def for_signal(
         tip = "It stays with this step: change the model and retry, or catch InvalidInput and wait again."
         return value if model is None else canonical.read_as(value, model, f"The signal {name!r}", tip)
 
-    return _Wait(journal, entry, {"name": name, "timeout": _milliseconds(timeout)}, text, outcome).run()
+    lists = precedents.lists_of(like, name) if (like := journal.claim.likeness) else None
+    return _Wait(
+        journal, entry, {"name": name, "timeout": _milliseconds(timeout), "precedents": lists}, text, outcome
+    ).run()
 
 
 def for_time(journal: Journal, name: str, seconds: float) -> Op[Any]:

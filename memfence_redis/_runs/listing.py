@@ -52,6 +52,7 @@ def run_status(task_id: str, run_id: str, run: records.Run) -> RunStatus:
         changed=seals.timestamp(run["changed"]),
         priority=run.get("priority", "normal"),
         group=run.get("group"),
+        forked_from=(fork["task"], fork["run"], fork["step"]) if (fork := run.get("fork")) else None,
     )
 
 

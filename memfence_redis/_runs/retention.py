@@ -3,12 +3,13 @@
 from typing import Literal
 
 from .._redis.requests import KeepSwept, Op
+from .._store.files import on_files
 from .._store.script import Args, Reply, Script
 from .._store.store import Store
 from .._util import checks
 from ..errors import InvalidInput
 from . import erasure, waking
-from .scripts import DELETE, EXPIRE, DeleteArgs, turn_page
+from .scripts import DELETE, EXPIRE, DeleteArgs, DeleteReply, turn_page
 
 
 def after_any_delete(script: Script[Args, Reply], store: Store, task_id: str, args: Args) -> Op[Reply]:
@@ -16,7 +17,7 @@ def after_any_delete(script: Script[Args, Reply], store: Store, task_id: str, ar
     if store.retention:
         yield KeepSwept()
     while (reply := (yield from script(store, task_id, args)))["outcome"] == "deleting":
-        yield from _delete(store, task_id, None)
+        yield from _delete(store, task_id, {"cursor": "0", "roles": []})
     return reply
 
 
@@ -24,22 +25,33 @@ def delete(store: Store, task_id: str, erase_effects: bool = True) -> Op[bool]:
     task_id = store.task_id(task_id)
     if not isinstance(erase_effects, bool):
         raise InvalidInput(f"erase_effects is {checks.brief.repr(erase_effects)}.", "Pass True or False.")
-    return (yield from _delete(store, task_id, "now", erase_effects))
+    reply = yield from _delete(store, task_id, {"cursor": "0", "roles": [], "start": "now", "erase": erase_effects})
+    was_there = reply["outcome"] == "deleted"
+    for archive in (yield from store.archives_in_use()) if "has_archive" in reply else ():
+        was_there |= yield from on_files(archive.remove, task_id)
+    return was_there
 
 
-def delete_if_expired(store: Store, task_id: str) -> Op[bool]:
-    return _delete(store, task_id, "if_expired")
+def delete_if_expired(
+    store: Store, task_id: str, archive: Literal["claim", "take"] | None = None, archived: str | None = None
+) -> Op[DeleteReply]:
+    args: DeleteArgs = {"cursor": "0", "roles": [], "start": "if_expired", "archive": archive, "archived": archived}
+    return _delete(store, task_id, args)
 
 
-def _delete(store: Store, task_id: str, start: Literal["now", "if_expired"] | None, erase: bool = False) -> Op[bool]:
-    args: DeleteArgs = {"start": start, "erase": erase, "cursor": "0", "roles": []}
+def _delete(store: Store, task_id: str, args: DeleteArgs) -> Op[DeleteReply]:
+    """The reply of its last call, or once it has begun, of its first as "deleted"."""
+    begun: DeleteReply | None = None
     while True:
         reply = yield from DELETE(store, task_id, args)
         yield from waking.act_on_named_timers(store, reply)
         if reply["outcome"] not in ("more", "checking"):
-            return reply["outcome"] == "deleted" or args["start"] != start
-        if reply["outcome"] == "more" and args["start"]:
-            args["start"], args["cursor"] = None, "0"  # or a later page could delete a new task of the same name
+            return begun or reply
+        if reply["outcome"] == "more" and args.get("start"):  # or a later page could delete a new task of the same name
+            begun, args = (
+                {**reply, "outcome": "deleted"},
+                {"cursor": "0", "roles": args["roles"], "erase": args.get("erase", False)},
+            )
         for key in reply.get("erase", ()):
             yield from erasure.erase(store, task_id, key)
         args["erased"] = reply.get("erase")

@@ -1,5 +1,6 @@
 """The calls of the scripts in lua/runs/."""
 
+from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 
 from .._store import records
@@ -58,10 +59,15 @@ class DeleteArgs(PageArgs, total=False):
     start: Literal["now", "if_expired"] | None
     erase: bool
     erased: list[str] | None
+    archive: Literal["claim", "take"] | None
+    archived: str | None
 
 
 class DeleteReply(PageReply, Waking):
-    outcome: Literal["deleted", "more", "checking", "kept", "missing"]
+    outcome: Literal["deleted", "more", "checking", "kept", "missing", "unarchived", "outdated"]
+    version: NotRequired[str]
+    expires: NotRequired[int]
+    has_archive: NotRequired[bool]
     erase: NotRequired[list[str]]  # effects' keys
 
 
@@ -161,6 +167,58 @@ class DeliverReply(TypedDict):
 
 
 DELIVER = Script("runs/deliver", DeliverArgs, DeliverReply)
+
+
+class DraftArgs(TypedDict):
+    beside: list[str]
+    fields: list[int]
+    words: list[bytes]
+    first: NotRequired[bool]
+
+
+class DraftReply(TypedDict):
+    outcome: Literal["drafted", "lapsed"]
+
+
+DRAFT = Script("runs/draft", DraftArgs, DraftReply)
+
+
+class _Published(TypedDict):
+    beside: list[str]
+    roles: list[str]
+
+
+class PublishArgs(_Published, total=False):
+    retention: int | None
+    # For a fork:
+    run: str
+    input: bytes
+    step: Mapping[str, object]
+    fork: records.Fork
+    of: str
+    inherited: str | None
+    budget: int | None
+    priority: Priority | None
+    group: str | None
+    history: int | None
+
+
+class PublishReply(Waking):
+    outcome: Literal["published", "duplicate", "exists", "lapsed", "deleting"]
+
+
+PUBLISH = Script("runs/publish", PublishArgs, PublishReply)
+
+
+class NoArgs(TypedDict):
+    pass
+
+
+class ListRestoredReply(TypedDict):
+    outcome: Literal["listed", "more"]
+
+
+LIST_RESTORED = Script("runs/list_restored", NoArgs, ListRestoredReply, confirm=False)
 
 
 class RunStepsArgs(TypedDict):

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable
 
-from .._redis.requests import Op, in_lockstep
+from .._redis.requests import KeepArchived, Op, in_lockstep
 from .._store import lapses, reads, timers
 from .._store.keys import Partition
 from .._store.store import Store
 from .._store.timers import Timer
 from .._util import log
 from ..errors import MemFenceError, OutcomeUnknown, Unavailable
-from . import forgetting, retention, stopping, waking
+from . import archiving, forgetting, retention, stopping, waking
 from .scripts import EXPIRE_EVENTS
 
 _PAGE = 100
@@ -22,8 +22,13 @@ _ACTIONS: dict[str, Callable[[Store, Timer], Op[object]]] = {
     "history": lambda store, timer: forgetting.forget_some(store, timer.task_id, timer.id),
     "rest": waking.hand_on,
     "run": lambda store, timer: stopping.stop(store, timer.task_id, timer.id, cancel=False),
-    "task": lambda store, timer: retention.delete_if_expired(store, timer.task_id),
+    "task": lambda store, timer: _expire(store, timer.task_id),
 }
+
+
+def _expire(store: Store, task_id: str) -> Op[None]:
+    if (yield from retention.delete_if_expired(store, task_id))["outcome"] == "unarchived":
+        store.has_unarchived = True
 
 
 def sweep(store: Store) -> Op[None]:
@@ -31,6 +36,8 @@ def sweep(store: Store) -> Op[None]:
         pass
     if store.layout:
         yield from lapses.remove(store, store.layout.partitions, at_once=True)
+        while (yield from archiving.archive_some(store, at_any_rate=True)) == 0:
+            pass
 
 
 def sweep_once(store: Store) -> Op[float | None]:
@@ -38,6 +45,9 @@ def sweep_once(store: Store) -> Op[float | None]:
     partitions = (yield from store.open()).partitions
     if store.layout:
         yield from lapses.remove(store, partitions)
+    if store.archive or store.has_unarchived:
+        yield KeepArchived(is_urgent=store.has_unarchived)
+        store.has_unarchived = False
     firsts = yield from in_lockstep(map(timers.next_due, partitions))
     # A shard that is down holds up no other.
     earliest = {partition: at for partition, at in zip(partitions, firsts, strict=True) if isinstance(at, float)}

@@ -20,9 +20,9 @@ def remove(store: Store, partitions: Iterable[Partition], *, at_once: bool = Fal
 
 
 def _remove(store: Store, partition: Partition) -> Op[None]:
-    args: LapseArgs = {"doomed": [], "cursor": "0"}
+    args: LapseArgs = {"beside": [], "cursor": "0"}
     while True:
         reply = yield from LAPSE(store, "", args, partition=partition)
-        args = {"doomed": reply.get("due", []), "cursor": reply["cursor"]}
-        if not args["doomed"] and args["cursor"] == "0":
+        args = {"beside": reply.get("due", []), "cursor": reply["cursor"]}
+        if not args["beside"] and args["cursor"] == "0":
             return

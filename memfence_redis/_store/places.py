@@ -35,4 +35,4 @@ def of_effect(vault: Vault, effect: records.Effect, part: str) -> Box:
     if not vault.encrypts:
         return vault.at("")
     address = Address.parse(effect["address"])
-    return vault.at(address.task_id or "", part, effect.get("key") or address.key)
+    return vault.at(address.task_id or "", part, effect.get("key") or effect.get("twin") or address.key)

@@ -22,6 +22,16 @@ def server_time(partition: Partition, patience: float | None = None) -> Op[int]:
     return int(seconds) * 1000 + int(micros) // 1000
 
 
+def task(store: Store, task_id: str) -> Op[dict[str, Any] | None]:
+    """None too if it is being deleted."""
+    raw = yield from _ask(store, task_id, "HGET", "memory", "task")
+    return None if raw is None or "deleting" in (record := records.parse(raw, "a task")) else record
+
+
+def size(store: Store, task_id: str, key: str) -> Op[int]:
+    return _ask(store, task_id, "HLEN", key)
+
+
 def run(store: Store, task_id: str, run_id: str) -> Op[records.Run | None]:
     raw = yield from _ask(store, task_id, "HGET", "records", f"run:{run_id}")
     return None if raw is None else records.parse(raw, f"run {run_id}")
@@ -59,17 +69,17 @@ def inboxes(store: Store, task_id: str) -> Op[dict[str, records.Inbox]]:
 
 
 def signals(store: Store, task_id: str, places: Iterable[tuple[str, int]]) -> Op[list[bytes | None]]:
-    return _all_values(store, task_id, [f"signal:{number}:{name}" for name, number in places])
+    return values(store, task_id, [f"signal:{number}:{name}" for name, number in places])
 
 
 def events(store: Store, task_id: str, ids: Iterable[EventId]) -> Op[list[bytes | None]]:
-    return _all_values(store, task_id, [f"event:{each.run}:{each.number}" for each in ids])
+    return values(store, task_id, [f"event:{each.run}:{each.number}" for each in ids])
 
 
 def journal_entries(
     store: Store, task_id: str, places: Iterable[tuple[int, int]]
 ) -> Op[list[records.JournalEntry | None]]:
-    found = yield from _all_values(store, task_id, [f"journal:{step_id}:{number}" for step_id, number in places])
+    found = yield from values(store, task_id, [f"journal:{step_id}:{number}" for step_id, number in places])
     return [records.parse(raw, "a step's journal") if raw else None for raw in found]
 
 
@@ -149,11 +159,11 @@ def _values(store: Store, task_id: str, fields: Sequence[str]) -> Op[list[bytes 
     return (yield from ENTRIES(store, task_id, {"fields": fields}))["values"]
 
 
-def _all_values(store: Store, task_id: str, fields: Sequence[str]) -> Op[list[bytes | None]]:
-    values: list[bytes | None] = []
-    while page := fields[len(values) : len(values) + PAGE]:
-        values += yield from _values(store, task_id, page)
-    return values
+def values(store: Store, task_id: str, fields: Sequence[str]) -> Op[list[bytes | None]]:
+    found: list[bytes | None] = []
+    while page := fields[len(found) : len(found) + PAGE]:
+        found += yield from _values(store, task_id, page)
+    return found
 
 
 def _records(store: Store, task_id: str, key: str, kind: str) -> Op[dict[str, Any]]:

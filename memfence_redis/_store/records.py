@@ -56,6 +56,15 @@ class Incident(TypedDict):
     step: NotRequired[int]
 
 
+class Fork(TypedDict):
+    """The step that a run was forked from."""
+
+    task: str
+    run: str
+    step: int
+    new_effects: Literal["ask", "allow"]
+
+
 class Run(TypedDict):
     role: str
     state: RunState
@@ -89,6 +98,8 @@ class Run(TypedDict):
     events_expired: NotRequired[int]  # and of the last one that has expired
     events_kept: NotRequired[int]  # for how long they outlast it
     history: NotRequired[int]  # and its history, unless that is a day
+    fork: NotRequired[Fork]
+    restored: NotRequired[int]  # when; its history and its events last from then
     past: NotRequired[bool]  # it has had some
     forgotten: NotRequired[bool]  # that has been removed,
     forgetting: NotRequired[int]  # or has up to this step
@@ -219,6 +230,7 @@ class Step(_Work):
     next: NotRequired[int]
     causes: NotRequired[dict[str, int]]  # its places in its run's lists of blocked and dead steps
     halted: NotRequired[bool]  # it is part of a halted child, and does not count in its run
+    uncounted: NotRequired[bool]  # it has been restored, and is not yet in its partition's counts
     attempts: Attempts
     replay: Replay
 
@@ -458,6 +470,7 @@ class _Called(TypedDict):
     idempotent: NotRequired[bool]
     keep: NotRequired[int | None]  # how long it is remembered once it is closed
     origin: NotRequired[Origin | None]
+    twin: NotRequired[str | None]  # in a fork: the key under which the first run made it
     in_history: NotRequired[bool]  # so it keeps its arguments
 
 

@@ -111,10 +111,10 @@ class Script(Generic[Args, Reply]):
             keys.append(partition.receipts)
         if contract.keys[-1] == "delivery":
             keys.append(partition.delivery(fields["run"]))
+        if "beside" in fields:
+            keys += map(partition.key, fields["beside"])
         if "roles" in fields:
             keys += map(partition.queue, fields["roles"])
-        if "doomed" in fields:
-            keys += map(partition.key, fields["doomed"])
 
         number = f"{receipt} {receipts.next_number()}" if receipt else 0
         command = (b"EVALSHA", contract.sha, len(keys), *keys, orjson.dumps(fields), number, *blobs)

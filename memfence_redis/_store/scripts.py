@@ -40,7 +40,7 @@ LOGGED = Script("store/logged", LoggedArgs, LoggedReply)
 
 
 class LapseArgs(TypedDict):
-    doomed: list[str]
+    beside: list[str]
     cursor: str
 
 

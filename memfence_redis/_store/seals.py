@@ -274,14 +274,10 @@ class Sealer:
         message = _message(task_id, mem_ns, stored.prev_seal + stored.prev_hash, stored.mem_hash, stored.metadata)
         return hmac.compare_digest(self._sign(stored.fields.get("key"), message) or b"", stored.seal)
 
-    def open(self, task_id: str, mem_ns: str, mem_rev: int, raw: bytes | None) -> Entry:
+    def verified(self, task_id: str, mem_ns: str, mem_rev: int, raw: bytes | None) -> Stored:
         stored = split(raw, self.vault, task_id, mem_ns) if raw else None
         if stored and stored.fields.get("rev") == mem_rev and self.is_sealed(task_id, mem_ns, stored):
-            try:
-                hashes = stored.mem_hash.hex(), stored.prev_hash.hex(), stored.seal.hex()
-                return _entry(task_id, mem_ns, stored.fields, *hashes, canonical.decode(stored.payload))
-            except (ValueError, LookupError, TypeError):
-                pass  # anyone can make a plain seal, over anything
+            return stored
         where = f"Revision {mem_rev} of {mem_ns!r} in task {task_id!r}"
         if stored and not self.accepts(stored.fields.get("key")):
             raise Damaged(
@@ -289,6 +285,14 @@ class Sealer:
                 "After a rotation, pass secret=[new, old]. Otherwise the entry is forged: run `memfence verify`.",
             )
         raise Damaged(f"{where} {'does not match its seal' if raw else 'is missing'}.")
+
+    def open(self, task_id: str, mem_ns: str, mem_rev: int, raw: bytes | None) -> Entry:
+        stored = self.verified(task_id, mem_ns, mem_rev, raw)
+        try:
+            hashes = stored.mem_hash.hex(), stored.prev_hash.hex(), stored.seal.hex()
+            return _entry(task_id, mem_ns, stored.fields, *hashes, canonical.decode(stored.payload))
+        except (ValueError, LookupError, TypeError):  # anyone can make a plain seal, over anything
+            raise Damaged(f"Revision {mem_rev} of {mem_ns!r} in task {task_id!r} does not match its seal.") from None
 
     def floor(self, task_id: str, mem_ns: str, first: int, seal: str) -> bytes:
         """The note that pruning leaves: which entry is now the oldest. Sealed, or anyone could cut history."""

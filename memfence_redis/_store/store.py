@@ -12,7 +12,8 @@ from .._redis.requests import Call, Op, slot_of
 from .._util import checks
 from ..errors import ConfigError, MemFenceError
 from ..models import Limits
-from . import keys
+from . import files, keys
+from .files import Archive
 from .keys import Layout
 from .seals import Sealer, Secret
 from .vault import Encrypting, Vault
@@ -37,6 +38,7 @@ class Store:
         max_chain: int | None,
         limits: Limits | None,
         encrypt: bool = False,
+        archive: Any = None,
     ) -> None:
         if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
             raise ConfigError(
@@ -57,8 +59,11 @@ class Store:
             math.ceil(self.limits.history_kept * 1000) if "history_kept" in self.limits.model_fields_set else None
         )
         self.max_chain = None if max_chain is None else checks.count(max_chain, "max_chain")
+        self.given_archive = None if archive is None else files.archive_location(archive)
+        self.archive: Archive | None = None  # the one that was given, or else the one that the store remembers
+        self.archives: list[str] = []  # all that have been written to
         self.layout: Layout | None = None
-        self.sealed = self.was_migrated = False
+        self.sealed = self.was_migrated = self.has_unarchived = False
         self.lapses_due: dict[keys.Partition, float] = {}
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self.contended: dict[tuple[str, str], Any] = {}
@@ -113,9 +118,31 @@ class Store:
             )
         self.sealed, self.was_migrated = bool(manifest.get("sealed")), "migrated" in manifest
         yield from self._adopt_encryption(manifest.get("hashing_key"))
-        if not self.layout or len(self.layout.partitions) != manifest["partitions"]:
-            self.layout = Layout(self.prefix, manifest["partitions"])
-        return self.layout
+        is_same = self.layout and len(self.layout.partitions) == manifest["partitions"]
+        layout = self.layout if self.layout and is_same else Layout(self.prefix, manifest["partitions"])
+        yield from self._adopt_archive(manifest, layout)
+        self.layout = layout
+        return layout
+
+    def _adopt_archive(self, manifest: dict[str, Any], layout: Layout) -> Op[None]:
+        location, self.archives = self.given_archive or manifest.get("archive"), manifest.get("archives", [])
+        self.archive = Archive(location, self.prefix) if location else None
+        if self.archive and location != manifest.get("archive") and not (self.layout and "archive" in manifest):
+            self.archive.create()
+            for partition in layout.partitions:  # from here on, no script lets a task expire before it is archived
+                yield Call(
+                    partition.slot, ("ZADD", partition.key("archiving"), "+inf", ""), confirm_key=partition.confirmation
+                )
+            yield from self.amend(lambda old: old | {"archive": location})
+
+    def note_archive_in_use(self, location: str) -> Op[None]:
+        yield from self.amend(lambda old: old | {"archives": list(dict.fromkeys([*old.get("archives", ()), location]))})
+        self.archives = [*self.archives, location]
+
+    def archives_in_use(self) -> Op[list[Archive]]:
+        """Where a task's exports may be. Another client may only just have begun to use one."""
+        found = yield from self.read_manifest()
+        return [Archive(location, self.prefix) for location in (found[1].get("archives", ()) if found else ())]
 
     def _adopt_encryption(self, wrapped_keys: dict[str, str] | None) -> Op[None]:
         if wrapped_keys is None and self.vault.encrypts:
@@ -170,7 +197,17 @@ class Store:
         for partition in layout.partitions:
             own = [partition.task_key(name, role) for role in roles for name in ("queue", *keys.ROLE_KEYS)]
             lapsing = yield Call(partition.slot, ("ZRANGE", partition.key("lapses"), 0, -1))
-            shared = "counts", "open", "ready", "lines", "receipts", "replicas", "lapses", *map(bytes.decode, lapsing)
+            shared = (
+                "counts",
+                "open",
+                "ready",
+                "lines",
+                "receipts",
+                "replicas",
+                "archiving",
+                "lapses",
+                *map(bytes.decode, lapsing),
+            )
             yield Call(partition.slot, ("UNLINK", *map(partition.key, shared), *own))
         for key in f"{self.prefix}:replicas", keys.manifest(self.prefix):
             yield Call(slot_of(key), ("UNLINK", key))

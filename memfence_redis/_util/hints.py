@@ -18,6 +18,16 @@ Out_co = TypeVar("Out_co", covariant=True, default=Any)
 
 IfBusy = Literal["queue", "cancel", "reject"]
 
+NewEffects = Literal["ask", "allow"]
+
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "UNCHANGED"
+
+
+UNCHANGED: Any = _Unchanged()  # the default of a fork's input, which may be None
+
 # The default of `model=`. A checker would take a plain None for the type that is asked for.
 AS_JSON: Any = None
 

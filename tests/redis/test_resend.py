@@ -30,7 +30,7 @@ def script_of(command):
     )
 
 
-def test_a_lost_reply_changes_nothing(connect, relay, backend):
+def test_a_lost_reply_changes_nothing(connect, relay, backend, tmp_path):
     for script in SCRIPTS.values():
         backend.raw.script_load(script.contract.source)
     fence, app, calls = connect(relay.url), App(), []
@@ -61,7 +61,9 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
     app.role("long", attempts=1)(
         lambda step: [step.memo(str(number), list) for number in range(260)] and step.call("nobody", timeout=0.3)
     )
-    app.role("recalls")(lambda step: [step.interrupted(), step.effect(dict, {"a": 1}, key="recalled")])
+    app.role("recalls")(
+        lambda step: [step.interrupted(), step.effect(dict, {"a": 1}, key="recalled"), step.effect(dict)]
+    )
     app.role("ticks")(lambda step: None)
     app.schedule("often", "ticks", every=0.25)
 
@@ -96,7 +98,10 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend):
         eventually(lambda: any(task_id.startswith("often:") for task_id in fence.tasks()))
         assert dropped["fire_schedule"].wait(30)
         recalls = fence.submit("recalls")
-        assert recalls.result(30) == [[], {"a": 1}]
+        assert recalls.result(30) == [[], {"a": 1}, {}]
+        assert recalls.fork(1).result(30) == [[], {"a": 1}, {}]
+        fence.export(recalls.task_id, tmp_path / "t"), fence.delete(recalls.task_id, erase_effects=False)
+        assert fence.restore(tmp_path / "t") and len(list(fence.runs(recalls.task_id))) == 1
         fence._engine.blocking.run(forgetting.forget_now(fence._store, recalls.task_id, recalls.run_id))
         long = fence.submit("long")
         eventually(lambda: long.status().steps == 2)

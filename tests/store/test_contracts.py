@@ -86,7 +86,7 @@ def misfits(value, hint, path):
     return [] if type(value) is hint else [path]
 
 
-def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
+def test_replies_and_records_are_what_their_types_say(client, monkeypatch, tmp_path):
     wrong, heard, read = set(), set(), Script.read
 
     def checked(script, answer):
@@ -101,7 +101,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
 
     @app.role("a", writes="n", concurrency=1)
     def a(step):
-        step.memo("m", list), step.interrupted(), step.effect(dict, key="recalled")
+        step.memo("m", list), step.interrupted(), step.effect(dict, key="recalled"), step.effect(dict)
         step.effect(tool(lambda: None, name="send", policy="ask"))
         raise NoRetry("on purpose")
 
@@ -124,6 +124,10 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch):
         talk = client.run("w", next(client.runs("w")).run_id)
         assert talk.retry(fresh=True) and talk.wait(30).state == "failed" and talk.cancel()
         assert next(talk.history()).calls
+        first = client.submit("a", task_id="first")
+        assert first.wait(30).state == first.fork(1, task_id="second").wait(30).state == "blocked" and first.cancel()
+        client.export("first", tmp_path / "t"), client.delete("second"), client.delete("first")
+        client.restore(tmp_path / "t")
         denied, cancelled = client.submit("a", task_id="t"), client.submit("a")
         assert denied.wait(30).state == cancelled.wait(30).state == "blocked" and cancelled.cancel()
         client.deny(next(client.effects()).id, reason="no")
