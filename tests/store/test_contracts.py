@@ -125,8 +125,9 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch, tmp_p
         assert talk.retry(fresh=True) and talk.wait(30).state == "failed" and talk.cancel()
         assert next(talk.history()).calls
         first = client.submit("a", task_id="first")
-        assert first.wait(30).state == first.fork(1, task_id="second").wait(30).state == "blocked" and first.cancel()
-        client.export("first", tmp_path / "t"), client.delete("second"), client.delete("first")
+        assert "needs approval" in first.wait(30).reason
+        assert "needs approval" in first.fork(1, task_id="second").wait(30).reason and first.cancel()
+        client.export("first", tmp_path / "t"), client.delete("second"), client.delete("first", erase_effects=False)
         client.restore(tmp_path / "t")
         denied, cancelled = client.submit("a", task_id="t"), client.submit("a")
         assert denied.wait(30).state == cancelled.wait(30).state == "blocked" and cancelled.cancel()
