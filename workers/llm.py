@@ -4,6 +4,7 @@ The endpoint and its key come from the worker's environment alone. If a step's i
 endpoint, anyone who can submit a run could have the key sent to themselves.
 """
 
+import asyncio
 import contextlib
 import os
 import re
@@ -74,7 +75,7 @@ def default_model() -> str | None:
 
 async def chat(model: str | None, messages: list[Any], **options: Any) -> Message:
     """The model's next message."""
-    async with _completions(model) as completions:
+    async with _completions(model) as (completions, _):
         reply = await completions.with_raw_response.create(model=model, messages=messages, **options)
         choice = _Completion.model_validate_json(reply.content).choices[0]
         _require_whole(choice.finish_reason)
@@ -86,12 +87,14 @@ async def stream(model: str | None, messages: list[Any], say: Callable[[str], No
     message: dict[str, Any] = {"content": ""}
     calls: list[dict[str, Any]] = []
     finished = False
-    async with _completions(model) as completions:
+    async with _completions(model) as (completions, extend_deadline):
         async for chunk in await completions.create(model=model, messages=messages, stream=True, **options):
             for choice in chunk.choices or []:
                 _require_whole(choice.finish_reason)
                 finished = finished or bool(choice.finish_reason)
                 delta = choice.delta.model_dump(exclude_none=True, warnings=False) if choice.delta else {}
+                if any(piece for name, piece in delta.items() if name != "role"):
+                    extend_deadline()
                 if text := delta.get("content") or delta.get("refusal"):
                     say(text)
                 for part in delta.pop("tool_calls", ()):
@@ -128,8 +131,8 @@ def _extend(whole: dict[str, Any], part: dict[str, Any]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _completions(model: str | None) -> AsyncIterator[Any]:
-    """No error quotes the endpoint's reply, which may repeat the key or the prompt."""
+async def _completions(model: str | None) -> AsyncIterator[tuple[Any, Callable[[], None]]]:
+    """The client, and a way to start the time-out again. No error quotes the reply, which may repeat the key."""
     url, timeout = os.environ.get("MEMFENCE_LLM_URL"), float(os.environ.get("MEMFENCE_LLM_TIMEOUT") or 120)
     if not url or not model:
         raise NoRetry("No model is set up.", "Set MEMFENCE_LLM_URL and MEMFENCE_LLM_MODEL for the worker.")
@@ -141,11 +144,13 @@ async def _completions(model: str | None) -> AsyncIterator[Any]:
     key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"  # local servers need none, but the client does
     try:
         # The client does not retry, because a step that waits in Redis holds no worker.
-        async with openai.AsyncOpenAI(base_url=url, api_key=key, timeout=timeout, max_retries=0) as client:
-            yield client.chat.completions
+        # Nor does it keep the time: any byte starts its clock again, and a stalled endpoint may send keep-alives.
+        client = openai.AsyncOpenAI(base_url=url, api_key=key, timeout=None, max_retries=0)
+        async with client, asyncio.timeout(timeout) as deadline:
+            yield client.chat.completions, lambda: deadline.reschedule(asyncio.get_running_loop().time() + timeout)
     except ValidationError:
         raise ModelUnavailable("The endpoint's reply is not a chat completion. Check its URL.") from None
-    except openai.APITimeoutError:
+    except TimeoutError:
         raise ModelUnavailable(f"The model did not reply within {timeout:g} s (MEMFENCE_LLM_TIMEOUT).") from None
     except openai.APIConnectionError:
         raise ModelUnavailable("Cannot reach the model's endpoint. Check its URL, and that it is up.") from None

@@ -1,5 +1,6 @@
 """An OpenAI-compatible endpoint on loopback, which gives the replies that a test scripts."""
 
+import contextlib
 import json
 import threading
 from dataclasses import dataclass, field
@@ -16,11 +17,17 @@ class Raw:
     status: int
     body: str = "{}"
     headers: dict = field(default_factory=dict)
+    keep_alive: str = ""  # sent after the body, again and again
 
 
 def says(content):
     text = content if isinstance(content, str) else json.dumps(content)
     return Raw(200, json.dumps({"choices": [{"message": {"role": "assistant", "content": text}}]}))
+
+
+def stalls(keep_alive, *deltas):
+    body = "".join(f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n" for delta in deltas)
+    return Raw(200, body, {"Content-Type": "text/event-stream"}, keep_alive)
 
 
 def calls(name, signature=None, **arguments):
@@ -50,6 +57,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply.body.encode())
+        with contextlib.suppress(ConnectionError):
+            while reply.keep_alive and not self.server.closing.wait(0.02):
+                self.wfile.write(reply.keep_alive.encode())
 
     def log_message(self, *_):
         pass

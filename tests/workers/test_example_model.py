@@ -1,9 +1,10 @@
 import json
 import re
+import time
 from email.utils import formatdate
 
 import pytest
-from mock_model import KEY, SILENCE, Raw, model_fixture, says, streams  # noqa: F401
+from mock_model import KEY, SILENCE, Raw, model_fixture, says, stalls, streams  # noqa: F401
 from structlog.testing import capture_logs
 
 from memfence_redis import NoRetry, Prompt, RetryLater, RunFailed, Worker
@@ -114,6 +115,49 @@ async def test_a_silent_model_times_out(model, monkeypatch):
     model.replies.append(SILENCE)
     with pytest.raises(llm.ModelUnavailable, match="did not reply within"):
         await llm.chat("mock", [])
+
+
+@pytest.mark.parametrize("keep_alive", [": ping\n\n", 'data: {"choices": [{"delta": {"content": ""}}]}\n\n'])
+async def test_keep_alives_do_not_put_the_time_out_off(model, monkeypatch, keep_alive):
+    monkeypatch.setenv("MEMFENCE_LLM_TIMEOUT", "0.2")
+    model.replies += [stalls(keep_alive, {"content": "Half"})] * 2
+    with pytest.raises(llm.ModelUnavailable, match="did not reply within"):
+        await llm.stream("mock", [], print)
+    with pytest.raises(llm.ModelUnavailable, match="did not reply within"):
+        await llm.chat("mock", [])
+
+
+@pytest.mark.wide
+async def test_a_stream_that_keeps_talking_outlasts_the_time_out(model, monkeypatch):
+    def say(token):
+        if time.monotonic() > enough:
+            raise EOFError
+
+    monkeypatch.setenv("MEMFENCE_LLM_TIMEOUT", "2")
+    model.replies.append(stalls('data: {"choices": [{"delta": {"content": "more"}}]}\n\n'))
+    enough = time.monotonic() + 4
+    with pytest.raises(EOFError):
+        await llm.stream("mock", [], say)
+
+
+@pytest.mark.parametrize(("reason", "cause"), [("length", "limit of tokens"), ("content_filter", "content filter")])
+async def test_half_a_reply_is_not_taken_for_a_whole_one(model, reason, cause):
+    half = {"content": "Your refund has not"}
+    whole = Raw(200, json.dumps({"choices": [{"message": half, "finish_reason": reason}]}))
+    model.replies += [whole, streams(half, finish=reason)]
+    with pytest.raises(NoRetry, match=cause):
+        await llm.chat("mock", [])
+    with pytest.raises(NoRetry, match=cause):
+        await llm.stream("mock", [], print)
+
+
+async def test_a_refusal_is_the_reply(model):
+    whole = Raw(200, json.dumps({"choices": [{"message": {"content": None, "refusal": "I cannot."}}]}))
+    model.replies += [whole, streams({"refusal": "I can"}, {"refusal": "not."})]
+    said = []
+    replies = await llm.chat("mock", []), await llm.stream("mock", [], said.append)
+    assert [reply.content for reply in replies] == ["I cannot."] * 2
+    assert said == ["I can", "not."]
 
 
 def refusal(status, headers=(), **error):
