@@ -49,6 +49,7 @@ class Message(BaseModel):
     @model_validator(mode="after")
     def _say_its_refusal(self) -> Self:
         self.content = self.content or self.refusal or self.content
+        self.refusal = None  # it is not stored, and a memo must come back as it went in
         return self
 
 

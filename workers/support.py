@@ -7,6 +7,7 @@ Each message is a run on the conversation's task, so it gets an answer of its ow
 The chat/ folder puts this agent in a browser, where it also streams and asks questions.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,10 +17,11 @@ from pydantic import BaseModel, Field, ValidationError
 from memfence_redis import App, Denied, InvalidInput, Step, ToolResult
 from memfence_redis.prompt import EchoFilter
 
-from . import llm, shop
+from . import llm, shop, turns
 
 MOST_ROUNDS = 6
 TURNS_KEPT = 40  # older ones stay in the namespace's history
+INTERRUPTED_KEPT = 4000  # characters: a message that was too long for the model must not fail the next one too
 FACTS_KEPT = 100
 RULES = """You are a shop's support agent. Look up the customer's orders before you refund one.
 Remember what will matter in later conversations. Be brief, and claim only what a tool's result shows."""
@@ -70,9 +72,15 @@ async def support(step: Step[Incoming]) -> str:
     chat = step.head.payload or {"user": user, "turns": []}
     if chat["user"] != user:
         raise InvalidInput("This conversation is another user's.", "Give each user a task_id of their own.")
-    answer = await converse(step, user, text, chat["turns"])
-    turns = [*chat["turns"], {"role": "user", "content": text}, {"role": "assistant", "content": answer}]
-    step.write({"user": user, "turns": turns[-TURNS_KEPT:]})
+    history = list(chat["turns"])
+    for past in await step.interrupted():  # cancelled or failed, perhaps after a refund
+        with suppress(ValidationError):
+            if (earlier := Incoming.model_validate(past.input)).user == user:
+                history += [turns.said("user", earlier.text[:INTERRUPTED_KEPT]), *turns.of_interrupted(past)]
+    history, results = turns.latest(history, TURNS_KEPT), list[ToolResult]()
+    answer = await converse(step, user, text, history, results)
+    history += [turns.said("user", text), *turns.of_reply(results, answer)]
+    step.write({"user": user, "turns": turns.latest(history, TURNS_KEPT)})
     return answer
 
 
@@ -83,10 +91,9 @@ async def profile(step: Step[str]) -> None:
     step.write([*facts, step.input][-FACTS_KEPT:])
 
 
-async def converse(step: Step, user: str, text: str, history: list[Any]) -> str:
-    """After an approval the step runs again from the top. Memos and effects replay, up to where it stopped."""
+async def converse(step: Step, user: str, text: str, history: list[Any], results: list[ToolResult]) -> str:
+    """Adds each tool's result to `results`. After an approval this runs again, and its memos and effects replay."""
     known = await step.read("profile", task_id=f"user:{user}")
-    results: list[ToolResult] = []
     for number in range(MOST_ROUNDS):
         prompt = await step.prompt(system=RULES, user=text, memory=[known], history=history, tools=results)
         ask = partial(llm.chat, llm.default_model(), prompt.messages(), tools=TOOLS)

@@ -15,11 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from mock_model import KEY, Raw, model_fixture, streams  # noqa: F401
+from harness import eventually
+from mock_model import KEY, Raw, model_fixture, stalls, streams  # noqa: F401
 
-from memfence_redis import App, AsyncMemFence, tool
+from memfence_redis import App, AsyncMemFence, MemFence, tool
+from memfence_redis._embedded.workspace import Workspace
 from memfence_redis.testing import run_to_end
-from memfence_redis.workers import shop
+from memfence_redis.workers import shop, turns
 from memfence_redis.workers.chat import scripted
 
 pytest.importorskip("starlette")
@@ -38,8 +40,9 @@ def started(folder, *options):
     command = [sys.executable, "-m", "memfence_redis.workers.chat", "--port", "0", *options]
     with subprocess.Popen(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE) as process:
         try:
+            worker = int(re.search(r"\d+", process.stdout.readline())[0])
             port = next(int(found[1]) for line in process.stdout if (found := re.search(r"127.0.0.1:(\d+)", line)))
-            yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}/", shop=env["SHOP_DB"])
+            yield SimpleNamespace(port=port, url=f"http://127.0.0.1:{port}/", shop=env["SHOP_DB"], worker=worker)
         finally:
             process.terminate()
             process.communicate(timeout=30)  # the pipe closes only once the worker has ended too
@@ -80,7 +83,7 @@ def say(page, text):
 
 def hold_in_mid_sentence(page):
     """Suspends the worker, so that a slow browser cannot miss the moment. Returns its process id."""
-    say(page, "What is your return policy?")
+    say(page, "What is your refund policy?")
     expect(page.locator(".agent")).to_contain_text("here.")
     os.kill(worker := int(page.inner_text(".agent").split()[1]), signal.SIGSTOP)
     return worker
@@ -106,9 +109,9 @@ def test_a_question_and_a_refund_wait_and_never_mind_withdraws_it(site, page, mo
     expect(page.locator(".agent").last).to_contain_text("Which order is it")
     page.reload()
     expect(page.locator(".agent").last).to_contain_text("Which order is it")
-    say(page, "The kettle")
+    say(page, "A1")
     expect(page.locator(".approval")).to_contain_text("$40.00 of order A1")
-    say(page, "Never mind")
+    say(page, "Cancel that, I do not want the refund")
     expect(page.locator(".agent").last).to_have_text(scripted.LEAVING_IT)
     expect(page.locator(".approval")).to_have_count(0)
 
@@ -120,13 +123,15 @@ def test_a_question_and_a_refund_wait_and_never_mind_withdraws_it(site, page, mo
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".agent").last).to_have_text("Done. I have refunded $25.00.")
     assert [order["refunded"] for order in shop.list_orders("ada")] == [0, 2500]
+    say(page, "Never mind")
+    expect(page.locator(".agent").last).to_have_text("The refund of $25.00 has already been paid.")
 
 
 def test_an_approval_does_not_overturn_a_denial_that_came_just_before_it(client, monkeypatch):
     from memfence_redis.workers.chat.server import website
 
     app, chat, fence, sent = App(), uuid.uuid4(), AsyncMemFence.sharing(client), []
-    refund = tool(lambda cents: cents, name="give_back", policy="ask")
+    refund = tool(lambda cents: cents, name="refund", policy="ask")
     app.role("chat")(lambda step: step.effect(refund, {"cents": 1}))
     run_to_end(app, run := client.submit("chat", task_id=f"webchat:{chat}"))
     (seen,), approve = client.effects(), fence.approve
@@ -169,6 +174,7 @@ def test_a_stream_goes_on_from_its_last_event_id(site):
     sent = json.loads(fetch(site, chat, said)[1])
     assert json.loads(fetch(site, chat, said)[1]) == sent and json.loads(fetch(site, chat)[1]) == [sent]
     path = f"{chat}/{sent['run']}/events"
+    eventually(lambda: '"over"' in fetch(site, path)[1])
     events = re.findall(r"id: (.*)\ndata: (.*)", fetch(site, path)[1])
     rest = fetch(site, path, headers={"Last-Event-ID": events[2][0]})[1]
     assert re.findall(r"id: (.*)\ndata: (.*)", rest) == events[3:] != []
@@ -212,10 +218,219 @@ def test_a_real_model_on_your_redis_streams_text_as_text(client, model, page, tm
         page.get_by_role("button", name="Deny").click()
         expect(page.locator(".agent:visible")).to_have_text([markup])
         say(page, "<b>That</b>")
-        expect(page.locator("section p:visible")).to_have_text(["<b>Refund</b>", markup, "<b>That</b>", markup])
+        denied = "Refund of $1.00 of order <i>A1</i>: denied."
+        expect(page.locator("section p:visible")).to_have_text(["<b>Refund</b>", markup, "<b>That</b>", markup, denied])
         expect(page.locator("#stop")).to_be_disabled()
         say(page, "Thanks")
         expect(page.locator("section .note")).to_contain_text("HTTP 401")
         assert KEY not in page.content() and page.locator("main :is(b, i, img)").count() == 0
-    history = [message["content"] for message in model.requests[-1]["messages"][1:-1]]
-    assert history == ["<b>Refund</b>", markup, "<b>That</b>", markup]
+    asking, call, denial, *rest = model.requests[-1]["messages"][1:-1]
+    assert [message["content"] for message in (asking, *rest)] == ["<b>Refund</b>", markup, "<b>That</b>", markup]
+    assert "<i>A1</i>" in call["tool_calls"][0]["function"]["arguments"]
+    assert "not approved" in denial["content"]
+
+
+@pytest.fixture
+def modelled(client, model, page, tmp_path, monkeypatch):
+    """An open chat of its own, on the mock model."""
+    options = "--url", client.url, "--prefix", client.prefix, "--llm-url", model.url, "--model", "mock"
+    with started(tmp_path, *options) as site:
+        monkeypatch.setenv("SHOP_DB", site.shop)
+        page.goto(site.url)
+        yield site
+
+
+@contextlib.contextmanager
+def suspended(worker):
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+
+def approve_a_refund(page, model, cents, then):
+    model.replies += [streams_call("refund", order_id="A1", cents=cents), then]
+    say(page, f"Refund {cents} cents.")
+    page.get_by_role("button", name="Approve").click()
+
+
+def next_history(page, model):
+    """What the model is shown of the conversation when the customer writes again."""
+    answer = f"Reply {len(model.requests)}"
+    model.replies.append(streams({"content": answer}))
+    say(page, "Never mind")
+    expect(page.locator(".agent").last).to_have_text(answer)
+    return model.requests[-1]["messages"][1:-1]
+
+
+def refunds_in(history):
+    results = [message["content"] for message in history if message["role"] == "tool"]
+    return [int(cents) for result in results for cents in re.findall(r'"refunded": (\d+)', result)]
+
+
+def test_however_a_reply_ends_after_a_refund_the_page_the_history_and_the_shop_agree(modelled, model, page):
+    talking = stalls(": ping\n\n", {"content": "It is on its way, "})
+    approve_a_refund(page, model, 100, then=talking)
+    expect(page.locator(".agent").last).to_contain_text("on its way")
+    page.click("#stop")
+    expect(page.locator("section .note")).to_have_text("Stopped.")
+    approve_a_refund(page, model, 200, then=streams({"content": "Your refund has not"}, finish="length"))
+    expect(page.locator("section .note").last).to_contain_text("That failed: ")
+    approve_a_refund(page, model, 300, then=talking)
+    expect(page.locator("section").nth(2)).to_contain_text("on its way")
+
+    for _ in range(2):  # from the runs' histories, and then as stored
+        history = next_history(page, model)
+        assert refunds_in(history) == [100, 200, 300]
+        assert "has not" not in str(history)
+    for _ in range(2):
+        expect(page.locator(".refund")).to_have_text([f"Refund of ${n}.00 of order A1: paid." for n in (1, 2, 3)])
+        expect(page.locator("#orders")).to_contain_text("A1 kettle: $6.00 of $40.00")
+        expect(page.locator("main")).not_to_contain_text("has not")
+        page.reload()
+    assert shop.list_orders("ada")[0]["refunded"] == 600
+
+
+def test_while_no_worker_is_up_the_page_keeps_an_answer_and_an_approval(client, modelled, model, page):
+    model.replies.append(streams_call("ask", question="Which order?"))
+    say(page, "A refund, please.")
+    expect(page.locator(".agent")).to_have_text("Which order?")
+    (task_id,) = client.tasks()
+    eventually(lambda: [step.state for step in client.steps(task_id)] == ["parked"])
+    with suspended(modelled.worker):
+        say(page, "The kettle")
+        expect(page.locator(".status")).to_have_text("Waiting for a worker…")
+        page.reload()
+        expect(page.locator(".user")).to_have_text(["A refund, please.", "The kettle"])
+        page.click("#stop")
+        expect(page.locator("section .note")).to_have_text("Stopped.")
+
+    model.replies.append(streams_call("refund", order_id="A1", cents=100))
+    say(page, "Go on.")
+    eventually(lambda: [step.state for step in client.steps(task_id)] == ["blocked"])
+    earlier = [message["content"] for message in model.requests[-1]["messages"][1:4]]
+    assert earlier == ["A refund, please.", "Which order?", "The kettle"]
+    with suspended(modelled.worker):
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator(".refund")).to_contain_text("approved, not yet paid")
+        page.reload()
+        expect(page.locator(".refund")).to_contain_text("approved, not yet paid")
+        expect(page.locator("main")).not_to_contain_text("approval")
+        page.click("#stop")
+        expect(page.locator("section .note")).to_have_text(["Stopped."] * 2)
+    expect(page.locator("main")).not_to_contain_text("approved")
+    assert refunds_in(next_history(page, model)) == []
+    assert shop.list_orders("ada")[0]["refunded"] == 0
+
+
+@pytest.mark.wide
+def test_a_refund_that_outlasts_a_stop_is_shown_and_remembered(modelled, model, page):
+    model.replies.append(streams_call("refund", order_id="A1", cents=100))
+    say(page, "A refund, please.")
+    expect(page.locator("#orders")).to_be_visible()
+    with shop.transaction():  # which the refund has to wait for
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator(".refund")).to_contain_text("being paid")
+        page.click("#stop")
+        expect(page.locator("section .note")).to_have_text("Stopped.")
+    expect(page.locator(".refund")).to_have_text("Refund of $1.00 of order A1: paid.")
+    expect(page.locator("#orders")).to_contain_text("$1.00 of $40.00")
+    assert refunds_in(next_history(page, model)) == [100]
+
+
+@pytest.mark.wide
+def test_the_page_shows_waiting_retrying_a_refusal_and_a_filtered_reply(modelled, model, page):
+    for reply, note in (stalls(": ping\n\n"), "Working…"), (Raw(429, headers={"Retry-After": "600"}), "try again…"):
+        model.replies.append(reply)
+        say(page, "Hello")
+        expect(page.locator("section").last.locator(".status")).to_contain_text(note)
+        eventually(lambda: not model.replies)
+    model.replies += [streams({"refusal": "I cannot help."}), streams({"content": "So, "}, finish="content_filter")]
+    say(page, "Something bad")
+    expect(page.locator(".agent:visible")).to_have_text(["I cannot help."])
+    expect(page.locator("#stop")).to_be_disabled()
+    say(page, "Something worse")
+    expect(page.locator("section .note").last).to_contain_text("content filter")
+    expect(page.locator(".agent:visible")).to_have_text(["I cannot help."])
+    said = [message["content"] for message in next_history(page, model)[-4:]]
+    assert said == ["Something bad", "I cannot help.", "Something worse", turns.INTERRUPTED]
+
+
+@pytest.mark.wide
+def test_the_page_outlasts_an_outage_of_redis(any_binary, page, tmp_path):
+    with Workspace() as workspace:
+        port = workspace.reserve_port()
+        settings = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always --dir {workspace.folder}"
+        command, url = [any_binary, *settings.split()], f"redis://127.0.0.1:{port}"
+        server = workspace.spawn(command, workspace.folder / "log")
+        with MemFence.from_url(url, patience=60) as fence:
+            fence.queues()
+        with started(tmp_path, "--url", url) as site:
+            page.goto(site.url)
+            say(page, "I want a refund.")
+            expect(page.locator(".agent").last).to_contain_text("Which order is it")
+            workspace.kill(server)
+            expect(page.locator("#error")).to_contain_text("Trying again")
+            with contextlib.closing(page.context.browser.new_page()) as late:
+                with late.expect_response(lambda response: response.status == 503):
+                    late.goto(page.url)
+                workspace.spawn(command, workspace.folder / "log")
+                expect(late.locator(".agent").last).to_contain_text("Which order is it")
+            expect(page.locator("#error")).to_have_text("")
+            say(page, "a2")
+            expect(page.locator(".approval")).to_contain_text("order A2")
+
+
+def test_a_bad_address_offers_a_new_chat(site, page):
+    for address in "#nonsense", "nonsense":
+        page.goto(site.url + address)
+        expect(page.locator("body")).to_contain_text("There is no chat at this address.")
+        page.get_by_role("link", name="New chat").click()
+        expect(page.locator("#send")).to_be_enabled()
+
+
+def test_send_works_with_more_tabs_than_the_browser_has_connections(site, browser):
+    with contextlib.closing(browser.new_context()) as context:
+        (first := context.new_page()).goto(site.url)
+        say(first, "I want a refund.")
+        for _ in range(6):
+            (tab := context.new_page()).goto(first.url)
+            expect(tab.locator("section")).to_contain_text("Let me look at your orders.")
+        expect(first.locator(".agent").last).to_contain_text("Which order is it")
+        say(first, "Never mind")
+        expect(tab.locator(".agent").last).to_have_text(scripted.LEAVING_IT)
+
+
+def test_a_reader_who_scrolls_up_is_left_there(site, page):
+    distance_from_end = "main => main.scrollHeight - main.scrollTop - main.clientHeight"
+    page.set_viewport_size({"width": 400, "height": 400})
+    page.goto(site.url)
+    say(page, "A long message. " * 40)
+    expect(page.locator(".agent")).to_contain_text("thirty days")
+    assert page.locator("main").evaluate(distance_from_end) < 8
+    page.locator("main").evaluate("main => main.scrollTo(0, 0)")
+    expect(page.locator("#stop")).to_be_disabled()
+    assert page.locator("main").evaluate("main => main.scrollTop") == 0
+
+
+ORDERS = [{"id": id_, "item": item, "cents": 100, "refunded": 0} for id_, item in (("A1", "kettle"), ("A2", "toaster"))]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "expected"),
+    [
+        ("What is your refund policy?", None, scripted.POLICY),
+        ("How do refunds work for a kettle?", None, scripted.POLICY),
+        ("Cancel that, I do not want the refund", None, scripted.LEAVING_IT),
+        ("I don't want a refund for the kettle", None, scripted.LEAVING_IT),
+        ("I want a refund.", "Cancel that, I do not want the refund", scripted.LEAVING_IT),
+        ("I want a refund.", "A2", '"order_id": "A2"'),
+        ("I do not want the kettle. Refund it.", None, '"order_id": "A1"'),
+        ("Refund the kettle or the toaster", "The toaster", '"order_id": "A2"'),
+        ("I want a refund.", "A22", "cannot tell"),
+    ],
+)
+def test_the_script_refunds_only_what_is_asked_for(text, answer, expected):
+    reply = scripted.decide(text.lower(), [], {"list_orders": ORDERS} | ({"ask": answer} if answer else {}))
+    assert expected in (reply.tool_calls[0].function.arguments if reply.tool_calls else reply.content)

@@ -1,9 +1,9 @@
 import pytest
 from harness import eventually
-from mock_model import calls, model_fixture, says  # noqa: F401
+from mock_model import SILENCE, Raw, calls, model_fixture, says  # noqa: F401
 
 from memfence_redis import RunFailed, Worker
-from memfence_redis.workers import shop, support
+from memfence_redis.workers import shop, support, turns
 
 
 @pytest.fixture
@@ -101,3 +101,38 @@ def test_a_confused_model_is_corrected_and_then_stopped(client, send, model):
     assert send("Hi", *mistakes).result(60) == support.GIVING_UP
     assert "greater than 0" in str(model.requests[1]) and "no such tool" in last_result(model)
     assert list(client.effects("chat:1")) == []
+
+
+@pytest.mark.parametrize("ending", [SILENCE, Raw(401)], ids=["cancelled", "failed"])
+def test_the_next_turns_know_of_a_refund_whose_reply_never_came(client, send, model, ending):
+    run = send("Refund me.", calls("refund", order_id="A1", cents=100), ending)
+    client.approve(pending(client, run).id)
+    eventually(lambda: not model.replies)
+    if ending is SILENCE:
+        run.cancel()
+    for _ in range(2):
+        send("Well?", says("It is paid.")).result(60)
+        asking, call, result, *rest = model.requests[-1]["messages"][1:-1]
+        assert (asking["content"], call["tool_calls"][0]["function"]["name"]) == ("Refund me.", "refund")
+        assert '"refunded": 100' in result["content"]
+    assert [message["content"] for message in rest] == [turns.INTERRUPTED, "Well?", "It is paid."]
+    assert refunded() == 100
+
+
+def test_the_models_refusal_is_the_answer(send):
+    refusal = Raw(200, '{"choices": [{"message": {"refusal": "I cannot help."}}]}')
+    assert send("Something bad", refusal).result(60) == "I cannot help."
+
+
+def test_a_message_that_was_refused_stays_out_of_the_conversation(client, send, model):
+    send("Hello", says("Hello")).result(60)
+    for run in send("I am Bo.", user="bo"), client.submit("support", "no message", task_id="chat:1"):
+        assert run.wait(60).state == "failed"
+    send("Well?", says("Yes?")).result(60)
+    assert [message["content"] for message in model.requests[-1]["messages"][1:-1]] == ["Hello", "Hello"]
+
+
+def test_old_turns_are_dropped_up_to_a_users_message():
+    roles = ["user", "assistant", "tool", "assistant"] * 2
+    kept = [turns.latest([{"role": role} for role in roles], most) for most in (8, 7, 2)]
+    assert [len(each) for each in kept] == [8, 4, 4]

@@ -1,7 +1,7 @@
 """The support agent's loop for a live conversation: it streams what it says, and can ask a question and wait.
 
 A conversation is a task with two lists. The server appends each message to `sent`, so that it is kept even if its run
-is cancelled. A run that finishes appends its turns to `replies`.
+is cancelled. A run that finishes appends its turns to `replies`, after those of any that were cancelled or failed.
 """
 
 import os
@@ -14,11 +14,11 @@ from pydantic import BaseModel, Field, ValidationError
 from memfence_redis import App, Step, ToolResult
 from memfence_redis.prompt import EchoFilter
 
-from .. import llm, support
+from .. import llm, support, turns
 from . import scripted
 
 MESSAGES_KEPT = 20  # how many the model and the page are shown
-UNFINISHED = [{"role": "assistant", "content": "(This reply was interrupted.)"}]
+UNFINISHED = [turns.said("assistant", turns.INTERRUPTED)]
 
 app = App()
 app.role("profile", writes="profile", reads=[])(support.profile)
@@ -37,40 +37,43 @@ TOOLS = [*support.TOOLS, support.describe("ask", Ask)]
 async def chat(step: Step[support.Incoming]) -> str:
     """After an answer, an approval or a crash, this runs again from the top. Memos, waits and effects replay."""
     user, text = step.input.user, step.input.text
-    history = await step.memo("history", partial(recall, step))
+    interrupted = [{"run": past.run_id, "turns": turns.of_interrupted(past)} for past in await step.interrupted()]
+    history = await step.memo("history", partial(recall, step, interrupted))
     known = await step.read("profile", task_id=f"user:{user}")
     results: list[ToolResult] = []
-    turns: list[dict[str, str]] = []
     answer = ""
     for number in range(support.MOST_ROUNDS):
         prompt = await step.prompt(system=support.RULES, user=text, memory=[known], history=history, tools=results)
-        compute = partial(speak, step, number, prompt.messages(), results)
+        compute = partial(speak, step, number, prompt.messages(), history, results)
         reply = await step.memo(f"round {number}", compute, model=llm.Message)
         if not reply.tool_calls:
             answer = EchoFilter.clean(reply.content or "").strip()
             break
         for call in reply.tool_calls:
             asks = call.function.name == "ask"
-            result = await (ask(step, call, turns) if asks else support.use_tool(step, user, call))
+            result = await (ask(step, call) if asks else support.use_tool(step, user, call))
             results.append(replace(result, reply=reply))
     if not answer:
         answer = support.GIVING_UP
         step.emit({"round": support.MOST_ROUNDS, "text": answer})
-    step.append([{"run": step.run_id, "turns": [*turns, {"role": "assistant", "content": answer}]}])
+    step.append([*interrupted, {"run": step.run_id, "turns": turns.of_reply(results, answer)}])
     return answer
 
 
-async def recall(step: Step) -> list[dict[str, str]]:
+async def recall(step: Step, interrupted: list[Any]) -> list[turns.Turn]:
     """The earlier turns, with the messages whose runs were cancelled: "never mind" means nothing without them."""
-    replies = {reply["run"]: reply["turns"] for reply in await step.items("replies", last=MESSAGES_KEPT)}
+    stored = await step.items("replies", last=MESSAGES_KEPT)
+    replies = {reply["run"]: reply["turns"] for reply in [*stored, *interrupted]}
     history = []
     for sent in await step.items("sent", last=MESSAGES_KEPT):
         if sent["run"] != step.run_id:
-            history += [{"role": "user", "content": sent["text"]}, *replies.get(sent["run"], UNFINISHED)]
+            history += [turns.said("user", sent["text"]), *replies.get(sent["run"], UNFINISHED)]
     return history
 
 
-async def speak(step: Step, number: int, messages: list[Any], results: list[ToolResult]) -> llm.Message:
+async def speak(
+    step: Step, number: int, messages: list[Any], history: list[Any], results: list[ToolResult]
+) -> llm.Message:
     """Runs in a memo, which owns the tokens: they stay if it finishes, and are retracted if a new try differs."""
     echoes = EchoFilter()
 
@@ -84,19 +87,17 @@ async def speak(step: Step, number: int, messages: list[Any], results: list[Tool
     if os.environ.get("MEMFENCE_LLM_URL"):
         reply = await llm.stream(llm.default_model(), messages, say, tools=TOOLS)
     else:
-        reply = await scripted.stream(step.input.text, results, say)
+        reply = await scripted.stream(step.input.text, history, results, say)
     emit(echoes.finish())
     return reply
 
 
-async def ask(step: Step, call: llm.ToolCall, turns: list[dict[str, str]]) -> ToolResult:
-    """Parks the step until the customer answers, and adds the exchange to `turns`."""
+async def ask(step: Step, call: llm.ToolCall) -> ToolResult:
+    """Parks the step until the customer answers."""
     result = partial(ToolResult, name="ask", call_id=call.id)
     try:
         question = Ask.model_validate_json(call.function.arguments).question
     except ValidationError:
-        return result({"bad arguments": "Give the question as text."})
+        return result({"bad arguments": "Give the question as text."}, is_error=True)
     answer = await step.wait("answer", question=question, model=str)
-    step.emit({"answer": answer})
-    turns += [{"role": "assistant", "content": question}, {"role": "user", "content": answer}]
     return result(answer, arguments={"question": question})

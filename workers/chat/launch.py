@@ -58,14 +58,9 @@ async def serve(listener: socket.socket, url: str | None, prefix: str) -> None:
 
     from .server import USER, website
 
-    class Server(uvicorn.Server):
-        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            for connection in list(self.server_state.connections):  # a stream that awaits an answer would never end
-                connection.transport.close()
-            await super().shutdown(sockets)
-
     options: dict[str, Any] = {"prefix": prefix, "secret": os.environ.get("MEMFENCE_SECRET") or None}
-    async with AsyncMemFence.from_url(url, **options) if url else AsyncMemFence.embedded(**options) as fence:
+    hasty: dict[str, Any] = options | {"patience": 2}  # the page should soon hear of an outage
+    async with AsyncMemFence.from_url(url, **hasty) if url else AsyncMemFence.embedded(**hasty) as fence:
         await fence.queues()  # a wrong URL fails here, rather than in the page
         for order_id, item, cents in ORDERS:
             with suppress(sqlite3.IntegrityError):
@@ -89,9 +84,9 @@ async def serve(listener: socket.socket, url: str | None, prefix: str) -> None:
         supervisor = asyncio.create_task(replace_dead_workers())
         try:
             site = website(fence, port, kill_worker=lambda: worker.kill())
-            config = uvicorn.Config(site, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=2)
+            config = uvicorn.Config(site, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=5)
             print(f"Open http://127.0.0.1:{port}/ and press Ctrl-C here when you are done.", flush=True)
-            await Server(config).serve([listener])
+            await uvicorn.Server(config).serve([listener])
         finally:
             supervisor.cancel()
             worker.kill()

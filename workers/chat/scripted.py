@@ -17,10 +17,15 @@ POLICY = (
     "A colleague approves the refund, and the money goes back the way it came. To try it, say that you want a refund."
 )
 LEAVING_IT = "All right, I will leave it there."
+WITHDRAWS = re.compile(
+    r"never ?mind|forget it|cancel (that|this|it|the refund|my refund)"
+    r"|(\bno|\bnot|n['’]t|\bdont|no longer)( want| need)?( a| the| my| any| that)? refund"
+)
+ASKS_ABOUT_IT = re.compile(r"policy|^\W*(what|how|when|why|do you|does|did|is|are|was|has)\b")
 
 
-async def stream(text: str, results: list[ToolResult], say: Callable[[str], None]) -> llm.Message:
-    reply = decide(text.lower(), {result.name: result.content for result in results})
+async def stream(text: str, history: list[Any], results: list[ToolResult], say: Callable[[str], None]) -> llm.Message:
+    reply = decide(text.lower(), history, {result.name: result.content for result in results})
     if reply.content == POLICY:
         # A real model words a second try differently. Equal words would not be taken back, only continued.
         reply.content = f"Worker {os.getpid()} here. {POLICY}"
@@ -30,12 +35,12 @@ async def stream(text: str, results: list[ToolResult], say: Callable[[str], None
     return reply
 
 
-def decide(text: str, seen: dict[Any, Any]) -> llm.Message:
+def decide(text: str, history: list[Any], seen: dict[Any, Any]) -> llm.Message:
     """`seen` has the last result of each tool."""
-    text += " " + seen.get("ask", "").lower()
-    if "never mind" in text:
-        return llm.Message(content=LEAVING_IT)
-    if "refund" not in text:
+    answer = seen.get("ask", "").lower()
+    if WITHDRAWS.search(answer or text):
+        return llm.Message(content=too_late(history) or LEAVING_IT)
+    if "refund" not in text or ASKS_ABOUT_IT.search(text):
         return llm.Message(content=POLICY)
     if outcome := seen.get("refund"):
         if "refused" in outcome:
@@ -46,13 +51,22 @@ def decide(text: str, seen: dict[Any, Any]) -> llm.Message:
     orders = [order for order in seen["list_orders"] if order["refunded"] < order["cents"]]
     if not orders:
         return llm.Message(content="You have no order left to refund.")
-    for order in orders:
-        if order["item"].lower() in text:
-            left = order["cents"] - order["refunded"]
-            return call("I will ask a colleague to approve that.", "refund", order_id=order["id"], cents=left)
+    words = set(re.findall(r"\w+", answer or text))
+    named = [order for order in orders if words & {order["item"].lower(), order["id"].lower()}]
+    if len(named) == 1:
+        left = named[0]["cents"] - named[0]["refunded"]
+        return call("I will ask a colleague to approve that.", "refund", order_id=named[0]["id"], cents=left)
     if "ask" in seen:
-        return llm.Message(content="Sorry, I cannot find that among your orders.")
+        return llm.Message(content="Sorry, I cannot tell which of your orders that is.")
     return call(None, "ask", question=f"Which order is it: the {' or the '.join(order['item'] for order in orders)}?")
+
+
+def too_late(history: list[Any]) -> str | None:
+    """What to say if the last thing that a tool did was to pay."""
+    last: Any = next((json.loads(turn["content"]) for turn in reversed(history) if turn["role"] == "tool"), {})
+    if isinstance(last, dict) and "refunded" in last:
+        return f"The refund of ${last['refunded'] / 100:.2f} has already been paid."
+    return None
 
 
 def call(content: str | None, name: str, **arguments: Any) -> llm.Message:

@@ -1,26 +1,29 @@
 """The chat's HTTP side. It keeps no state: conversations, streams and approvals are all in Redis."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from memfence_redis import AsyncMemFence, AsyncRun, Event, InvalidInput, MemFenceError, StaleDecision
-from memfence_redis.models import Effect
+from memfence_redis import AsyncMemFence, AsyncRun, InvalidInput, MemFenceError, StaleDecision, Unavailable
 
+from .. import shop
 from .agent import MESSAGES_KEPT
+from .progress import progress
 
 USER = "ada"  # a real shop takes this from its login, and checks that the conversation is that user's
 HERE = Path(__file__).parent
 POLICY = {"Content-Security-Policy": "default-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'"}
+STREAM_SECONDS = 1  # a browser has six connections to a server, for all its tabs, so no stream keeps one for long
+NOT_FOUND = '<!doctype html><title>Support chat</title><p>There is no chat at this address. <a href="/">New chat</a>'
 
 
 class Said(BaseModel):
@@ -54,27 +57,29 @@ def website(fence: AsyncMemFence, port: int, kill_worker: Callable[[], None]) ->
 
     async def events(request: Request) -> Response:
         run, after = run_of(request), request.headers.get("last-event-id") or None
-        with suppress(TimeoutError):  # an unknown run or id raises here, while it can still be an HTTP error
-            await anext(run.events(after, timeout=0), None)
+        stream = lines(fence, run, after)
+        first = await anext(stream)  # an unknown run or id raises here, while it can still be an HTTP error
 
-        async def lines() -> AsyncIterator[str]:
-            yield "retry: 500\n\n"
-            async for event in run.events(after):
-                body = {"kind": event.kind, "data": await details(fence, run, event)}
-                yield f"id: {event.id}\ndata: {json.dumps(body)}\n\n"
+        async def body() -> AsyncIterator[str]:
+            yield f"retry: 200\n\n{first}"
+            async for line in stream:
+                yield line
 
-        return StreamingResponse(lines(), media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+        return StreamingResponse(body(), media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+
+    async def orders(request: Request) -> Response:
+        return JSONResponse(await asyncio.to_thread(shop.list_orders, USER))
 
     async def stop(request: Request) -> Response:
         return JSONResponse(await run_of(request).cancel())
 
     async def decide(request: Request) -> Response:
         """Stands for the staff's own page. Never give this route to customers."""
-        wanted, verdict = request.query_params.get("effect"), request.query_params.get("verdict", "")
+        wanted, verdict = request.query_params.get("effect", ""), request.query_params.get("verdict", "")
         verdicts = {"approve": fence.approve, "deny": fence.deny}
-        for refund in await waiting_refunds(fence, run_of(request)):
-            if refund.id == wanted and verdict in verdicts:
-                await verdicts[verdict](refund.id, by="chat page", expect=refund.version)  # unless another was first
+        for refund in (await progress(fence, run_of(request)))["refunds"]:
+            if (refund["id"], refund["state"]) == (wanted, "pending") and verdict in verdicts:
+                await verdicts[verdict](wanted, by="chat page", expect=refund["version"])  # unless another was first
                 return JSONResponse(None)
         return PlainTextResponse("No such refund is waiting for that decision.", 400)
 
@@ -95,30 +100,34 @@ def website(fence: AsyncMemFence, port: int, kill_worker: Callable[[], None]) ->
         Route("/chats/{chat:uuid}/{run}/events", events),
         Route("/chats/{chat:uuid}/{run}/stop", stop, methods=["POST"]),
         Route("/chats/{chat:uuid}/{run}/decide", decide, methods=["POST"]),
+        Route("/orders", orders),
         Route("/kill-worker", kill, methods=["POST"]),
     ]
-    return local_only(
-        Starlette(routes=routes, exception_handlers={ValidationError: refuse, MemFenceError: refuse}), port
-    )
+    handlers: dict[Any, Any] = {ValidationError: refuse, MemFenceError: refuse}
+    handlers[404] = lambda request, error: HTMLResponse(NOT_FOUND, 404)
+    return local_only(Starlette(routes=routes, exception_handlers=handlers), port)
 
 
-async def details(fence: AsyncMemFence, run: AsyncRun, event: Event) -> Any:
-    """The event's data, with what the page needs to show a run that is blocked or has ended."""
-    if event.kind == "blocked":
-        refunds = [{"id": refund.id, **refund.arguments} for refund in await waiting_refunds(fence, run)]
-        return {"reason": event.data, "refunds": refunds}
-    if event.kind == "end":
-        status = await run.status()
-        answer = await run.result() if status.state == "done" else None
-        return {"state": event.data, "reason": status.reason, "answer": answer}
-    return event.data
+async def lines(fence: AsyncMemFence, run: AsyncRun, after: str | None) -> AsyncIterator[str]:
+    """The run's next events, and where it stands. The browser comes back for more until it is told `over`."""
 
+    def line(kind: str, data: Any = None) -> str:
+        return f"data: {json.dumps({'kind': kind, 'data': data})}\n\n"
 
-async def waiting_refunds(fence: AsyncMemFence, run: AsyncRun) -> list[Effect]:
-    blocking = {step.effect for step in await fence.steps(run.task_id) if step.run_id == run.run_id}
-    return [
-        effect async for effect in fence.effects(run.task_id) if effect.id in blocking and effect.state == "pending"
-    ]
+    try:
+        try:
+            async for event in run.events(after, timeout=STREAM_SECONDS):
+                yield f"id: {event.id}\n{line(event.kind, event.data)}"
+                if event.kind in ("question", "blocked"):
+                    yield line("progress", await progress(fence, run))
+        except TimeoutError:
+            yield line("progress", await progress(fence, run))
+            return
+        yield line("progress", now := await progress(fence, run))
+        if all(refund["state"] != "running" for refund in now["refunds"]):  # one that has started outlasts a Stop
+            yield line("over")
+    except Unavailable:  # not an HTTP error, after which a browser would give up
+        yield line("outage")
 
 
 def local_only(app: ASGIApp, port: int) -> ASGIApp:
