@@ -21,6 +21,7 @@ from memfence_redis import AsyncMemFence, Denied, EffectMismatch, InvalidInput, 
 from memfence_redis._util.dependencies import unsupported
 
 from . import _notes
+from ._calls import call_key, message_of
 from ._drive import Rule, arun, run
 from ._gates import await_saved, gate_models_and_tools, holds_of
 from ._holds import checkpoints_of, passing
@@ -86,7 +87,7 @@ def effect_tool(
         if not key:
             yield from await_saved(runtime)
         given = {field: value for field, value in _given.get().items() if field != "runtime"}
-        name = _call_key(runtime)
+        name = call_key(runtime)
         added_to = any(
             to_jsonable_python(value) != given.get(field, defaults[field]) for field, value in arguments.items()
         )
@@ -113,7 +114,7 @@ def effect_tool(
 
 def _holding(effect: Rule[Any], runtime: ToolRuntime[Any, Any], declared: Tool[..., Any]) -> Rule[Any]:
     """The model may hear only of a result, or of an error that says that nothing was done."""
-    holds, call = holds_of(runtime.config), _call_key(runtime)
+    holds, call = holds_of(runtime.config), call_key(runtime)
     holds.release(call)  # this is another try at it
     holds.check(checkpoints_of(runtime.config))
     try:
@@ -152,7 +153,7 @@ def _asking_alone(call: Callable[[Any], Any], runtime: ToolRuntime[Any, Any], ke
     LangGraph hands out a task's answers in the order asked. A call that is replayed does not ask again, so the next
     would be given its answer.
     """
-    if (message := _message_of(runtime)) and len(message.tool_calls) == 1:
+    if (message := message_of(runtime)) and len(message.tool_calls) == 1:
         return (yield call)
     names, me = runtime.config.get("configurable", {}), [runtime.tool_call_id]
     asker = _notes.key_of("asker", str(names.get("thread_id")), names.get("checkpoint_ns"))
@@ -182,20 +183,3 @@ def _hide_answers() -> None:
         except GraphInterrupt:
             return
     raise unsupported("langgraph", "the place where interrupt() finds its answers")
-
-
-def _message_of(runtime: ToolRuntime[Any, Any]) -> Any:
-    """The model's message that made this call, if the state has it."""
-    state = runtime.state
-    messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", state)
-    for message in reversed(messages) if isinstance(messages, list) else ():
-        if any(call["id"] == runtime.tool_call_id for call in getattr(message, "tool_calls", ())):
-            return message
-    return None
-
-
-def _call_key(runtime: ToolRuntime[Any, Any]) -> str:
-    """Some models reuse call ids, so the key also names the message that asked, or else the graph's task."""
-    names, message = runtime.config.get("configurable", {}), _message_of(runtime)
-    asking = (message and message.id) or names.get("checkpoint_ns")
-    return _notes.key_of(str(names.get("thread_id")), asking, runtime.tool_call_id)

@@ -142,6 +142,25 @@ def test_an_idempotent_tool_is_tried_again_only_under_its_key(client, failures):
     assert model.heard == ["ada", "sent"]
 
 
+def test_a_call_that_new_input_left_without_a_result_is_not_made_again(client):
+    graph = agent(MemFenceSaver(client), effect_tool(client, mailer(sent := [], 1)))
+    for _ in range(2):
+        with pytest.raises(EffectUnknown) as doubt:
+            graph.invoke(GO, THREAD)
+    client.resolve(doubt.value.effect_id, applied=True, result="found in the outbox")
+    assert graph.invoke(GO, THREAD)["messages"][-1].content == "done: found in the outbox"
+    assert len(sent) == 1
+    assert graph.invoke(GO, THREAD)["messages"][-1].content == "done: sent"  # the model had heard, so this one is new
+
+
+def test_an_agent_that_gets_new_input_during_a_doubt_does_not_call_again(client):
+    graph = retrying(Insistent(), effect_tool(client, mailer(sent := [], 1)), MemFenceSaver(client))
+    for _ in range(2):
+        with pytest.raises(EffectUnknown):
+            graph.invoke(GO, THREAD)
+    assert len(sent) == 1
+
+
 def test_a_harmless_error_does_reach_the_model(client):
     model, mail = Insistent(), effect_tool(client, mailer([], 1, harmless=TimeoutError))
     catching(model, mail, MemFenceSaver(client)).invoke(GO, THREAD)
