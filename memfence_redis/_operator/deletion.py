@@ -27,7 +27,7 @@ def delete(fence: MemFence, task_id: str, *, erase_effects: bool) -> Deleted:
     called = ask(fence, reads.business_effects, task_id)
     with in_several_calls("deleted"):
         if not fence.delete(task_id, erase_effects=erase_effects):
-            raise no_task(task_id)
+            raise no_task(fence, task_id)
         if not erase_effects:
             return Deleted(len(called))
         erased, due, foreign = ask(fence, erasure.progress, task_id, called)

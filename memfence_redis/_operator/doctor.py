@@ -10,20 +10,22 @@ from .._engine import Engine
 from .._redis.dialer import Node
 from .._redis.failures import LoginRefused, Retry
 from .._redis.replicas import Replicas
-from .._redis.requests import SLOTS, Call, Op
+from .._redis.requests import SLOTS, Call, Op, for_each
 from .._redis.topology import Topology
 from .._store import keys
+from .._store.files import Archive, on_files
 from .._store.keys import Partition
 from .._store.store import DEFAULT_PARTITIONS, Store
 from .._worker import offers
 from ..errors import ConfigError, MemFenceError, Unavailable
+from .findings import counted
 
 Status = Literal["ok", "unknown", "warning", "failed"]
 
 # Every command that a client or a worker sends, well formed, since Redis finds a command's keys by position.
 COMMANDS = (
     *("GET KEY", "SET KEY 1 NX GET", "DECRBY KEY 1", "EXISTS KEY", "UNLINK KEY", "PEXPIRE KEY 1", "PERSIST KEY"),
-    "PTTL KEY",
+    *("PTTL KEY", "HLEN KEY", "RENAME KEY KEY"),
     *("HGET KEY f", "HMGET KEY f", "HEXISTS KEY f", "HKEYS KEY", "HGETALL KEY", "HSCAN KEY 0"),
     *("HSET KEY f 1", "HSETNX KEY f 1", "HINCRBY KEY f 1", "HDEL KEY f"),
     *("ZADD KEY 1 m", "ZREM KEY m", "ZREMRANGEBYSCORE KEY 0 1", "ZRANGE KEY 0 1", "ZSCORE KEY m", "ZCARD KEY"),
@@ -251,19 +253,43 @@ def _rehearsal(engine: Engine, partitions: tuple[Partition, ...]) -> Op[Verdict]
 
 
 def _secret(store: Store) -> Verdict:
-    """The manifest records only whether the store has a secret, so a wrong secret is not noticed here."""
+    """Unless the store is encrypted, its manifest records only that it has a secret, so a wrong one goes unnoticed."""
     try:
         store.require_secret()
     except ConfigError as error:
         return Verdict("failed", error.args[0], error.tip)
+    if store.vault.encrypts and store.vault.hashing_key is None:
+        detail = "The store is encrypted, and none of these secrets opens it."
+        return Verdict("failed", detail, "Check MEMFENCE_SECRET and MEMFENCE_OLD_SECRETS.")
+    if store.vault.encrypts:
+        when = "is" if store.layout else "will from its first write be"
+        return Verdict("ok", f"The store {when} sealed and encrypted, and this secret opens it.")
     if not store.sealer.key_id:
         return Verdict("ok", "None is set: plain seals catch accidents, but not forgery.")
     if store.sealed:
-        return Verdict("ok", "The store is sealed and a secret is set; `memfence verify` tells if it is the right one.")
+        return Verdict("ok", "The store is sealed, not encrypted; `memfence verify` tells if this is the right secret.")
     if store.layout is None:
         return Verdict("ok", "A secret is set, and will seal the store from its first write.")
     detail = "A secret is set, but the store was created without one: entries with plain seals are rejected."
     return Verdict("warning", detail, "Unset MEMFENCE_SECRET, or use the secret on a new prefix.")
+
+
+def _archive(archive: Archive, partitions: tuple[Partition, ...]) -> Op[Verdict]:
+    def waiting(partition: Partition) -> Op[int]:
+        key = partition.key("archiving")
+        size = yield Call(partition.slot, ("ZCARD", key))
+        return int(size) - ((yield Call(partition.slot, ("ZSCORE", key, ""))) is not None)  # that is only a marker
+
+    backlog = sum((yield from for_each(waiting, partitions)))
+    held = f"{counted(backlog, 'expired task')} cannot go until {'it is' if backlog == 1 else 'they are'} archived."
+    try:
+        yield from on_files(archive.exports_of, "doctor")
+    except MemFenceError as error:
+        return Verdict("failed", f"{error.args[0]} {held}" if backlog else error.args[0], error.tip)
+    if backlog:
+        remedy = "Run `memfence sweep`, which logs what goes wrong. Workers need to write there too."
+        return Verdict("warning", f"{archive.location} can be read. {held}", remedy)
+    return Verdict("ok", f"{archive.location} can be read, and no task waits for it.")
 
 
 def _partitions(client: Client) -> tuple[tuple[Partition, ...], Verdict | None]:
@@ -305,6 +331,8 @@ def examine(client: Client) -> list[CheckResult]:
     results.sort(key=lambda result: order.index(result.check))
     if unreadable:
         return [*results, CheckResult("store", unreadable, [])]
+    if archive := engine.store.archive:
+        results.append(CheckResult("archive", engine.blocking.run(_archive(archive, partitions)), []))
     return [
         *results,
         CheckResult("workers", engine.blocking.run(_rehearsal(engine, partitions)), []),

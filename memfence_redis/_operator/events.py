@@ -82,12 +82,16 @@ def run_to_follow(fence: MemFence, task_id: str, run_id: str | None = None, afte
         if not (position := EventId.parse(after)):
             raise InvalidInput(f"{after!r} is not an event's id.", "Give one as `memfence tail --events` printed it.")
         run_id = position.run
+    return run_meant(fence, task_id, run_id).run_id
+
+
+def run_meant(fence: MemFence, task_id: str, run_id: str | None) -> RunStatus:
     if not (runs := named_runs(fence, task_id, run_id)):
-        raise NotFound(f"Task {task_id!r} has no runs.", "Only a run has events.")
+        raise NotFound(f"Task {task_id!r} has no runs.", "Only a run has events and a history.")
     return current_run(runs)
 
 
-def current_run(runs: list[RunStatus]) -> str:
+def current_run(runs: list[RunStatus]) -> RunStatus:
     """The oldest that is still going, or else the newest."""
     runs = sorted(runs, key=lambda run: run.created)
-    return next((run for run in runs if run.state in ("running", "blocked")), runs[-1]).run_id
+    return next((run for run in runs if run.state in ("running", "blocked")), runs[-1])

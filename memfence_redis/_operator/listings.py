@@ -35,6 +35,10 @@ class Paging(NamedTuple):
         """Those up to the page's end, and one that shows whether there are more."""
         return self.number * self.size + 1
 
+    def numbers(self, last: int = 10**18) -> range:
+        """Those of its rows, in a list that is numbered from 1 to `last`."""
+        return range((self.number - 1) * self.size + 1, min(self.rows_needed, last + 1))
+
     def take(self, items: Iterable[T]) -> Listing[T]:
         rows = list(islice(items, (self.number - 1) * self.size, self.rows_needed))
         return Listing(rows[: self.size], len(rows) > self.size)

@@ -2,20 +2,30 @@
 
 from collections.abc import Callable, Iterator
 
+from .._base import engine_of
 from .._memory import listing as memory_listing
 from .._memory.listing import Standing
 from .._memory.verification import all_namespaces
+from .._store import reads
 from .._store.seals import empty_head
 from ..client import MemFence
-from ..errors import Damaged, MemFenceError
+from ..errors import ConfigError, Damaged, MemFenceError, Unavailable
 from ..models import Entry, RunStatus
 from . import awaited
 from .asking import ask
-from .findings import about_lost_heads
+from .findings import about_lost_heads, command
 
 
 class NotFound(MemFenceError):
     tip = "Check the id and the prefix against `memfence tasks`; it may have been deleted or have expired."
+
+
+class Archived(NotFound):
+    """`exports` are its files in the archive, oldest first."""
+
+    def __init__(self, task_id: str, exports: list[str]) -> None:
+        super().__init__(f"Task {task_id!r} is in the archive.", f"To bring it back: {command('restore', exports[-1])}")
+        self.exports = exports
 
 
 def standings(fence: MemFence, task_id: str) -> list[Standing]:
@@ -34,16 +44,31 @@ def lost_heads(fence: MemFence, task_id: str, with_head: list[str]) -> list[str]
     return lost
 
 
-def no_task(task_id: str) -> NotFound:
-    return NotFound(f"There is no task {task_id!r}.")
+def no_task(fence: MemFence, task_id: str) -> NotFound:
+    """It says so if the task is in the archive, or may be."""
+    message = f"There is no task {task_id!r}."
+    try:
+        exports = fence.archived(task_id)
+    except (Unavailable, ConfigError) as error:
+        return NotFound(message, f"It may be in the archive, which could not be searched. {error.args[0]}")
+    return Archived(task_id, exports) if exports else NotFound(message)
+
+
+def has_task(fence: MemFence, task_id: str) -> bool:
+    """Raises Damaged if all that is left of it is a log."""
+    if ask(fence, reads.size, engine_of(fence).store.task_id(task_id), "records"):
+        return ask(fence, reads.task, task_id) is not None or any(fence.runs(task_id))
+    if fence.namespaces(task_id) or len(ask(fence, awaited.inboxes, task_id)):
+        return True
+    if lost := lost_heads(fence, task_id, []):
+        finding = about_lost_heads(task_id, lost)
+        raise Damaged(finding.text, f"Run `{'`, then `'.join(finding.commands)}`.")
+    return False
 
 
 def require_task(fence: MemFence, task_id: str) -> None:
-    if not (fence.namespaces(task_id) or any(fence.runs(task_id)) or ask(fence, awaited.inboxes, task_id)):
-        if lost := lost_heads(fence, task_id, []):
-            finding = about_lost_heads(task_id, lost)
-            raise Damaged(finding.text, f"Run `{'`, then `'.join(finding.commands)}`.")
-        raise no_task(task_id)
+    if not has_task(fence, task_id):
+        raise no_task(fence, task_id)
 
 
 def intact(entries: Callable[[], Iterator[Entry]], on_damage: Callable[[Damaged], object]) -> Iterator[Entry]:
@@ -79,8 +104,11 @@ def require_namespace(fence: MemFence, task_id: str, mem_ns: str) -> None:
 
 def named_runs(fence: MemFence, task_id: str, run_id: str | None) -> list[RunStatus]:
     """That one run, or without `run_id` all of the task's."""
-    run_id = run_id and run_id.strip()
-    found = [run for run in fence.runs(task_id) if run_id in (None, run.run_id)]
+    if run_id is None:
+        found = list(fence.runs(task_id))
+    else:
+        run = fence.run(task_id, run_id := run_id.strip())
+        found = [run.status()] if ask(fence, reads.run, run.task_id, run.run_id) else []
     if not found:
         require_task(fence, task_id)
         if run_id is not None:

@@ -86,7 +86,7 @@ def report(fence: MemFence, task_id: str) -> Report:
     if lost := unless_damaged(lambda: lost_heads(fence, task_id, with_head)):
         findings.append(about_lost_heads(task_id, lost))
     if not (places or runs or steps or incidents or effects or findings or ask(fence, awaited.inboxes, task_id)):
-        raise no_task(task_id)
+        raise no_task(fence, task_id)
     at_odds = {effect.id: unless_damaged(partial(ask, fence, conflicting_calls, effect)) for effect in effects}
     cancelled = {run.run_id for run in runs if run.state == "cancelled"}
     waits = unless_damaged(lambda: each_of(fence, awaited.waits, task_id, None)) if steps else []

@@ -7,18 +7,18 @@ from ..client import MemFence
 from ..errors import Damaged, InvalidInput
 from . import inspection
 from .asking import ask
-from .lookups import NotFound, require_task
+from .lookups import has_task
 
 MOST_MATCHES = 50
 
 
 def exists(fence: MemFence, task_id: str) -> bool:
     try:
-        with contextlib.suppress(Damaged):
-            require_task(fence, task_id)
-    except (NotFound, InvalidInput):
+        return has_task(fence, task_id)
+    except Damaged:
+        return True
+    except InvalidInput:
         return False
-    return True
 
 
 def task_meant(fence: MemFence, text: str) -> str:

@@ -29,7 +29,7 @@ def surroundings(fence: MemFence, task: Report, heads: list[Entry], rows: int) -
         for head in heads
         if head.appended
     }
-    run_id = events.current_run(task.runs) if task.runs else None
+    run_id = events.current_run(task.runs).run_id if task.runs else None
     told = task.unless_damaged(partial(events.lasting, fence, paging, task.task_id, run_id), None) if run_id else None
     said = told.page if told and events.has_said_anything(told) else nothing
     return Surroundings(signals, items, run_id, said, schedules.behind(fence, task.task_id))

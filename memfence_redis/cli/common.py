@@ -111,9 +111,17 @@ def connect(url: str | None, prefix: str, **options: Any) -> MemFence:
     """
     secrets = [os.environ.get("MEMFENCE_SECRET", ""), *os.environ.get("MEMFENCE_OLD_SECRETS", "").split(",")]
     secret = [value for value in secrets if value] if secrets[0] else None
+    options = {"encrypt": _is_set("MEMFENCE_ENCRYPT")} | options
     if url is None and holds_store(STORE_FOLDER):
         return MemFence.embedded(STORE_FOLDER, prefix=prefix, secret=secret, **options)
     return MemFence.from_url(DEFAULT_URL if url is None else url, prefix=prefix, secret=secret, **options)
+
+
+def _is_set(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    if value not in ("", "0", "false", "no", "1", "true", "yes"):
+        raise InvalidInput(f"{variable} is {value[:20]!r}.", "Set it to 1 or 0.")
+    return value in ("1", "true", "yes")
 
 
 def plain(text: object, *, lines: bool = False) -> str:

@@ -1,171 +1,170 @@
-"""Commands that read a task's history: `log`, `items`, `diff` and `tail`."""
+"""`memfence history` and `memfence fork`: what a run did, and running it again from a step."""
 
-import contextlib
-import time
-from collections.abc import Iterator
-from typing import Annotated
+import textwrap
+from enum import StrEnum
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
-from .._operator import listings, lists, search, values
-from .._operator.findings import counted
-from .._operator.follower import Follower, time_of
+from .._operator import conversations, events, search
+from .._operator import history as past
+from .._operator.findings import command, counted
 from .._operator.listings import Paging
-from .._operator.lookups import revision
-from ..errors import InvalidInput, Unavailable
-from ..models import Entry, RunStatus
-from . import common, events, output
-from .common import DEFAULT_PREFIX, AsJson, Limit, Namespace, Page, Prefix, TaskId, Url
+from .._operator.lookups import named_runs
+from .._operator.values import clipped, compact, parse, pretty, revealed
+from .._util.hints import UNCHANGED, NewEffects
+from ..models import PastCall, RunStatus
+from . import common, output
+from .common import DEFAULT_PREFIX, AsJson, Limit, Page, Prefix, TaskId, Url
 
-OnlyNamespace = Annotated[str | None, typer.Argument(metavar="[NAMESPACE]", help="Only this namespace.")]
-_POLL_SECONDS = 0.25
-_EARLIER_LINES = 10
-_ITEMS_OF_AN_APPEND = 4
+EffectsChoice = StrEnum("EffectsChoice", get_args(NewEffects))  # type: ignore[misc]
+_CALLS = 20
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Look", log, "log user:42", "log user:42 plan --limit 3 --full")
-    common.add(app, "Look", items, "items chat:ada chat", "items chat:ada chat --limit 100 --json")
-    common.add(app, "Look", diff, "diff user:42 plan", "diff user:42 plan 2 5")
-    common.add(app, "Look", tail, "tail", "tail user:42", "tail user:42 plan --json", "tail chat:ada --events")
+    common.add(app, "Look", history, "history user:42", "history user:42 9f2c41d07be35a68 --step 3")
+    common.add(
+        app,
+        "Run",
+        fork,
+        "fork user:42 9f2c41d07be35a68 3",
+        """fork user:42 9f2c41d07be35a68 1 --input '"Try again."' --task user:42-b""",
+    )
 
 
-def log(
+def history(
     task_id: TaskId,
-    mem_ns: OnlyNamespace = None,
-    limit: Limit = 20,
-    page: Page = 1,
-    full: Annotated[bool, typer.Option("--full", help="Whole payloads and hashes.")] = False,
-    url: Url = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    as_json: AsJson = False,
-) -> None:
-    """List a task's revisions and who wrote them, newest first."""
-    with common.connect(url, prefix) as fence:
-        task_id = search.task_meant(fence, task_id)
-        (entries, more), damage = listings.revisions(fence, Paging(limit, page), task_id, mem_ns)
-    if as_json:
-        common.print_json(entries)
-    elif not entries:
-        output.say("No revisions to show.")
-    elif full:
-        for entry in entries:
-            output.whole_entry(entry)
-            output.say()
-    else:
-        output.entries(row for entry in entries for row in _by_item(entry))
-    output.next_page(more, page)
-    if damage:
-        raise damage[0]
-
-
-def _by_item(entry: Entry) -> Iterator[Entry]:
-    """An append gets a row for each of its last few items. Like the log, they are newest first."""
-    if not (entry.appended and entry.payload):
-        yield entry
-        return
-    shown = entry.payload[: -_ITEMS_OF_AN_APPEND - 1 : -1]
-    if hidden := len(entry.payload) - len(shown):
-        shown.append({"summary": f"and {counted(hidden, 'earlier item')}"})
-    yield from (entry.model_copy(update={"payload": item}) for item in shown)
-
-
-def items(
-    task_id: TaskId,
-    mem_ns: Namespace,
-    limit: Limit = 20,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="By default, the oldest that is going, or else the newest.")
+    ] = None,
+    step: Annotated[int | None, typer.Option(min=1, help="Only this step, in full. Pages are of its calls.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Whole values and conversations.")] = False,
+    limit: Limit = 50,
     page: Page = 1,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Show the last items of a list, oldest first. Later pages go further back."""
+    """Show a run's steps and their calls, with inputs, results and durations, and the run's answer."""
+    paging, gone = Paging(limit, page), None
     with common.connect(url, prefix) as fence:
         task_id = search.task_meant(fence, task_id)
-        found, more = lists.items(fence, Paging(limit, page), task_id, mem_ns)
+        run = events.run_meant(fence, task_id, run_id)
+        if step is None:
+            (steps, more), gone = past.steps(fence, run, paging, 10**9 if as_json else _CALLS)
+        else:
+            steps = [past.step(fence, run, step, paging.numbers())]
+            more = steps[0].last_call >= paging.rows_needed
+        answer = past.answer(fence, run)
     if as_json:
-        common.print_json([item._asdict() for item in reversed(found)])
-    elif found:
-        output.items(found)
+        common.print_json({"run": run, "steps": [one.step for one in steps], "answer": answer, "gone": gone})
     else:
-        output.say("No items to show.")
+        _print_run(run)
+        for one in steps:
+            _print_step(one, full or step is not None)
+            if step is None and one.last_call > _CALLS:
+                rest = f"    and {counted(one.last_call - _CALLS, 'more call')}: add --step {one.step.step_id}"
+                output.say(output.text(rest, "dim"))
+        if gone or not steps:
+            output.say(gone or f"Page {page} is past the end.")
+        if run.state == "done":
+            output.heading("Answer")
+            _print_value("", answer, True, "")
     output.next_page(more, page)
 
 
-def diff(
+def _print_run(run: RunStatus) -> None:
+    name = output.text(f"Run {run.run_id} of task {run.task_id}", "bold")
+    output.say(name, "  ", output.state(run.state), f"  {counted(run.steps, 'step')}")
+    if run.forked_from:
+        task_id, run_id, step_id = run.forked_from
+        output.say(f"Forked from step {step_id} of run {run_id} of task {task_id}.")
+    if run.reason:
+        output.say(run.reason)
+
+
+def _print_step(one: past.Past, full: bool) -> None:
+    step = one.step
+    notes = [
+        past.took(step),
+        step.branch is not None and f"branch {step.branch}, after step {step.parent}",
+        step.trust == "untrusted" and step.trust,
+    ]
+    output.say()
+    output.say(output.text(f"step {step.step_id}  {step.role}", "bold"), "  ", output.state(step.state), _dim(notes))
+    _print_value("input", step.input, full, "    ")
+    for call in step.calls:
+        _print_call(call, full)
+    for error in step.errors:
+        _print_text("failed", error, full, "    ")
+    if step.error and step.error not in step.errors:
+        _print_text(step.state, step.error, full, "    ")
+    if full and step.traceback:
+        _print_text("traceback", step.traceback.rstrip(), full, "    ")
+    _print_value("result", step.result, full, "    ")
+
+
+def _print_call(call: PastCall, full: bool) -> None:
+    notes = [
+        past.took(call),
+        conversations.usage_in(call.result),
+        call.child and f"step {call.child}",
+        call.inside and f"inside call {call.inside}",
+    ]
+    name = output.text(f"    {call.number}. {call.kind} {call.name}", "cyan")
+    output.say(name, "  ", output.state(call.state), _dim(notes))
+    _print_value("question" if call.kind == "signal" else "arguments", call.arguments, full, " " * 8)
+    _print_value("result", call.result, full, " " * 8)
+    if call.error:
+        _print_text("error", call.error, full, " " * 8)
+
+
+def _dim(notes: list[Any]) -> object:
+    return output.text("".join(f"  {note}" for note in notes if note), "dim")
+
+
+def _print_value(label: str, value: Any, full: bool, indent: str) -> None:
+    if messages := conversations.messages_in(value):
+        shown = messages if full else conversations.latest(messages)
+        if earlier := len(messages) - len(shown):
+            _print_text(label, f"({counted(earlier, 'earlier message')}: add --full)", full, indent)
+        for role, text in shown:
+            _print_text(f"{role}:", text, True, indent)
+    elif value is not None or not label:
+        text = value if isinstance(value, str) else revealed(pretty(value) if full else compact(value))
+        _print_text(label, text, full, indent)
+
+
+def _print_text(label: str, text: str, full: bool, indent: str) -> None:
+    """Later lines are indented, so that stored text cannot pass for a step or a speaker."""
+    start = indent + (label and f"{common.plain(label):<10} ")
+    lines = common.plain(text, lines=True) if full else common.plain(clipped(text, 200))
+    print(start + textwrap.indent(lines, " " * len(start), lambda _: True)[len(start) :])
+
+
+def fork(
     task_id: TaskId,
-    mem_ns: Namespace,
-    old: Annotated[int | None, typer.Argument(metavar="[FROM]", min=0, help="By default, the last but one.")] = None,
-    new: Annotated[int | None, typer.Argument(metavar="[TO]", min=0, help="By default, the head.")] = None,
+    run_id: Annotated[str, typer.Argument(metavar="RUN", help="The run to fork.")],
+    step: Annotated[int, typer.Argument(metavar="STEP", min=1, help="The step to start from, as in its history.")],
+    given: Annotated[str | None, typer.Option("--input", metavar="JSON", help="In place of the step's own.")] = None,
+    new_task: Annotated[
+        str | None, typer.Option("--task", help="The new task's id. Forking again under it gives the first fork.")
+    ] = None,
+    redo: Annotated[str | None, typer.Option(metavar="MEMO", help="Keep the step's memos before this one.")] = None,
+    new_effects: Annotated[
+        EffectsChoice | None, typer.Option(help="Whether an effect that the run did not have asks. By default, ask.")
+    ] = None,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Show what changed between two revisions of a namespace."""
+    """Run again from a step, on a new task with the memory of that moment. No effect is repeated."""
+    value = UNCHANGED if given is None else parse(given, "--input")
+    rule = cast(NewEffects, new_effects.value if new_effects else "ask")
     with common.connect(url, prefix) as fence:
-        task_id = search.task_meant(fence, task_id)
-        after = revision(fence, task_id, mem_ns, new)
-        before = revision(fence, task_id, mem_ns, after.mem_rev - 1 if old is None else old)
-        changes = list(lists.diff(fence, before, after))
-    if as_json:
-        place = {"task_id": task_id, "mem_ns": mem_ns}
-        return common.print_json(place | {"from": before.mem_rev, "to": after.mem_rev, "changes": changes})
-    for sign, entry in ("---", before), ("+++", after):
-        by = f"by {entry.agent_id} in step {entry.step_id}, {output.ago(entry.timestamp)}" if entry.mem_rev else "empty"
-        output.say(output.text(f"{sign} {mem_ns} revision {entry.mem_rev}, {by}", "bold"))
-    for change in changes:
-        output.say(output.text(change["path"], "cyan"))
-        for side, sign, colour in ("before", "-", "red"), ("after", "+", "green"):
-            if side in change:
-                lines = values.pretty(change.get(side)).replace("\n", f"\n{sign} ")
-                output.say(output.text(f"{sign} {lines}", colour, lines=True))
-    return None if changes else output.say("The payloads are the same.")
-
-
-def tail(
-    task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="By default, every task's runs.")] = None,
-    mem_ns: Annotated[
-        str | None, typer.Argument(metavar="[NAMESPACE|RUN]", help="Only this namespace. With --events, the run.")
-    ] = None,
-    last: Annotated[
-        int | None,
-        typer.Option("--last", "-n", min=0, max=10**9, help="Earlier lines to start with: 10, or all of the events."),
-    ] = None,
-    of_run: Annotated[bool, typer.Option("--events", help="Follow one run's events instead, to its end.")] = False,
-    after: Annotated[str | None, typer.Option(metavar="EVENT", help="Follow its run's events from there on.")] = None,
-    url: Url = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    as_json: AsJson = False,
-) -> None:
-    """Follow a task's revisions and runs as they happen, until Ctrl-C. Or follow what a run emits and asks."""
-    if after is not None and last is not None:
-        raise InvalidInput("There are two places to start from.", "Give --after or --last.")
-    with common.connect(url, prefix) as fence, contextlib.suppress(KeyboardInterrupt):
-        task_id = task_id and search.task_meant(fence, task_id)
-        if of_run or after is not None:
-            if task_id is None:
-                raise InvalidInput("Events are those of one task's run.", "Name the task.")
-            return events.follow(fence, task_id, mem_ns, after, last, as_json)
-        follower = Follower(fence, task_id, mem_ns, on_damage=lambda error: output.note(f"memfence: {error}"))
-        for event in follower.begin(_EARLIER_LINES if last is None else last):
-            _print_event(event, as_json)
-        output.note("Following. Ctrl-C stops.")
-        while True:
-            started = time.monotonic()
-            try:
-                for event in follower.news():
-                    _print_event(event, as_json)
-            except Unavailable as error:
-                events.still_following(error)
-            # A task with thousands of namespaces is asked less often.
-            time.sleep(max(_POLL_SECONDS, 2 * (time.monotonic() - started)))
-
-
-def _print_event(event: Entry | RunStatus, as_json: bool) -> None:
-    if as_json:
-        return common.print_json({"event": "entry" if isinstance(event, Entry) else "run", **dict(event)})
-    at = output.text(f"{time_of(event)[11:19]}Z  ", "dim")
-    if isinstance(event, Entry):
-        return output.say(at, f"{event.mem_ns} revision {event.mem_rev} by {event.agent_id}: ", output.content(event))
-    reason = f": {values.clipped(event.reason, 200)}" if event.reason else ""
-    return output.say(at, f"run {event.run_id} of {event.task_id} is ", output.state(event.state), reason)
+        (run,) = named_runs(fence, search.task_meant(fence, task_id), run_id)
+        again = fence.run(run.task_id, run.run_id).fork(
+            step, input=value, task_id=new_task, redo=redo, new_effects=rule
+        )
+    said = f"Forked run {again.run_id} of task {again.task_id}. To see it: {command('history', again.task_id)}"
+    output.outcome(as_json, {"task_id": again.task_id, "run_id": again.run_id}, said)

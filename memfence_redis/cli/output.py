@@ -19,6 +19,7 @@ from .common import plain, print_json
 
 _STATES = {
     "done": "green",
+    "landed": "green",
     "approved": "green",
     "running": "cyan",
     "blocked": "yellow",

@@ -11,7 +11,7 @@ from .._operator.awaited import KeptSignal, Wait
 from .._operator.families import few_of
 from .._operator.findings import Finding, command, counted
 from .._operator.listings import Listing
-from .._operator.lookups import NotFound, revision
+from .._operator.lookups import Archived, NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
 from .._operator.surroundings import Surroundings, surroundings
 from .._operator.values import clipped, to_judge
@@ -48,7 +48,10 @@ def show(
         task_id = search.task_meant(fence, task_id)
         if mem_ns is not None:
             return _print_entry(revision(fence, task_id, mem_ns, rev), as_json)
-        task = _report(fence, task_id)
+        try:
+            task = _report(fence, task_id)
+        except Archived as archived:
+            return _print_archived(task_id, archived.exports, as_json)
         written = [name for name, place in task.namespaces.items() if place.mem_rev != 0]
         names = written if everything or as_json else few_of(written, _BRANCHES, _NAMESPACES)
         names += [name for name in written if task.namespaces[name].mem_rev is None and name not in names]
@@ -63,6 +66,17 @@ def _print_entry(entry: Entry, as_json: bool) -> None:
     (common.print_json if as_json else output.whole_entry)(entry)
     if entry.appended and not as_json:
         output.note(f"That is only what it appended. For the list: {command('items', entry.task_id, entry.mem_ns)}")
+
+
+def _print_archived(task_id: str, exports: list[str], as_json: bool) -> None:
+    if as_json:
+        return common.print_json({"task_id": task_id, "state": "archived", "exports": exports})
+    output.say(output.text(f"Task {task_id}", "bold"), "  ", output.state("archived"))
+    which = "it" if len(exports) == 1 else "one of its exports, of which the last is the newest"
+    output.say(f"It has expired, and is in the archive. To bring back {which}:")
+    for location in exports:
+        output.say("    ", output.text(command("restore", location), "cyan"))
+    return None
 
 
 def _fields(task: Report, heads: list[Entry], around: Surroundings) -> dict[str, Any]:
@@ -86,7 +100,7 @@ def _report(fence: MemFence, task_id: str) -> Report:
     try:
         return report(fence, task_id)
     except NotFound as error:
-        if found := search.matches(fence, task_id):
+        if not isinstance(error, Archived) and (found := search.matches(fence, task_id)):
             more = " `memfence tasks START` lists more." if len(found) > _ROWS else ""
             error.tip = f"Did you mean {' or '.join(map(repr, found[:_ROWS]))}?{more}"
         raise

@@ -99,7 +99,7 @@ def expire(
         raise InvalidInput("Say when the task expires.", "Give either SECONDS or --never.")
     with common.connect(url, prefix) as fence:
         if not fence.expire(task_id, seconds):
-            raise no_task(task_id)
+            raise no_task(fence, task_id)
     said = "is kept" if seconds is None else f"expires in {output.duration(seconds)}"
     output.outcome(as_json, {"task_id": task_id, "seconds": seconds}, f"Task {task_id} {said}.")
 
@@ -117,7 +117,7 @@ def delete(
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Remove a task now: its memory, runs, steps and in-step effects."""
+    """Remove a task now: its memory, runs, steps, in-step effects, and its exports in the archive."""
     with common.connect(url, prefix) as fence:
         if not yes and sys.stdin.isatty():
             if called := deletion.business_effects(fence, task_id):

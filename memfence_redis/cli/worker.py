@@ -20,6 +20,8 @@ import typer
 from .._util import log
 from .._util.outcomes import run_to_completion
 from .._util.threads import in_thread, start_thread
+from ..errors import InvalidInput
+from ..models import Limits
 from ..worker import Worker
 from . import common
 
@@ -52,6 +54,12 @@ def worker(
     drain: Annotated[float, typer.Option(help="Seconds that running steps get after SIGTERM.")] = 25,
     replicas: Annotated[int | None, typer.Option(help="Replicas that must confirm each write; by default all.")] = None,
     retention: Annotated[float | None, typer.Option(help="Seconds after which an idle task is deleted.")] = None,
+    archive: Annotated[
+        str | None, typer.Option(metavar="FOLDER|URL", help="Export a task there before it expires. It is remembered.")
+    ] = None,
+    history_kept: Annotated[
+        float | None, typer.Option(help="Seconds for which a run's history outlasts it. By default, a day.")
+    ] = None,
     health_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Answer GET /healthz here.")] = None,
     metrics_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")] = None,
     health_host: Annotated[str, typer.Option(help="The address that both ports listen on.")] = "127.0.0.1",
@@ -65,9 +73,14 @@ def worker(
     if lifeline is not None:
         start_thread("memfence-lifeline", lambda: _stop_when_closed(lifeline))
     common.configure_logging(logging.getLevelNamesMapping()[log_level.upper()], as_json=as_json)
+    if history_kept is not None and not 0 <= history_kept < 1e9:
+        raise InvalidInput(f"--history-kept is {history_kept:g}.", "Give seconds below a billion, or 0 to keep none.")
+    limits = None if history_kept is None else Limits(history_kept=history_kept)
     app = common.import_app(target)
     with contextlib.ExitStack() as stack:
-        fence = stack.enter_context(common.connect(url, prefix, replicas=replicas, retention=retention))
+        fence = stack.enter_context(
+            common.connect(url, prefix, replicas=replicas, retention=retention, archive=archive, limits=limits)
+        )
         runner = Worker(app, fence, roles=role, concurrency=concurrency, lease=lease, drain=drain)
         if metrics_port is not None or any(name.startswith("OTEL_EXPORTER_OTLP_") for name in os.environ):
             from .. import telemetry

@@ -66,7 +66,7 @@ def _events(fence: MemFence, found: Report, fields: Fields) -> Reply | None:
     if not found.runs:
         return None
     chosen = next((run.run_id for run in found.runs if run.run_id == fields.text("run")), None)
-    run_id, told = chosen or events.current_run(found.runs), list[events.Told]()
+    run_id, told = chosen or events.current_run(found.runs).run_id, list[events.Told]()
 
     def read(paging: Paging) -> Listing[Event]:
         told.append(events.lasting(fence, paging, found.task_id, run_id))
