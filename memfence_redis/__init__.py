@@ -29,7 +29,7 @@ from .errors import (
     Suspended,
     Unavailable,
 )
-from .models import Branch, Entry, Event, Limits, PastCall, PastStep
+from .models import Attention, Branch, Entry, Event, Limits, PastCall, PastStep
 from .prompt import Prompt, ToolResult
 from .step import Step, SyncStep, current_step
 from .worker import Worker
@@ -40,6 +40,7 @@ __all__ = [
     "AsyncLock",
     "AsyncMemFence",
     "AsyncRun",
+    "Attention",
     "BoundCall",
     "Branch",
     "CallFailed",

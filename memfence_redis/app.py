@@ -4,12 +4,14 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, TypeVar, Unpack, overload
 
 from ._effects.tools import tool
 from ._replay.claim import Rules
 from ._runs import handlers
 from ._runs.hooks import Hook
+from ._runs.labels import checked_tags
 from ._runs.schedules import LONGEST_NAME, Schedule
 from ._runs.timing import timing_of
 from ._store import canonical
@@ -19,18 +21,21 @@ from ._util import checks
 from ._util.callables import is_async, refuse_generator
 from ._util.hints import In, ScheduleOptions
 from .errors import Denied, InvalidInput
-from .models import Priority
+from .models import Attention, Priority
 from .step import AsyncHandler, AsyncStarter, RoleOf, SyncHandler, SyncStarter, SyncStep
 
 Handler = TypeVar("Handler", bound=Callable[[Any], Any])
+Notify = TypeVar("Notify", bound=Callable[[Attention], object])
+Lifespan = Callable[[], contextlib.AbstractAsyncContextManager[Any] | contextlib.AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
 class Limit:
-    """For all workers together."""
+    """For all workers together. One that has a name is shared by roles."""
 
     rate: float | None = None
     concurrency: int | None = None
+    name: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.rate or self.concurrency)
@@ -52,11 +57,25 @@ class Role:
     limit: Limit = Limit()
     group_limit: Limit = Limit()
     declaration: handlers.Declaration | None = None
+    shared: tuple[Limit, ...] = ()
     types: handlers.Types = handlers.UNTYPED
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        """Those of which a step needs a permit, whatever its group."""
+        return (self.limit, *self.shared) if self.limit else self.shared
 
     def checked(self) -> "Role":
         """With its handler's types, so that one that cannot work stops a worker from starting, and kills no step."""
         return replace(self, types=self.declaration.types(self.handler)) if self.declaration else self
+
+
+@dataclass(frozen=True)
+class AttentionHook:
+    function: Callable[[Attention], object]
+    attempts: int
+    backoff: float
+    timeout: float | None
 
 
 def _submit_if_approved(step: SyncStep) -> None:
@@ -75,10 +94,57 @@ _ANY_STORE = Store("memfence", None, None, None, None, canonical.NO_LIMITS)
 class App:
     """Roles and schedules. It holds no connection, so it can be built at import and run against any store."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lifespan: Lifespan | None = None) -> None:
+        """lifespan: a function, such as one under `@asynccontextmanager`, that gives a context manager. Each worker
+        enters one before its first step and leaves it after its last. `step.resources` is what it yields.
+        """
+        is_made = hasattr(lifespan, "__aenter__") or hasattr(lifespan, "__enter__")
+        if lifespan is not None and (not callable(lifespan) or (is_made and not isinstance(lifespan, type))):
+            raise InvalidInput(
+                f"lifespan is {checks.brief.repr(lifespan)}, and each worker needs one of its own.",
+                "Pass the function that makes it: lifespan=resources, not resources().",
+            )
+        self._lifespan, self._limits = lifespan, dict[str, Limit]()
+        self._on_attention: AttentionHook | None = None
         self._roles: dict[str, Role] = {}
         self._schedules: dict[str, Schedule] = {}
         self._hooks: tuple[Hook, ...] = ()
+
+    def limit(self, name: str, *, concurrency: int | None = None, rate: float | None = None) -> Limit:
+        """A limit for roles to share, such as a provider's. Apps on one store share it if they give the same name.
+
+        concurrency: the most steps running at once, of all those roles and in all workers together.
+        rate: the most of their steps started a second.
+        """
+        name = checks.name(name, "The limit's name")
+        if name in self._limits:
+            raise InvalidInput(f"There is already a limit named {name}.", "Pass the first one to each role.")
+        if not (limit := replace(_limit(rate, concurrency), name=name)):
+            raise InvalidInput(f"The limit {name} limits nothing.", "Give it a concurrency=, a rate= or both.")
+        return self._limits.setdefault(name, limit)
+
+    @overload
+    def on_attention(self, hook: Notify, /) -> Notify: ...
+    @overload
+    def on_attention(
+        self, /, *, attempts: int = 5, backoff: float = 0.5, timeout: float | None = 900
+    ) -> Callable[[Notify], Notify]: ...
+    def on_attention(
+        self, hook: Any = None, /, *, attempts: int = 5, backoff: float = 0.5, timeout: float | None = 900
+    ) -> Any:
+        """Registers a function, plain or async, that one worker calls with each thing that comes to need a person.
+
+        If it raises or its worker dies, it is called again. The options are as for a role.
+        """
+        if hook is None:
+            return partial(self.on_attention, attempts=attempts, backoff=backoff, timeout=timeout)
+        if self._on_attention or not callable(hook):
+            raise InvalidInput("An app has one function for on_attention.", "Let that one call the others.")
+        refuse_generator(hook, "The function for on_attention")
+        timeout = None if timeout is None else checks.seconds(timeout, "timeout")
+        backoff = checks.seconds(backoff, "backoff", zero=True)
+        self._on_attention = AttentionHook(hook, checks.count(attempts, "attempts"), backoff, timeout)
+        return hook
 
     def role(
         self,
@@ -91,6 +157,7 @@ class App:
         timeout: float | None = 900,
         rate: float | None = None,
         concurrency: int | None = None,
+        limit: Limit | Iterable[Limit] = (),
         group_rate: float | None = None,
         group_concurrency: int | None = None,
         echo_guard: bool = False,
@@ -107,7 +174,8 @@ class App:
         timeout: seconds after which an attempt has failed. With None, a hung handler holds its lane for ever.
         rate: the most steps started a second, by all workers together.
         concurrency: the most steps running at once, in all workers together.
-        group_rate, group_concurrency: the same for each group that runs are submitted with.
+        limit: one from `app.limit()`, or several, which it shares with other roles.
+        group_rate, group_concurrency: rate and concurrency for each group that runs are submitted with.
         echo_guard: refuse a message or a tool call that comes round a third time without a bridge.
         max_chain: the most revisions its namespace may have since the last bridge.
         """
@@ -129,12 +197,18 @@ class App:
             _limit(rate, concurrency),
             _limit(group_rate, group_concurrency, "group_"),
         )
+        shared = (limit,) if isinstance(limit, Limit) else checks.names(() if limit is None else limit, "limit")
+        if not all(isinstance(each, Limit) and each.name for each in shared):
+            raise InvalidInput(f"limit is {checks.brief.repr(limit)}.", "Pass what app.limit() returned.")
+        shared = tuple(sorted(set(shared), key=lambda each: str(each.name)))
 
         def register(handler: Handler) -> Handler:
             if name in self._roles:
                 raise InvalidInput(f"The role {name} already has a handler.", "Give each role one name.")
             refuse_generator(handler, f"The handler of {name}")
-            self._roles[name] = Role(rules, handler, is_async(handler), *settings, handlers.declare(handler, name))
+            self._roles[name] = Role(
+                rules, handler, is_async(handler), *settings, handlers.declare(handler, name), shared
+            )
             self._share(rules.writes)
             return handler
 
@@ -165,6 +239,7 @@ class App:
         every: float | None = None,
         priority: Priority = "normal",
         group: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> None:
         """Starts one run of `role` on a new task at each instant, however many workers run this app.
 
@@ -174,7 +249,7 @@ class App:
         cron: five fields, such as "0 3 * * *".
         tz: the time zone of `cron`, such as "Europe/Berlin". By default, UTC.
         every: seconds between instants, counted from the Unix epoch, in place of `cron`.
-        priority, group: as in `submit`.
+        priority, group, tags: as in `submit`.
         """
         name = checks.name(name, "The schedule's name", LONGEST_NAME)
         if name in self._schedules:
@@ -185,7 +260,10 @@ class App:
             canonical.read_as(value, types.input, f"The input of the schedule {name}", "Pass one that is.")
         priority = checks.one_of(priority, "priority", *PRIORITIES)
         group = None if group is None else _ANY_STORE.key(group, "group")
-        options = {} if priority == "normal" and group is None else {"priority": priority, "group": group}
+        options: dict[str, Any] = (
+            {} if priority == "normal" and group is None else {"priority": priority, "group": group}
+        )
+        options["tags"] = checked_tags(tags)
         self._schedules[name] = Schedule(name, role, data, timing_of(cron, tz, every), options)
 
     def _share(self, mem_ns: str | None) -> None:

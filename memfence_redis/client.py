@@ -13,13 +13,29 @@ from ._effects.tools import BoundCall
 from ._memory import envelope as envelopes
 from ._memory import heads, history, lists, locks, updates, verification
 from ._memory import listing as memory_listing
-from ._runs import archiving, exports, following, forks, restoring, retention, runs, signals, sweep
+from ._runs import (
+    archiving,
+    attention,
+    bulk,
+    exports,
+    following,
+    forks,
+    pausing,
+    restoring,
+    retention,
+    runs,
+    signals,
+    sweep,
+)
 from ._runs import history as run_history
 from ._runs import listing as step_listing
+from ._runs.labels import RunLabels
 from ._store import indexes
 from ._store.seals import Labels
 from ._util.hints import AS_JSON, UNCHANGED, IfBusy, In, NewEffects, Out, Out_co, SubmitOptions, T
 from .models import (
+    Attention,
+    AttentionKind,
     Effect,
     Entry,
     Envelope,
@@ -91,17 +107,29 @@ class Run(RunHandle, Generic[Out_co]):
         forking = forks.fork(self._ref, step_id, input, task_id, redo, new_effects)
         return Run(self._client, self._engine.blocking.run(forking))
 
-    def cancel(self, /) -> bool:
-        """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to do."""
-        return self._engine.blocking.run(runs.cancel(self._ref))
+    def cancel(self, /, *, expect: str | None = None) -> bool:
+        """Stops the run and discards its steps, dead letters too. Returns False if there was nothing to do.
 
-    def retry(self, /, step_id: int | None = None, *, fresh: bool = False, budget: int | None = None) -> int:
+        expect: its status's `version` as you saw it. If it has changed since, this raises StaleDecision.
+        """
+        return self._engine.blocking.run(runs.cancel(self._ref, expect))
+
+    def retry(
+        self,
+        /,
+        step_id: int | None = None,
+        *,
+        fresh: bool = False,
+        budget: int | None = None,
+        expect: str | None = None,
+    ) -> int:
         """Sends the run's dead letters and blocked steps round again, or just one. Returns how many.
 
         Effects that are done are never repeated. With `fresh`, memos and pinned reads are forgotten.
         `budget` is the most steps that the run may have from now on, with those that it has had.
+        `expect` is as for cancel().
         """
-        return self._engine.blocking.run(runs.retry(self._ref, step_id, fresh, budget))
+        return self._engine.blocking.run(runs.retry(self._ref, step_id, fresh, budget, expect))
 
 
 class Lock(LockHandle):
@@ -422,6 +450,7 @@ class MemFence(Client):
         if_busy: IfBusy = "queue",
         priority: Priority = "normal",
         group: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Run: ...
     def submit(
         self,
@@ -439,6 +468,7 @@ class MemFence(Client):
         if_busy: IfBusy = "queue",
         priority: Priority = "normal",
         group: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> Run:
         """Starts a run with one step for `role`, on a new task or on `task_id`.
 
@@ -453,9 +483,23 @@ class MemFence(Client):
             this one with QueueFull.
         priority: "high", "normal" or "low". Within a role, a higher one goes first. All that follows inherits it.
         group: a tenant, say. Groups take turns, and a role can limit each. All that follows inherits it.
+        tags: up to 16 names and texts to find the run by, of 64 and 256 bytes. All that follows inherits them.
         """
         submitting = runs.submit(
-            self._store, role, input, task_id, key, delay, budget, deadline, max_depth, trust, if_busy, priority, group
+            self._store,
+            role,
+            input,
+            task_id,
+            key,
+            delay,
+            budget,
+            deadline,
+            max_depth,
+            trust,
+            if_busy,
+            priority,
+            group,
+            tags,
         )
         return Run(self, self._engine.blocking.run(submitting))
 
@@ -489,13 +533,59 @@ class MemFence(Client):
         """
         return self._engine.blocking.run(retention.expire(self._store, task_id, seconds))
 
-    def delete(self, /, task_id: str, *, erase_effects: bool = True) -> bool:
+    def delete(self, /, task_id: str, *, erase_effects: bool = True, expect: str | None = None) -> bool:
         """Removes the task: its memory, runs, in-step effects and archived exports. Returns whether there was one.
 
         erase_effects: erase the arguments and results of the effects that its steps and locks ran under business
             keys; open ones, when they close. The keys still deduplicate. This works on a task that has expired too.
+        expect: its task_version() as you saw it. If it has changed since, this raises StaleDecision.
         """
-        return self._engine.blocking.run(retention.delete(self._store, task_id, erase_effects))
+        return self._engine.blocking.run(retention.delete(self._store, task_id, erase_effects, expect))
+
+    def task_version(self, /, task_id: str) -> str:
+        """For delete(expect=). It changes when a run arrives or ends, and with any write to a task that is idle."""
+        return self._engine.blocking.run(retention.version_of(self._store, task_id))
+
+    def retry_all(
+        self,
+        /,
+        *,
+        role: RoleOf[Any] | None = None,
+        error: str | type[BaseException] | None = None,
+        group: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        fresh: bool = False,
+    ) -> int:
+        """Retries the dead letters, and the blocked steps that wait for no decision, that fit. Returns how many.
+
+        `role` is the step's, and `error` any part of its error. At least one filter is needed.
+        """
+        wanted = bulk.Filter.checked(self._store, role, error, group, tags)
+        return self._engine.blocking.run(bulk.retry_all(self._store, wanted, fresh))
+
+    def cancel_all(
+        self,
+        /,
+        *,
+        role: RoleOf[Any] | None = None,
+        error: str | type[BaseException] | None = None,
+        group: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> int:
+        """Cancels the runs in which retry_all() would retry a step. Returns how many.
+
+        Without `error`, also every unfinished run that fits: it began with `role`, or has a step of it now.
+        """
+        wanted = bulk.Filter.checked(self._store, role, error, group, tags)
+        return self._engine.blocking.run(bulk.cancel_all(self._store, wanted))
+
+    def pause(self, /, role: RoleOf[Any]) -> bool:
+        """No step of the role begins until it is resumed. Those that are running finish. False if it was paused."""
+        return self._engine.blocking.run(pausing.set_paused(self._store, role, True))
+
+    def resume(self, /, role: RoleOf[Any]) -> bool:
+        """Returns whether the role was paused."""
+        return self._engine.blocking.run(pausing.set_paused(self._store, role, False))
 
     def export(self, /, task_id: str, path: str | os.PathLike[str]) -> None:
         """Writes all of a task that has no unfinished run to a file or an fsspec URL, as JSON Lines."""
@@ -523,9 +613,23 @@ class MemFence(Client):
         """The task's namespaces that have entries, by name."""
         return self._engine.blocking.run(memory_listing.namespaces(self._store, task_id))
 
-    def runs(self, /, task_id: str | None = None, *, state: RunState | None = None) -> Iterator[RunStatus]:
-        """The runs of one task or of all, perhaps only those in one state, the most recently changed first."""
-        return self._engine.blocking.iterate(step_listing.runs(self._store, task_id, state))
+    def runs(
+        self,
+        /,
+        task_id: str | None = None,
+        *,
+        state: RunState | None = None,
+        role: RoleOf[Any] | None = None,
+        group: str | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> Iterator[RunStatus]:
+        """The runs of one task or of all, newest first: those in that state, begun with that role, and so on."""
+        wanted = RunLabels.checked(self._store, role, group, tags)
+        return self._engine.blocking.iterate(step_listing.runs(self._store, task_id, state, wanted))
+
+    def attention(self, /, kind: AttentionKind | None = None) -> Iterator[Attention]:
+        """All that needs a person, or all of one kind, newest first."""
+        return self._engine.blocking.iterate(attention.items(self._store, kind))
 
     def steps(self, /, task_id: str) -> list[StepStatus]:
         """The task's steps that have not landed and joins that have not fired. Dead letters come with their input."""

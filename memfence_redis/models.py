@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypeVar
 
 __all__ = [
+    "Attention",
+    "AttentionKind",
     "Branch",
     "Effect",
     "EffectState",
@@ -37,6 +39,7 @@ Priority = Literal["high", "normal", "low"]
 RunState = Literal["running", "blocked", "failed", "cancelled", "done"]
 EffectState = Literal["pending", "approved", "denied", "running", "done", "failed", "unknown"]
 
+AttentionKind = Literal["approval", "doubt", "question", "dead_letter", "blocked"]
 EventKind = Literal["data", "retract", "question", "blocked", "end"]
 _Payload = TypeVar("_Payload", covariant=True, default=Any)
 
@@ -199,7 +202,7 @@ class Event(_Value):
 
 
 class RunStatus(_Value):
-    """A run at one moment. `reason` says why it is blocked, failed or cancelled, or that it lacks a worker."""
+    """A run at one moment. `reason` says why it is blocked, failed or cancelled, or what holds it up."""
 
     task_id: str
     run_id: str
@@ -216,6 +219,8 @@ class RunStatus(_Value):
     changed: str
     priority: Priority = "normal"
     group: str | None = None
+    tags: dict[str, str] = {}
+    version: str = ""  # changes with its state and with each retry: for expect=
     forked_from: tuple[str, str, int] | None = None  # a task, a run and a step
 
 
@@ -279,7 +284,7 @@ class StepStatus(_Value):
     run_id: str
     step_id: int
     role: str
-    state: Literal["delayed", "waiting", "held", "queued", "running", "paused", "parked", "blocked", "dead", "joining"]
+    state: Literal["delayed", "waiting", "queued", "running", "parked", "blocked", "dead", "joining"]
     branch: int | None = None
     failures: int = 0
     crashes: int = 0
@@ -292,6 +297,7 @@ class StepStatus(_Value):
     branches: int = 0
     branches_ended: int = 0
     branch_input: Any = None
+    reason: str | None = None  # why it is delayed, waiting or queued, unless that is plain
 
 
 class Effect(_Value):
@@ -316,6 +322,8 @@ class Effect(_Value):
     mismatch: bool
     version: str = ""
     erased: bool = False
+    times_out: str | None = None  # when its request is denied, unless it has been decided
+    untrusted: str | None = None  # what the caller that asks had read
     effect_key: str = ""  # what its tool is given, and so what a provider may know it by
 
 
@@ -343,3 +351,23 @@ class QueueStatus(_Value):
     oldest: float
     workers: tuple[str, ...]
     parked: int = 0
+    paused: bool = False
+
+
+class Attention(_Value):
+    """Something that needs a person.
+
+    For an "approval" or a "doubt", `id` and `version` are its effect's, and `name` is the tool's. For a "question",
+    they are what signal() takes as `reply_to` and as its name. For a "dead_letter", or a step that is "blocked" for
+    any other reason, they are the step's id and its role.
+    """
+
+    kind: AttentionKind
+    task_id: str | None
+    run_id: str | None
+    id: str
+    name: str
+    summary: str
+    since: str
+    step_id: int | None = None
+    version: str | None = None

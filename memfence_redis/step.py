@@ -27,7 +27,7 @@ from ._util.hints import AS_JSON, In, In_co, In_contra, Out, Out_co, T
 from ._util.outcomes import Outcome, outcome_of
 from ._util.threads import strand
 from .errors import InvalidInput
-from .models import Branch, Entry, PastStep, Trust
+from .models import Branch, Entry, PastStep, Priority, Trust
 from .prompt import Prompt
 
 if TYPE_CHECKING:
@@ -66,6 +66,23 @@ class BaseStep(HasInput[In_co]):
         self.step_id: int = claim.step_id
         self.agent_id: str = claim.rules.name
         self.attempt: int = claim.failures + 1
+
+    @property
+    def resources(self) -> Any:
+        """What the app's lifespan has yielded in this worker."""
+        return self._running.resources
+
+    @property
+    def group(self) -> str | None:
+        return self._claim.group
+
+    @property
+    def priority(self) -> Priority:
+        return self._claim.priority or "normal"
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(self._claim.tags or {})
 
     @property
     def head(self) -> Entry:

@@ -26,6 +26,7 @@ from ._worker.attempt import Attempt
 from ._worker.context import Context
 from ._worker.heartbeat import Heartbeat
 from ._worker.intake import Intake
+from ._worker.notices import Notices
 from ._worker.slots import Slots
 from ._worker.watch import Watch
 from .app import App
@@ -59,7 +60,7 @@ class Worker:
         names = tuple(app._roles) if roles is None else checks.names(roles, "roles")
         if unknown := [name for name in names if name not in app._roles]:
             raise InvalidInput(f"The app has no role {unknown[0]!r}.", f"It has: {', '.join(app._roles)}.")
-        if not names:
+        if not (names or app._on_attention):
             raise InvalidInput("The worker has no roles to serve.", "Register handlers with @app.role.")
         served = {name: app._roles[name].checked() for name in names}
         lease_ms, self._drain = checks.milliseconds(lease, "lease"), checks.seconds(drain, "drain", zero=True)
@@ -75,6 +76,7 @@ class Worker:
         self._engine.background.sweep_every = min(SWEEP_SECONDS, lease / 2)
         self._context = Context(self.name, self._engine, served, app._hooks, lease_ms, slots)
         self._stopping, self._leaving = self._context.stopping, self._context.leaving
+        self._lifespan, self._on_attention = app._lifespan, app._on_attention
         self._heartbeat = Heartbeat(self._context)
         self._watches: list[Watch] = []
         self._loops: list[asyncio.Task[None]] = []
@@ -106,21 +108,48 @@ class Worker:
         """Works until stop() is called. It raises if it cannot reach Redis at first, and outlives any later outage."""
         if self._loop:
             raise InvalidInput("This worker has already been run.", "Make a new one.")
-        self._loop, self._context.variables = asyncio.get_running_loop(), contextvars.copy_context()
+        self._loop = asyncio.get_running_loop()
         self.name = self._context.name = self._name_here()  # it may have been made before a fork
+        async with contextlib.AsyncExitStack() as resources:
+            await self._work(resources)
+
+    async def _open(self, resources: contextlib.AsyncExitStack) -> None:
+        """Enters the app's lifespan. Steps see the context variables that it sets."""
+        try:
+            manager = self._lifespan() if self._lifespan else contextlib.nullcontext()
+            if isinstance(manager, contextlib.AbstractAsyncContextManager):
+                self._context.resources = await resources.enter_async_context(manager)
+            elif isinstance(manager, contextlib.AbstractContextManager):
+                self._context.resources = resources.enter_context(manager)
+            else:
+                getattr(manager, "close", list)()  # a coroutine, or Python would warn that it was never awaited
+                raise InvalidInput(
+                    "The lifespan gave no context manager.", "Put @contextlib.asynccontextmanager on it."
+                )
+        except Exception as error:
+            log.emit(logging.ERROR, "lifespan_failed", worker=self.name, error=type(error).__name__)
+            error.add_note("The app's lifespan failed, so the worker has taken no steps.")
+            raise
+        self._context.variables = contextvars.copy_context()
+
+    async def _work(self, resources: contextlib.AsyncExitStack) -> None:
         engine, heartbeat = self._engine, None
         try:
             engine.background.start()
             layout = await engine.aio.run(engine.store.adopt(create=True))
             engine.store.require_secret()
+            await self._open(resources)
             await self._heartbeat.beat()
             await self._watch(layout)
             heartbeat = asyncio.create_task(self._heartbeat.run(self._mend_intake))
             engine.background.sweep_within(0)
             await scheduler.start(self._context, self._schedules, layout)
+            if self._on_attention:
+                self._context.spawn(Notices(self._context, self._on_attention, self._attempts).run())
             log.emit(logging.INFO, "worker_started", worker=self.name, roles=list(self._context.roles))
             self._started.set_result(None)
             await self._stopping.wait()
+            self._context.may_need_attention.set()
             await self._stop_watching()
             if self._attempts:
                 log.emit(logging.INFO, "worker_draining", worker=self.name, steps=len(self._attempts))
@@ -179,6 +208,8 @@ class Worker:
             await asyncio.gather(*(attempt.hand_back() for attempt in list(self._attempts)), return_exceptions=True)
             for task in self._context.tasks:
                 task.cancel()
+            if self._lifespan:  # a tool that was left to finish may need the resources to wind up
+                await self._wait_for_tasks(_CANCEL_GRACE, asyncio.Event())
             if self._heartbeat.last:
                 await self._heartbeat.sign_off()
                 log.emit(logging.INFO, "worker_stopped", worker=self.name)

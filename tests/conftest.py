@@ -121,7 +121,7 @@ def memfence(client, tmp_path):
     env |= {
         "MEMFENCE_URL": client.url,
         "MEMFENCE_PREFIX": client.prefix,
-        "PYTHONPATH": os.pathsep.join([STARTUP, str(Path(__file__).parent)]),
+        "PYTHONPATH": os.pathsep.join([STARTUP, *map(str, Path(__file__).parents[:2])]),
     }
     env["HF_HUB_OFFLINE"] = "1"  # no command waits for a download
     command, started = [sys.executable, "-m", "memfence_redis"], []

@@ -137,17 +137,20 @@ def _may_remain(raw, key, prefix):
     if kind in ("queue", "ready"):
         return not raw.xlen(key)
     if kind == "counts":
-        return not any(b":" in field for field in raw.hkeys(key))
+        return not any(b":" in field and not field.endswith(b":pause") for field in raw.hkeys(key))
     if kind == "due":  # withdrawals that a stopped worker or a delete has left to the next sweep
         return all(timer.startswith((b"withdraw:", b"forget:", b"rest:")) for timer in raw.zrange(key, 0, -1))
-    if kind == "open":
-        return not any(b"@" in member for member in raw.zrange(key, 0, -1))
+    if kind in ("open", "attention"):  # effects under business keys outlive tasks
+        return not any(
+            b"@" in member or member.startswith((b"step ", b"question ")) for member in raw.zrange(key, 0, -1)
+        )
     if kind in ("delivery", "pace"):
         return raw.zscore(key.partition("}:")[0] + "}:lapses", key.partition("}:")[2]) is not None
     return (
         kind
         in (
             "archiving",
+            "notices",
             "receipts",
             "lapses",
             "left",

@@ -1,6 +1,6 @@
 -- In a fork, gives a step's effect the outcome of an equal one of the first run, if one of the `lists` has any.
 -- `effect` has what is the new one's own. The reply names its `twin`: the key under which it was first run.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: effect lists
 -- outcomes: looked
 -- reply: twin
@@ -21,6 +21,7 @@ return transition(function()
       effect[name] = value
     end
     effect.of, effect.changed, effect.waiting = nil, now(), old and old.waiting or nil
+    effect.attended = old and old.attended or nil
     put(K.data, RESULT, redis.call('HGET', K.data, 'precedent:result:' .. twin))
     put(K.data, ARGUMENTS, redis.call('HGET', K.data, 'precedent:arguments:' .. twin))
     save_effect(effect)

@@ -1,7 +1,8 @@
 -- The dedupe claim: set-if-absent, with an owner, a lease and the hash of the arguments. `effect` is the new record,
 -- and `policy` is allow, ask or never. With `step`, it also checks that step's claim and pins its reads.
--- keys: receipt memory data work records open lapses
--- args: effect lease policy ask_timeout? waiter? incarnation?
+-- `after` is the untrusted content that the caller has seen, for its approver.
+-- keys: receipt memory data work records open lapses attention
+-- args: effect lease policy ask_timeout? after? waiter? incarnation?
 -- args: step? claim? reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: arguments
 -- outcomes: claimed lapsed running held done unknown mismatch pending denied forbidden namesake moved lost
@@ -24,6 +25,7 @@ local function replace(old, state)
   if old then
     rule_on_conflicts(old, 'void')
     new.waiting, new.duplicate, new.overruled, new.denials = old.waiting, old.duplicate, old.overruled, old.denials
+    new.attended = old.attended
     if old.keep then lapse(K.records) end
   end
   put(K.data, ARGUMENTS, B.arguments)
@@ -38,7 +40,7 @@ local function start(old)
   else
     redis.call('HSETNX', K.records, EFFECT, cjson.encode(new))
     fields_of(T.loaded, K.records)[EFFECT] = new
-    later('ZADD', K.open, now(), new.address)
+    later('ZADD', K.open, new.till, new.address)
   end
   return { outcome = 'claimed' }
 end
@@ -46,7 +48,7 @@ end
 local function ask(old)
   replace(old, 'pending')
   new.owner, new.runs = nil, old and old.runs
-  new.request = { asker = A.waiter, till = A.ask_timeout and now() + A.ask_timeout }
+  new.request = { asker = A.waiter, till = A.ask_timeout and now() + A.ask_timeout, untrusted = A.after }
   return wait_on(new, 'pending')
 end
 

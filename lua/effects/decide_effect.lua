@@ -2,7 +2,7 @@
 -- So that it falls on nothing else, `args` is the start of the hash of the arguments they saw, `expect` the version
 -- they saw, and `owner` the run that a reconciler was asked about. With `replace`, the result replaces a recorded one
 -- that is `nothing`, which is null as it is stored.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: args verdict by reason? expect? owner? replace?
 -- blobs: result? nothing?
 -- outcomes: decided already stale reverses replaced wrong_state missing
@@ -51,15 +51,13 @@ end
 local function approve_or_deny(effect)
   if effect.state == A.verdict or (A.verdict == 'approved' and effect.decided and effect.owner) then
     return { outcome = 'already' }
-  elseif effect.request and effect.request.timed_out and (effect.request.till or not effect.key) then
-    return { outcome = 'wrong_state' } -- under a business key it can be approved for the next caller, but not for those
   elseif effect.decided and not A.expect and (effect.state == 'approved' or effect.state == 'denied') then
     return { outcome = 'reverses' }
   elseif effect.state == 'pending' or effect.state == 'approved' or effect.state == 'denied' then
     -- Kept by arguments, so that its asker still hears of it after another request has taken this one's place.
     local denials = effect.denials or {}
     denials[effect.args] = A.verdict == 'denied' and { by = A.by, reason = A.reason } or nil
-    effect.denials = next(denials) and denials
+    effect.denials, effect.request.timed_out, effect.request.till = next(denials) and denials, nil, nil
     return decide(effect, A.verdict)
   end
   return { outcome = 'wrong_state' }

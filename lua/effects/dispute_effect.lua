@@ -1,6 +1,6 @@
 -- Asks whether a step's `call`, which matches none of its earlier ones, is this effect in another form. A person
 -- rules that it is the same or a new one; until then it is disputed. An effect in doubt has to be settled first.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: waiter incarnation call
 -- outcomes: same new disputed running unknown not_started
 -- reply: effect now result

@@ -1,6 +1,6 @@
 -- Erases an effect's arguments and result, now or when it closes; with `origin`, only if that task ran it.
 -- If it has copies, the reply holds its record, for the caller to erase them next.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: origin?
 -- outcomes: erased unchanged
 -- reply: effect

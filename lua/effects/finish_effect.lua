@@ -1,7 +1,7 @@
 -- Records how a tool's run ended: `state` is done, failed, unknown, or approved if it stopped to wait. Then it
 -- `holds` its key, having "acted" or only "waited". `effect` is the record as it was claimed.
 -- A late success settles its own unknown; after "not applied" it is a duplicate.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: effect state error? standalone? untrusted? waiter? unstarted? holds?
 -- blobs: result?
 -- outcomes: recorded superseded duplicate

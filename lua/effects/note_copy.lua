@@ -1,6 +1,6 @@
 -- Notes that a done effect is about to be copied to the key `copy`, under the name `tool`, so that an erasure finds
 -- the copy. Replies with what there now is to copy.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: copy tool
 -- outcomes: noted not_done
 -- reply: effect now result

@@ -1,5 +1,5 @@
 -- Stores an exported effect under its business key, unless one is there or its time is up. `effect` is its record.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- blobs: effect arguments? result? decision?
 -- outcomes: restored unchanged
 --#include new_work
@@ -20,6 +20,7 @@ return new_work(function()
   put(K.data, ARGUMENTS, B.arguments)
   put(K.data, RESULT, B.result)
   put(K.data, 'decision:' .. A.key, B.decision)
+  effect.attended = nil
   save_effect(effect)
   if left and not effect.duplicate then
     lapse(K.records, left)

@@ -1,7 +1,7 @@
 -- Takes back what a step that has gone asked of an effect, so that nobody is asked about what will never run, and
 -- nobody else runs it on that step's approval. A `late` request may have come after its task's erasure, so it
 -- leaves no arguments. A tool that had acted under a business key, and was waiting, is in doubt.
--- keys: receipt data records open lapses
+-- keys: receipt data records open lapses attention
 -- args: waiter late?
 -- outcomes: withdrawn unchanged
 -- reply: released

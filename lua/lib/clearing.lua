@@ -3,6 +3,8 @@
 --#include requests
 --#include events
 --#include lapses
+--#include attention
+--#include labels
 
 -- For as long as the effect may last, so that an erasure still finds it.
 local function leave_behind(field)
@@ -35,6 +37,7 @@ local function unlist(field, record, erasing, reply)
     end
     tally(record, -1)
     leave_queue(record)
+    attend_to_step(record, nil)
     set_timer(step_timer(record.id, record.role), nil)
   elseif kind == 'request' and record.address and not is_in_task(record.address) then
     withdraw(record, record.address)
@@ -47,17 +50,21 @@ local function unlist(field, record, erasing, reply)
     forget_later(id)
   elseif kind == 'remains' then
     set_timer(remains_timer(id), nil)
+  elseif kind == 'wait' and record.question then
+    attend(question_item(record))
   elseif kind == 'wait' and record.child and record.till then
     set_timer(overdue_timer(record.child), nil)
   elseif kind == 'run' then
     later('ZREM', K.runs, id .. ':' .. A.task)
     set_timer(run_timer(id), nil)
+    if record.role and record.created then index_labels('ZREM', id, record) end
     if record.events then set_timer(events_timer(id), nil) end
     if record.past then set_timer(history_timer(id), nil) end
     if record.discard_from then set_timer(discard_timer(id), nil) end
     if record.watched and record.open then tell_readers(id) end
   elseif kind == 'effect' and record.address then
     later('ZREM', K.open, record.address)
+    if record.attended then attend(effect_item(record)) end
   end
   return true
 end

@@ -5,6 +5,7 @@
 --   unknown -> done or failed when settled, or running again if the tool is idempotent
 --#include waiters
 --#include lapses
+--#include attention
 
 local EFFECT, ARGUMENTS, RESULT = 'effect:' .. A.key, 'arguments:' .. A.key, 'result:' .. A.key
 local STARTED = { running = true, done = true, unknown = true }
@@ -41,16 +42,38 @@ local function carry_out_erasure(effect)
   end
 end
 
+-- In the set of open effects, a score is when to look at it again, or else this and when it last changed.
+local NO_TIME = 1e13
+local RECONCILERS_HAVE = 60000 -- after the effect has settled, before a person is asked
+
+local function next_look(effect)
+  local overdue = effect.state == 'unknown' and effect.settle and effect.changed + effect.settle + RECONCILERS_HAVE
+  return (effect.state == 'running' and effect.till) or (effect.state == 'pending' and effect.request.till)
+    or (overdue and overdue > now() and overdue)
+end
+
+-- Each request and each run of its tool is another item.
+local function attend_to_effect(effect)
+  local is_doubt = effect.duplicate or (effect.state == 'unknown' and not effect.idempotent and not next_look(effect))
+  local kind = (effect.state == 'pending' and 'approval') or (is_doubt and 'doubt')
+  local attended = kind and kind .. (effect.owner or effect.args:sub(1, 16)) or nil
+  if attended ~= effect.attended then
+    effect.attended = attended
+    attend(effect_item(effect), kind)
+  end
+end
+
 -- Effects that may need a person are listed as open. Only the others expire.
 local function save_effect(effect)
   put(K.records, EFFECT, effect)
+  attend_to_effect(effect)
   local closed = CLOSED[effect.state] or (effect.state == 'unknown' and effect.idempotent)
   if closed and not effect.duplicate and not has_conflicts(effect) then
     carry_out_erasure(effect)
     later('ZREM', K.open, effect.address)
     if effect.keep then lapse(K.records, effect.keep) end
   else
-    later('ZADD', K.open, 'NX', now(), effect.address)
+    later('ZADD', K.open, next_look(effect) or NO_TIME + effect.changed, effect.address)
     if effect.keep then lapse(K.records) end
   end
 end

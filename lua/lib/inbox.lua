@@ -48,6 +48,7 @@ local function close_wait(wait, state)
   end
   if wait.question then
     put(K.work, 'question:' .. wait.question, false)
+    attend(question_item(wait))
   end
   wait.state, wait.place = state, nil
   wait.ended, wait.line = state == 'timed_out' and wait.till or now(), log_end(wait)

@@ -6,12 +6,21 @@
 -- the role's stream. If that has the only step, the message's id and text follow.
 --#include queue
 
-local offers, to_offer = {}, {}
+local offers, pauses, to_offer = {}, {}, {}
 
 -- `<entry's id> <kinds>`, or nothing.
 local function standing_offer(role)
-  offers[role] = offers[role] or redis.call('HGET', K.counts, role .. ':offer') or ''
+  if not offers[role] then
+    local found = redis.call('HMGET', K.counts, role .. ':offer', role .. ':pause')
+    offers[role], pauses[role] = found[1] or '', found[2]
+  end
   return offers[role]
+end
+
+-- Such a role has no offer, and none of its steps begins.
+local function is_paused(role)
+  standing_offer(role)
+  return pauses[role]
 end
 
 local function has_lines(role)
@@ -39,7 +48,10 @@ end
 -- Returns the new offer, if there is anything to take.
 local function renew_offer(role, with_lines)
   local old = standing_offer(role):match('^%S+')
-  local kinds, steps = describe_steps(role, with_lines or has_lines(role))
+  local kinds, steps
+  if not is_paused(role) then
+    kinds, steps = describe_steps(role, with_lines or has_lines(role))
+  end
   if old then
     redis.call('XDEL', K.ready, old)
   end

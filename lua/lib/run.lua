@@ -23,6 +23,11 @@ local function keeps_history(run)
   return history_kept(run) > 0 and not is_full
 end
 
+-- As a person saw it: it changes with its state, and with each retry.
+local function version_of_run(run)
+  return ('%s-%d-%d'):format(run.state, run.changed, run.retried or 0)
+end
+
 local function change_run(id)
   T.runs[id] = T.runs[id] or find_run(id)
   return T.runs[id]

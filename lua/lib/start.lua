@@ -43,7 +43,8 @@ local function describe_step(reply, id, claimant)
   if step and step.running and step.running.claim == claimant.claim and live(step) then
     reply.step, reply.incarnation, reply.drift = step, task.incarnation, task.drift and task.drift[step.role]
     local run = find_run(step.run)
-    reply.priority, reply.group, reply.new_effects = run.priority, run.group, run.fork and run.fork.new_effects
+    reply.priority, reply.group, reply.tags = run.priority, run.group, run.tags
+    reply.new_effects = run.fork and run.fork.new_effects
     return step
   end
 end

@@ -9,6 +9,7 @@
 --#include namespace
 --#include run
 --#include offers
+--#include attention
 
 local COUNTS_AS = {
   delayed = 'live', waiting = 'live', queued = 'live', running = 'live', paused = 'live', parked = 'live',
@@ -52,6 +53,9 @@ local function move(step, state, till, part)
   if step.parked and step.parked.cut_off then
     change_run(step.run) -- whose reason it may be
   end
+  if step.attention and (step.dead or not (state == 'queued' or state == 'running' or state == 'blocked')) then
+    attend_to_step(step, nil) -- one that only looks again whether it is still blocked stays the same item
+  end
   if step.state then
     leave_queue(step)
     tally(step, -1)
@@ -61,6 +65,7 @@ local function move(step, state, till, part)
   if state then
     tally(step, 1)
     step[state] = part
+    if step.dead or step.blocked then attend_to_step(step, attention_for(step)) end
   end
   if till or had_timer then
     set_timer(step_timer(step.id, step.role), till)

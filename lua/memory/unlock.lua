@@ -1,5 +1,5 @@
 -- Releases a lock that is still live, and wakes the steps that waited for it.
--- keys: receipt memory work records due runs counts changes ready lines
+-- keys: receipt memory work records due runs counts changes ready lines attention
 -- args: ns holder
 -- outcomes: released lost
 -- reply: wake

@@ -4,10 +4,10 @@
 -- them as `erased`. So whoever carries on also finishes the erasure. Otherwise their keys are `left`, for a later one.
 -- In a store with an archive, a task expires only at the `version` that was `archived`. Until then it is `unarchived`,
 -- and waits for a caller to `archive` it: to "claim" it unless another has, or to "take" it at any rate.
--- keys: receipt memory data work records due tasks runs counts open changes ready lines
+-- keys: receipt memory data work records due tasks runs counts open changes ready lines attention labels
 -- keys: left lapses archiving
--- args: cursor roles start? erase? erased? archive? archived?
--- outcomes: deleted more checking kept missing unarchived outdated
+-- args: cursor roles start? erase? erased? archive? archived? expect?
+-- outcomes: deleted more checking kept missing unarchived outdated stale
 -- reply: cursor need wake erase version expires has_archive
 --#include transition
 --#include expiry
@@ -17,6 +17,12 @@ local ARCHIVING_LEASE = 15000
 
 local function version_of(task)
   return ('%s %d %d %d'):format(task.incarnation, task.expires or 0, task.steps, redis.call('HLEN', K.data))
+end
+
+-- As a person saw it. While runs are at work it changes only as they come and go, or it could never be deleted.
+local function version_seen(task)
+  return ('%s-%d-%d-%d'):format(task.incarnation, task.runs or 0, task.open,
+    task.open == 0 and redis.call('HLEN', K.data) or 0)
 end
 
 -- Whether the caller's export is of no use: its task has changed, or somebody has deleted it meanwhile.
@@ -60,6 +66,8 @@ return transition(function()
     local refusal = A.start ~= 'now' and unless_expired(readable and task)
     if refusal then
       return refusal
+    elseif A.expect and readable and task and A.expect ~= version_seen(task) then
+      return { outcome = 'stale' }
     elseif redis.call('EXISTS', K.memory, K.data, K.work, K.records, A.erase and K.left or K.work) == 0 then
       return { outcome = 'missing', has_archive = has_archive }
     elseif redis.call('ZREM', K.archiving, A.task) == 1 and has_archive and readable and task then

@@ -1,8 +1,8 @@
 -- Starts the run that another task's outbox step submits. The proof of delivery is a key of its own, since this task
 -- may expire before that step has landed. Once it has, the proof is kept only for the resend window; so a caller that
 -- comes after `latest`, having been paused, may no longer be told from a first one.
--- keys: receipt delivery memory data work records due tasks runs counts changes ready lines lapses
--- args: run roles latest inherited? delay? retention? priority? group? history?
+-- keys: receipt delivery memory data work records due tasks runs counts changes ready lines lapses attention labels
+-- args: run roles latest inherited? delay? retention? priority? group? history? tags?
 -- blobs: input
 -- outcomes: submitted duplicate late deleting
 --#include transition

@@ -2,7 +2,7 @@
 -- keys: counts lines unreadable
 -- args: roles
 -- outcomes: depth
--- reply: steps age
+-- reply: steps age paused
 --#include queue
 
 local role = A.roles[1]
@@ -16,4 +16,5 @@ local oldest = math.min(now(), first and 0 + first[1]:match('^%d+') or now(), nu
 for _, message in ipairs(redis.call('XRANGE', K.unreadable, '-', '+')) do
   steps.unreadable = steps.unreadable + (message[2][2] == role and 1 or 0)
 end
-return { cjson.encode({ outcome = 'depth', steps = steps, age = math.floor(now() - oldest) }) }
+local paused = redis.call('HEXISTS', K.counts, role .. ':pause') == 1 or nil
+return { cjson.encode({ outcome = 'depth', steps = steps, age = math.floor(now() - oldest), paused = paused }) }

@@ -1,8 +1,9 @@
 -- Deals with one instant of a schedule: starts its run on the task A.task, or skips it while the last run is running.
 -- That task's id was chosen to lie in the schedule's partition, so the run and the note of its instant land together.
 -- A caller that comes after `latest`, having been paused, must look again for the latest instant.
--- keys: receipt schedules memory data work records due tasks runs counts changes ready lines
+-- keys: receipt schedules memory data work records due tasks runs counts changes ready lines attention labels
 -- args: schedule version instant next latest run roles inherited? delay? retention? priority? group? history?
+-- args: tags?
 -- blobs: input
 -- outcomes: started skipped passed untimely undeclared deleting
 --#include new_work

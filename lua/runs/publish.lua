@@ -1,7 +1,8 @@
 -- Makes a draft the task, unless there is one. With `run`, it starts a fork there, whose `step` says what its first
 -- step is given. Without, a timer lists what the task holds.
--- keys: receipt memory data work records due tasks runs counts changes ready lines lapses
+-- keys: receipt memory data work records due tasks runs counts changes ready lines lapses attention labels
 -- args: beside roles retention? run? step? fork? of? inherited? budget? priority? group? history?
+-- args: tags?
 -- blobs: input?
 -- outcomes: published duplicate exists lapsed deleting
 -- reply: wake
@@ -39,7 +40,7 @@ return new_work(function()
     touch(task)
     set_timer(restored_timer(), now() + 5000)
     name_to_wake(restored_timer())
-    task.listing = '0'
+    task.listing, task.restored = '0', now()
   end
   return { outcome = 'published' }
 end)

@@ -1,9 +1,9 @@
 -- Sends a dead, blocked or paused step round again. A dead letter joins the end of its lane with all its attempts.
 -- With `fresh`, the step forgets its memos and pinned reads. Once a child's call has failed, only its parent can ask
--- for it again: the reply names the `parent`, if that is a dead letter too.
--- keys: receipt memory data work records due runs counts changes ready lines
--- args: step roles fresh?
--- outcomes: redriven unchanged
+-- for it again: the reply names the `parent`, if that is a dead letter too. `expect` is the run's version.
+-- keys: receipt memory data work records due runs counts changes ready lines attention
+-- args: step roles fresh? expect?
+-- outcomes: redriven unchanged stale
 -- reply: parent wake
 --#include transition
 --#include children
@@ -18,7 +18,9 @@ end
 return transition(function()
   even_when_full()
   local step = find_task() and find_step(A.step)
-  if not (step and step.role == A.roles[1] and (step.dead or step.blocked or step.state == 'paused'))
+  if step and A.expect and A.expect ~= version_of_run(find_run(step.run)) then
+    return { outcome = 'stale' }
+  elseif not (step and step.role == A.roles[1] and (step.dead or step.blocked or step.state == 'paused'))
     or find_run(step.run).stopped then
     return { outcome = 'unchanged' }
   end
@@ -30,9 +32,11 @@ return transition(function()
   elseif step.dead then
     revive(step)
   else
+    attend_to_step(step, nil)
     step.replay.revised = (step.replay.revised or 0) + 1
     unblock(step)
   end
+  change_run(step.run).retried = (find_run(step.run).retried or 0) + 1
   if is_over(find_run(step.run)) then
     change_run(step.run).deadline = nil -- a person's word outranks a deadline that has passed
   end

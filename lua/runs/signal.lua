@@ -1,7 +1,7 @@
 -- Gives a signal to the oldest wait for its `name`, or keeps it for the next. With `reply_to` it is only for the wait
 -- that asked that question. A `key` that has been used is not used again.
 -- If no wait took it, `kept` is how many signals of that name the task now holds.
--- keys: receipt memory data work records due tasks runs counts changes ready lines
+-- keys: receipt memory data work records due tasks runs counts changes ready lines attention
 -- args: name most key? reply_to? retention?
 -- blobs: signal
 -- outcomes: sent duplicate full unasked deleting

@@ -1,9 +1,9 @@
 -- Stops a run, so that none of its steps can act, then removes them a page a call. Without `cancel` it stops only a
 -- run that is past its deadline. Its outbox steps stay, since what they submit has landed. So do, for now,
 -- those that are finishing their tools before the run's successor starts.
--- keys: receipt memory data work records due runs counts changes ready lines
--- args: run cursor roles cancel?
--- outcomes: stopped more unchanged
+-- keys: receipt memory data work records due runs counts changes ready lines attention
+-- args: run cursor roles cancel? expect?
+-- outcomes: stopped more unchanged stale
 -- reply: cursor need first wake
 --#include transition
 --#include join
@@ -14,6 +14,9 @@ return transition(function()
   even_when_full()
   local run = find_task() and find_run(A.run)
   local reply = { outcome = 'more' }
+  if run and A.expect and A.expect ~= version_of_run(run) then
+    return { outcome = 'stale' }
+  end
   -- A run that has failed by itself keeps its dead letters past its deadline.
   if run and not run.stopped and run.state ~= 'done' and (A.cancel or (is_over(run) and run.state ~= 'failed')) then
     stop_run(A.run, A.cancel and 'cancelled' or 'failed', A.cancel and 'it was cancelled' or 'it passed its deadline')

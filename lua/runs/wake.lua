@@ -1,6 +1,6 @@
 -- Acts on a step's timer: promotes it when due, takes it over when its lease has lapsed. With `settled`, frees
 -- a step that is blocked on that effect. If the step is still blocked, the caller should look at its `effect`.
--- keys: receipt memory data work records due runs counts changes ready lines
+-- keys: receipt memory data work records due runs counts changes ready lines attention
 -- args: step roles settled?
 -- outcomes: woken taken_over blocked early gone
 -- reply: effect wake
@@ -36,6 +36,7 @@ return transition(function()
     set_timer(timer, run and is_finishing_tools(step, run) and step.till)
     return { outcome = 'gone' }
   elseif A.settled and step.blocked and step.blocked.effect then -- it may be blocked on several
+    attend_to_step(step, nil)
     unblock(step)
     return { outcome = 'woken' }
   end

@@ -1,10 +1,10 @@
 -- Begins a step that was taken: claims it under a lease, with the lock on the namespace it writes.
 -- With `untaken` it first takes the message, if the admission rule has no other step to choose, which spares an idle
 -- worker a round trip. The reply has the `step` only while the claim holds.
--- keys: receipt memory data work records due runs counts changes ready lines
+-- keys: receipt memory data work records due runs counts changes ready lines attention
 -- args: step message roles claimant untaken?
 -- outcomes: begun gone locked suspect
--- reply: offer priority group new_effects step drift input head synced incarnation entry
+-- reply: offer priority group tags new_effects step drift input head synced incarnation entry
 --#include batch
 --#include start
 
@@ -34,7 +34,8 @@ end
 
 -- A whole take, written at once: if what follows fails, the timer brings the step back.
 local function take_if_first(role)
-  local first = not has_lines(role) and redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', '1')[1]
+  local first = not has_lines(role) and not is_paused(role)
+    and redis.call('XRANGE', QUEUE[role], '-', '+', 'COUNT', '1')[1]
   if first and first[1] == A.message then
     redis.call('ZADD', K.due, now() + A.claimant.lease, first[2][2])
     return redis.call('XDEL', QUEUE[role], A.message)
@@ -54,6 +55,9 @@ local function begin(role, claimant)
     return { outcome = 'gone' }
   elseif is_called_off(step) then
     return { outcome = 'gone' } -- a timer removes it
+  elseif is_paused(role) then -- since it was taken
+    enqueue(step)
+    return { outcome = 'gone' }
   elseif step.attempts.crashes >= SUSPECT_AFTER and not claimant.alone then
     set_timer(step_timer(step.id, step.role), now() + SUSPECT_WAIT)
     return { outcome = 'suspect' }

@@ -1,12 +1,12 @@
 -- Lands a step: its write, its result, its follow-ups, its arrival at a join and its acknowledgement.
 -- `sends` and `fans` name their inputs by number. With `claimant`, the caller also begins its one follow-up, if that
 -- could be queued at once and the admission rule has no say, since no priority or group is involved.
--- keys: receipt memory data work records due runs counts changes ready lines
+-- keys: receipt memory data work records due runs counts changes ready lines attention
 -- args: step claim roles reads? untrusted? journal? taken? write? sends? fans? inherited? drift? retention?
 -- args: claimant? grows?
 -- blobs: entry? result? inputs...
 -- outcomes: landed lost moved over_budget stale busy not_owner faded desync
--- reply: ns why priority group new_effects wake begun step drift head synced incarnation entry
+-- reply: ns why priority group tags new_effects wake begun step drift head synced incarnation entry
 --#include batch
 --#include claim
 --#include write
@@ -87,7 +87,7 @@ return transitions(function()
   end
   end_work(awaiting(step))
   local begun = A.claimant and sent.state == 'queued' and not run.priority and not has_lines(sent.role)
-    and start_step(sent, A.claimant)
+    and not is_paused(sent.role) and start_step(sent, A.claimant)
   return { outcome = 'landed', begun = begun and sent.id or nil }
 end, function(reply)
   local step = reply.begun and describe_step(reply, reply.begun, A.claimant)

@@ -4,9 +4,9 @@
 -- A blocked step is looked at again after `delay`: run again if `rerun`, else only if its `effect` was settled.
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
 -- With `inherited`, its later attempts have that in place of what it was sent with.
--- keys: receipt memory data work records due runs counts changes ready lines
+-- keys: receipt memory data work records due runs counts changes ready lines attention
 -- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? saw_items? fresh?
--- args: heard? till? for_children? cut_off? inherited? spent? untrusted?
+-- args: heard? till? for_children? cut_off? inherited? spent? untrusted? explained?
 -- blobs: traceback?
 -- outcomes: suspended lost
 -- reply: wake
@@ -57,7 +57,8 @@ return transition(function()
   elseif A.state == 'blocked' then
     local till = A.delay and now() + A.delay
     move(step, 'blocked', A.till and math.min(A.till, A.rerun and till or A.till) or till,
-      { effect = A.effect, rerun = A.rerun or (A.till and true), reconciling = A.reconciling })
+      { effect = A.effect, rerun = A.rerun or (A.till and true), reconciling = A.reconciling,
+        explained = A.explained })
     list_cause(change_run(step.run), step)
     set_followers(step, 'held')
   elseif A.delay then

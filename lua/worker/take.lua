@@ -67,8 +67,11 @@ return transition(function()
   even_when_full()
   local with_lines = A.group or has_lines(role)
   if A.group then
-    messages[1] = first_in_line(role, A.priority, A.group) and take_from_line(role, A.priority, A.group)
+    messages[1] = not is_paused(role) and first_in_line(role, A.priority, A.group)
+      and take_from_line(role, A.priority, A.group) or nil
     if not end_rest(role, A.group) and A.is_next then give_way(role, A.group) end
+  elseif is_paused(role) then
+    return reply
   elseif with_lines then
     take_in_turns()
   elseif A.count > 0 then

@@ -142,6 +142,7 @@ class EffectCall:
     agent_id: str | None = None
     caller: Caller | None = None
     most_runs: int | None = None
+    run_id: str | None = None
     in_history: bool = False
     always_asks: bool = False  # in a fork
     twin: str | None = None  # the key under which the fork's first run made it, and which its provider knows
@@ -193,6 +194,8 @@ class EffectCall:
             "origin": caller.origin() if caller else None,
             "in_history": self.in_history,
             "twin": self.twin,
+            "run": self.run_id,
+            "settle": int(1000 * tool.settle) if tool.reconcile and self.run_id else None,
         }
         record, waiter, pauses = without_unset(record), caller.waiter if caller else None, backoff(0.004, 0.2)
         if waiter and tool.waits:
@@ -209,6 +212,7 @@ class EffectCall:
                     "waiter": waiter,
                     "arguments": arguments,
                     "ask_timeout": ask_timeout,
+                    "after": policy == "ask" and caller is not None and caller.untrusted,
                 }
             )
             outcome, found = reply["outcome"], reply.get("effect")

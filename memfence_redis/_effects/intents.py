@@ -47,11 +47,7 @@ class Intent:
 
     @property
     def shown(self) -> str:
-        """The start of the arguments, for a person. The shortest come first, so that a document hides no amount."""
-        if len(self.data) <= _SHOWN:
-            return self.data.decode()
-        each = (canonical.encode(dict([pair]), canonical.NO_LIMITS)[0] for pair in canonical.decode(self.data).items())
-        return "{" + b",".join(one[1:-1] for one in sorted(each, key=len))[:_SHOWN].decode(errors="ignore") + "..."
+        return canonical.brief(self.data, _SHOWN)
 
     def stored_result(self, result: Any, record: records.Effect) -> tuple[bytes, str | None]:
         """The result's stored form, and why it is only null if it has none. The tool has run, so this never raises."""

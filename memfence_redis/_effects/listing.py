@@ -24,7 +24,7 @@ def find_effect(store: Store, effect_id: str) -> Op[Effect | None]:
 def effect_in(store: Store, reply: InFull, address: Address) -> Effect | None:
     if not (record := reply.get("effect")):
         return None
-    origin, decided = record.get("origin"), record.get("decided")
+    origin, decided, request = record.get("origin"), record.get("decided"), record.get("request", {})
     return Effect(
         id=address.public_id(record["args"]),
         tool=record["tool"],
@@ -42,6 +42,10 @@ def effect_in(store: Store, reply: InFull, address: Address) -> Effect | None:
         mismatch=has_conflicts(record),
         version=reply["version"],
         erased=is_erased(record),
+        times_out=seals.timestamp(request["till"]) if "till" in request and record["state"] == "pending" else None,
+        untrusted="unlabelled content, such as an error"
+        if (seen := request.get("untrusted")) is True
+        else seen or None,
         effect_key=record.get("twin") or address.key,
     )
 

@@ -31,6 +31,7 @@ class ClaimArgs(TypedDict):
     lease: int
     policy: Literal["allow", "ask", "never"]
     arguments: bytes
+    after: NotRequired[bool | str]
     ask_timeout: NotRequired[int | None]
     waiter: NotRequired[str | None]
     incarnation: NotRequired[str]  # of the waiter's task, if the effect can outlast that
@@ -212,3 +213,25 @@ class RestoreReply(TypedDict):
 
 
 RESTORE_EFFECT = Script("effects/restore_effect", RestoreArgs, RestoreReply)
+
+
+class ReviewArgs(TypedDict):
+    address: str
+
+
+class ReviewReply(TypedDict):
+    outcome: Literal["reviewed"]
+
+
+REVIEW_EFFECT = Script("effects/review_effect", ReviewArgs, ReviewReply, confirm=False)
+
+
+class SkipArgs(ForgetArgs):
+    by: int
+
+
+class SkipReply(TypedDict):
+    outcome: Literal["skipped"]
+
+
+SKIP_EFFECT = Script("effects/skip_effect", SkipArgs, SkipReply)

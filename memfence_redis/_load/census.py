@@ -15,7 +15,7 @@ RUNS: dict[str, tuple[str, list[set[str]]]] = {
     "offer": ("races", [{"step.submit"}, set()]),
     "receive": ("races", [set()]),
     "talk": ("talks", [{"waits and signals", "children", "events"}, {"children", "events"}]),
-    "capped": ("tenants", [set(), set()]),
+    "capped": ("tenants", [set(), set(), set()]),
     "replay": ("replays", [{"replay matching"}]),  # it always runs again, after its approval
     "order": (
         "orders",

@@ -1,6 +1,8 @@
 """The tenants scenario: runs of a few groups and all priorities, for roles that limit each group.
 
-capped (CONCURRENCY at once for each group) -> paced (RATE a second for each group)
+capped (CONCURRENCY at once for each group) -> paced (RATE a second for each group) -> one of SHARERS
+
+Those share one limit of CONCURRENCY.
 """
 
 import asyncio
@@ -21,6 +23,7 @@ from .journal import Journal
 from .stored import Task
 
 TASK, GROUPS, CONCURRENCY, RATE = "tenant-", ("large", "large", "large", "small", "other"), 2, 40
+SHARERS, _SHARED = ("sharer-a", "sharer-b"), "the shared limit"
 _HOLDS_FOR = 0.02
 _BURST = 0.05  # seconds' worth of starts that a rate lets come together
 
@@ -38,6 +41,16 @@ def add_roles(app: App, notes: Journal) -> None:
     @role("paced", group_rate=RATE)
     async def paced(step: Step) -> None:
         notes.note("paced", step.input)
+        step.send(random.choice(SHARERS))
+
+    async def share(step: Step) -> None:
+        started = time.time()
+        await asyncio.sleep(_HOLDS_FOR)
+        notes.note("held", _SHARED, started)
+
+    shared = app.limit("provider", concurrency=CONCURRENCY)
+    for name in SHARERS:
+        role(name, limit=shared)(share)
 
 
 async def play(fence: AsyncMemFence, notes: Journal, task_id: str, chance: random.Random, patience: float) -> None:
@@ -70,7 +83,8 @@ def check_limits(folder: Path, lease: float, evidence: Evidence) -> None:
         for _, change in sorted(its_changes):
             running += change
             if change > 0:
-                evidence.expect("in-order", "group-concurrency", running <= CONCURRENCY, f"{running} of {group}")
+                check = "shared-concurrency" if group == _SHARED else "group-concurrency"
+                evidence.expect("in-order", check, running <= CONCURRENCY, f"{running} of {group}")
 
     for started, group in journal.read(folder, "paced"):
         if is_sure(started):

@@ -40,19 +40,29 @@ class Moved(Suspended):
 
 
 class Blocked(Suspended):
-    """The step needs a person, perhaps for some effects. With `rerun_in`, it looks again after so many seconds."""
+    """The step needs a person, perhaps for some effects. With `rerun_in`, it looks again after so many seconds.
+
+    It `is_explained` if those effects show all that the person need see.
+    """
 
     def __init__(
-        self, reason: str, effects: Sequence[Address] = (), rerun_in: float | None = None, needs_a_person: bool = True
+        self,
+        reason: str,
+        effects: Sequence[Address] = (),
+        rerun_in: float | None = None,
+        needs_a_person: bool = True,
+        is_explained: bool = False,
     ) -> None:
         super().__init__(reason)
         self.effects, self.rerun_in, self.needs_a_person = effects, rerun_in, needs_a_person
+        self.is_explained = is_explained or not needs_a_person
 
     def joined(self, other: "Blocked") -> "Blocked":
         """Blocked on the effects of both, for the reason of the first that needs a person."""
         rerun_in = min((each.rerun_in for each in (self, other) if each.rerun_in is not None), default=None)
         first, second = (other, self) if other.needs_a_person and not self.needs_a_person else (self, other)
-        return Blocked(str(first), [*first.effects, *second.effects], rerun_in, first.needs_a_person)
+        effects, is_explained = [*first.effects, *second.effects], self.is_explained and other.is_explained
+        return Blocked(str(first), effects, rerun_in, first.needs_a_person, is_explained)
 
 
 class Parked(Suspended):
@@ -80,6 +90,7 @@ class Claim:
         self.id, self.step_id = self.record["running"]["claim"], self.record["id"]
         self.mem_ns, self.failures = self.record["running"].get("ns"), self.record["attempts"]["failures"]
         self.priority, self.group = reply.get("priority"), reply.get("group")
+        self.tags = reply.get("tags")
         self.new_effects = reply.get("new_effects")
         self.likeness: str | None = None  # in a fork, what finds this step's precedents
         self.keeps_history = "history" in self.record["replay"]

@@ -41,6 +41,7 @@ def dispute(journal: Journal, intent: Intent, earlier: Recorded) -> Op[DisputeRe
         f"The step now calls {intent.tool.name} {intent.shown}. An earlier attempt made a call{change}, which "
         f"this one has not: {entry['tool']} {entry.get('shown', '(its arguments were not kept)')}. {question}",
         [address],
+        is_explained=reply["outcome"] == "unknown",
     )
 
 

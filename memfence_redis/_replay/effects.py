@@ -52,7 +52,7 @@ class StepCall:
         self.underway.may_wait = self.intent.tool.waits
         self._call = EffectCall(store, self.intent, claim.lease_ms / 1000, key, keep=keep, caller=self)
         self._call.most_runs, self._call.in_history, self._declarations = claim.rules.attempts, claim.keeps_history, 0
-        self._call.always_asks = claim.new_effects == "ask"
+        self._call.always_asks, self._call.run_id = claim.new_effects == "ask", claim.record["run"]
         given = id if key is None else key
         name = () if given is None else renames.spellings(store, given, "id" if key is None else "key")
         with journal.lock:
@@ -279,4 +279,4 @@ def _blocked(error: Exception, call: EffectCall) -> Blocked:
         return Blocked(reason, [call.address], needs_a_person=False)
     if isinstance(error, Unsettled):
         return Blocked(reason, [call.address], error.ask_in, needs_a_person=False)
-    return Blocked(reason, [call.address], call.denied_in)
+    return Blocked(reason, [call.address], call.denied_in, is_explained=not isinstance(error, EffectMismatch))

@@ -50,6 +50,7 @@ class RunningStep:
         self.tasks = Tasks()
         self.staged = Staged(claim, self.taint, self.reads)
         self.was_told = False  # another step has been given this one as interrupted, and has landed
+        self.resources: Any = None
         self.input: Any = None
         self.branches: list[Branch] = []
         self.branches_untrusted: Label = False

@@ -14,8 +14,9 @@ class WithStep(WithHead, total=False):
 
     step: records.Step
     drift: str  # its role's last measures of drift in the task, as a JSON list
-    priority: Priority  # this and the next are its run's
+    priority: Priority  # these are its run's
     group: str
+    tags: dict[str, str]
     new_effects: Literal["ask", "allow"]  # if that is a fork
 
 

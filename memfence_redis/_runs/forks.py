@@ -82,6 +82,7 @@ class _Fork:
             "budget": record.get("budget"),
             "priority": record.get("priority"),
             "group": record.get("group"),
+            "tags": record.get("tags"),
             "retention": store.retention,
             "history": store.history,
         }

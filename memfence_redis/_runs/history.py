@@ -13,6 +13,7 @@ from .._store.addresses import Address
 from .._store.vault import Box
 from ..models import PastCall, PastStep
 from .following import RunRef
+from .listing import state_of
 from .scripts import HISTORY, HISTORY_CALLS
 
 _OF_EFFECTS = {"done": "done", "failed": "failed", "denied": "denied", "unknown": "unknown"}
@@ -130,7 +131,7 @@ def _load_business_effect(run: RunRef, call: StoredCall) -> Op[None]:
 def describe(step: StoredStep) -> Op[PastStep]:
     yield from load_calls(step)
     record, unfinished = step.record, step.unfinished
-    state = unfinished["state"] if unfinished else "cancelled" if "cancelled" in record else "landed"
+    state = state_of(unfinished)[0] if unfinished else "cancelled" if "cancelled" in record else "landed"
     branch, errors = record.get("branch"), orjson.loads(step.errors or b"[]")
     started = record.get("started") or (int(record["as_of"]) // 1000 if "as_of" in record else None)
     ended = record.get("ended") or (errors[-1]["at"] if errors and state == "dead" else None)

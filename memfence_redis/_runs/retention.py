@@ -3,6 +3,7 @@
 from typing import Literal
 
 from .._redis.requests import KeepSwept, Op
+from .._store import reads
 from .._store.files import on_files
 from .._store.script import Args, Reply, Script
 from .._store.store import Store
@@ -10,6 +11,7 @@ from .._util import checks
 from ..errors import InvalidInput
 from . import erasure, waking
 from .scripts import DELETE, EXPIRE, DeleteArgs, DeleteReply, turn_page
+from .stopping import has_changed
 
 
 def after_any_delete(script: Script[Args, Reply], store: Store, task_id: str, args: Args) -> Op[Reply]:
@@ -21,15 +23,28 @@ def after_any_delete(script: Script[Args, Reply], store: Store, task_id: str, ar
     return reply
 
 
-def delete(store: Store, task_id: str, erase_effects: bool = True) -> Op[bool]:
+def delete(store: Store, task_id: str, erase_effects: bool = True, expect: str | None = None) -> Op[bool]:
     task_id = store.task_id(task_id)
     if not isinstance(erase_effects, bool):
         raise InvalidInput(f"erase_effects is {checks.brief.repr(erase_effects)}.", "Pass True or False.")
-    reply = yield from _delete(store, task_id, {"cursor": "0", "roles": [], "start": "now", "erase": erase_effects})
+    args: DeleteArgs = {"cursor": "0", "roles": [], "start": "now", "erase": erase_effects}
+    reply = yield from _delete(
+        store, task_id, args | {"expect": None if expect is None else store.key(expect, "expect")}
+    )
+    if reply["outcome"] == "stale":
+        raise has_changed(f"Task {task_id!r}", "deleted")
     was_there = reply["outcome"] == "deleted"
     for archive in (yield from store.archives_in_use()) if "has_archive" in reply else ():
         was_there |= yield from on_files(archive.remove, task_id)
     return was_there
+
+
+def version_of(store: Store, task_id: str) -> Op[str]:
+    """As lua/runs/delete.lua works it out."""
+    if not (task := (yield from reads.task(store, store.task_id(task_id)))):
+        return "none"
+    size = 0 if task["open"] else (yield from reads.size(store, task_id, "data"))
+    return f"{task['incarnation']}-{task.get('runs', 0)}-{task['open']}-{size}"
 
 
 def delete_if_expired(

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._redis.requests import Op, Sleep
@@ -13,10 +14,10 @@ from .._util import checks
 from .._util.hints import IfBusy
 from ..errors import InvalidInput, MemFenceError, QueueFull, RunFailed
 from ..models import Priority, RunStatus, Trust
-from . import following, handlers, hooks, listing, stopping, waking
+from . import following, handlers, hooks, labels, listing, stopping, waking
 from .following import RunRef
 from .retention import after_any_delete
-from .scripts import BUDGET, REDRIVE, RESULT, SUBMIT, SubmitArgs
+from .scripts import BUDGET, REDRIVE, RESULT, SUBMIT, RedriveArgs, SubmitArgs
 
 
 def reference(store: Store, task_id: str, run_id: str) -> RunRef:
@@ -44,6 +45,7 @@ def submit(
     if_busy: IfBusy = "queue",
     priority: Priority = "normal",
     group: str | None = None,
+    tags: Mapping[str, str] | None = None,
 ) -> Op[RunRef]:
     role, types = handlers.resolve(store, role)
     if flaw := types.result_flaw:
@@ -69,6 +71,7 @@ def submit(
         "inherited": records.inheritance({"untrusted": trust == "untrusted" and "the run's input", "trace": trace}),
         "retention": store.retention,
         "history": store.history,
+        "tags": labels.checked_tags(tags),
     }
     if_busy = checks.one_of(if_busy, "if_busy", "queue", "cancel", "reject")
     if if_busy != "queue":
@@ -82,7 +85,7 @@ def submit(
     if key is not None:
         args["of"] = store.vault.keyed(seals.digest_of(role, args.get("group"), canonical.in_order(copy)))[:32]
     if max_depth is not None:
-        depth, _ = yield from listing.depth(store, role)
+        depth, *_ = yield from listing.depth(store, role)
         args["full"] = depth["queued"] + depth["waiting"] + depth["held"] >= max_depth
     reply = yield from after_any_delete(SUBMIT, store, task_id, args)
     if reply["outcome"] == "other":
@@ -170,26 +173,39 @@ def result(run: RunRef, timeout: float | None) -> Op[Any]:
     raise kind(f"Run {run.run_id} of task {run.task_id!r} {why}", _TIPS[ended.state], ended.state)
 
 
-def cancel(run: RunRef) -> Op[bool]:
+def cancel(run: RunRef, expect: str | None = None) -> Op[bool]:
     yield from _record(run)
-    return (yield from stopping.stop(run.store, run.task_id, run.run_id, cancel=True))
+    expect = None if expect is None else run.store.key(expect, "expect")
+    return (yield from stopping.stop(run.store, run.task_id, run.run_id, cancel=True, expect=expect))
 
 
-def retry(run: RunRef, step_id: int | None, fresh: bool, budget: int | None) -> Op[int]:
-    yield from _record(run)
+def retry(run: RunRef, step_id: int | None, fresh: bool, budget: int | None, expect: str | None = None) -> Op[int]:
+    record = yield from _record(run)
+    if expect is not None and run.store.key(expect, "expect") != listing.version_of(record):
+        raise stopping.has_changed(f"Run {run.run_id}", "retried")  # the script checks too, if there is a step for it
     if budget is not None:
         yield from BUDGET(run.store, run.task_id, {"run": run.run_id, "budget": checks.count(budget, "budget")})
+    steps = yield from listing.steps_of_run(run.store, run.task_id, run.run_id)
+    stuck = [
+        step for step in steps if (step["state"] in ("dead", "blocked") if step_id is None else step["id"] == step_id)
+    ]
+    return (yield from redrive(run, stuck, fresh, with_parents=step_id is not None, expect=expect))
+
+
+def redrive(
+    run: RunRef, steps: Iterable[records.Step], fresh: bool, *, with_parents: bool, expect: str | None = None
+) -> Op[int]:
     # Those in children come first: once their parents have asked for them again, they could not start afresh.
-    stuck = sorted(
-        (records.child_of(step) is None, step["id"], step["role"])
-        for step in (yield from listing.steps_of_run(run.store, run.task_id, run.run_id))
-        if (step["state"] in ("dead", "blocked") if step_id is None else step["id"] == step_id)
-    )
-    redriven = 0
+    stuck = sorted((records.child_of(step) is None, step["id"], step["role"]) for step in steps)
+    redriven, listed = 0, {number for _, number, _ in stuck}
     for _, number, role in stuck:
-        reply = yield from REDRIVE(run.store, run.task_id, {"step": number, "roles": [role], "fresh": fresh})
+        args: RedriveArgs = {"step": number, "roles": [role], "fresh": fresh, "expect": None if redriven else expect}
+        reply = yield from REDRIVE(run.store, run.task_id, args)
+        if reply["outcome"] == "stale":
+            raise stopping.has_changed(f"Run {run.run_id}", "retried")
         yield from waking.act_on_named_timers(run.store, reply)
         redriven += reply["outcome"] == "redriven"
-        if "parent" in reply and step_id is not None:
+        if "parent" in reply and with_parents and reply["parent"][0] not in listed:
             stuck.append((False, *reply["parent"]))
+            listed.add(reply["parent"][0])
     return redriven

@@ -33,7 +33,7 @@ class Schedule:
     role: str
     input: bytes
     timing: Timing
-    options: dict[str, Any]  # its runs' priority and group, if it has either
+    options: dict[str, Any]  # its runs' priority, group and tags
 
     @cached_property
     def version(self) -> str:

@@ -45,10 +45,11 @@ def turn_page(args: PageArgs, reply: PageReply) -> None:
 class StopArgs(PageArgs):
     run: str
     cancel: NotRequired[bool]
+    expect: NotRequired[str | None]
 
 
 class StopReply(PageReply, Waking):
-    outcome: Literal["stopped", "more", "unchanged"]
+    outcome: Literal["stopped", "more", "unchanged", "stale"]
     first: NotRequired[bool]  # this call stopped the run, or discarded something of a run that was done
 
 
@@ -61,10 +62,11 @@ class DeleteArgs(PageArgs, total=False):
     erased: list[str] | None
     archive: Literal["claim", "take"] | None
     archived: str | None
+    expect: str | None
 
 
 class DeleteReply(PageReply, Waking):
-    outcome: Literal["deleted", "more", "checking", "kept", "missing", "unarchived", "outdated"]
+    outcome: Literal["deleted", "more", "checking", "kept", "missing", "unarchived", "outdated", "stale"]
     version: NotRequired[str]
     expires: NotRequired[int]
     has_archive: NotRequired[bool]
@@ -140,6 +142,7 @@ class _NewRun(TypedDict):
     history: NotRequired[int | None]
     priority: NotRequired[Priority | None]
     group: NotRequired[str | None]
+    tags: NotRequired[dict[str, str] | None]
 
 
 class SubmitArgs(_NewRun):
@@ -200,6 +203,7 @@ class PublishArgs(_Published, total=False):
     budget: int | None
     priority: Priority | None
     group: str | None
+    tags: dict[str, str] | None
     history: int | None
 
 
@@ -210,15 +214,29 @@ class PublishReply(Waking):
 PUBLISH = Script("runs/publish", PublishArgs, PublishReply)
 
 
-class NoArgs(TypedDict):
-    pass
+class IndexArgs(TypedDict, total=False):
+    start: bool
 
 
-class ListRestoredReply(TypedDict):
-    outcome: Literal["listed", "more"]
+class IndexReply(TypedDict):
+    outcome: Literal["indexed", "more"]
 
 
-LIST_RESTORED = Script("runs/list_restored", NoArgs, ListRestoredReply, confirm=False)
+INDEX_TASK = Script("runs/index_task", IndexArgs, IndexReply, confirm=False)
+
+
+class SkipArgs(RunArgs):
+    served: dict[str, bool]
+    by: NotRequired[int]
+
+
+class SkipReply(Waking):
+    outcome: Literal["idle", "busy", "skipped"]
+    ahead: NotRequired[int]
+    effects: NotRequired[list[str]]
+
+
+SKIP = Script("runs/skip", SkipArgs, SkipReply)
 
 
 class RunStepsArgs(TypedDict):
@@ -278,10 +296,11 @@ class RedriveArgs(TypedDict):
     step: int
     roles: list[str]
     fresh: NotRequired[bool]
+    expect: NotRequired[str | None]
 
 
 class RedriveReply(Waking):
-    outcome: Literal["redriven", "unchanged"]
+    outcome: Literal["redriven", "unchanged", "stale"]
     parent: NotRequired[tuple[int, str]]  # its id and its role
 
 
@@ -322,6 +341,7 @@ class DepthReply(TypedDict):
     outcome: Literal["depth"]
     steps: dict[Counted, int]
     age: int
+    paused: NotRequired[bool]
 
 
 DEPTH = Script("runs/depth", DepthArgs, DepthReply)

@@ -1,5 +1,6 @@
 """Acting on the timers that are due."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from .._store.store import Store
 from .._store.timers import Timer
 from .._util import log
 from ..errors import MemFenceError, OutcomeUnknown, Unavailable
-from . import archiving, forgetting, retention, stopping, waking
+from . import archiving, forgetting, retention, reviews, stopping, waking
 from .scripts import EXPIRE_EVENTS
 
 _PAGE = 100
@@ -36,6 +37,7 @@ def sweep(store: Store) -> Op[None]:
         pass
     if store.layout:
         yield from lapses.remove(store, store.layout.partitions, at_once=True)
+        yield from reviews.review(store, at_once=True)
         while (yield from archiving.archive_some(store, at_any_rate=True)) == 0:
             pass
 
@@ -45,6 +47,8 @@ def sweep_once(store: Store) -> Op[float | None]:
     partitions = (yield from store.open()).partitions
     if store.layout:
         yield from lapses.remove(store, partitions)
+        with contextlib.suppress(MemFenceError):  # a shard that is down holds up no other
+            yield from reviews.review(store)
     if store.archive or store.has_unarchived:
         yield KeepArchived(is_urgent=store.has_unarchived)
         store.has_unarchived = False

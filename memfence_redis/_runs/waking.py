@@ -14,7 +14,7 @@ from .._store.timers import Timer
 from .._util import log
 from .._worker.scripts import RESUME, RETURN_PERMIT, ResumeArgs
 from ..errors import MemFenceError
-from .scripts import CLEAR_REMAINS, DISCARD, LIST_RESTORED, OVERDUE, WAKE, DiscardArgs
+from .scripts import CLEAR_REMAINS, DISCARD, INDEX_TASK, OVERDUE, WAKE, DiscardArgs
 
 PERMIT_PATIENCE = 2  # a timer makes up for what fails
 _RESUME_PATIENCE = 0.2  # the group's other partitions wait meanwhile
@@ -83,8 +83,8 @@ def clear_remains(store: Store, timer: Timer) -> Op[None]:
             return (yield from act_on_named_timers(store, {"wake": named}))
 
 
-def list_restored(store: Store, timer: Timer) -> Op[None]:
-    while (yield from LIST_RESTORED(store, timer.task_id, {}))["outcome"] == "more":
+def index_restored(store: Store, timer: Timer) -> Op[None]:
+    while (yield from INDEX_TASK(store, timer.task_id, {}))["outcome"] == "more":
         pass
 
 
@@ -120,7 +120,7 @@ NAMED_BY_SCRIPTS: dict[str, Callable[[Store, Timer], Op[None]]] = {
     "forget": forget_arguments,
     "discard": discard,
     "overdue": time_out_child,
-    "restored": list_restored,
+    "restored": index_restored,
     "remains": clear_remains,
 }
 

@@ -61,6 +61,17 @@ def in_order(value: Any) -> bytes:
         return orjson.dumps(_checked(value, ("value",), NO_LIMITS.nesting), option=orjson.OPT_SORT_KEYS)
 
 
+def brief(data: bytes, size: int) -> str:
+    """The start of a value, for a person. Its shortest members come first, so that a document hides no amount."""
+    if len(data) <= size:
+        return data.decode()
+    if data.startswith(b"{"):
+        members = [encode(dict([pair]), NO_LIMITS)[0][1:-1] for pair in decode(data).items()]
+        members.sort(key=len)
+        data = b"{" + b",".join(members)
+    return data[: size + 1].decode(errors="ignore") + "..."
+
+
 def _brackets_in(data: bytes) -> int:
     """A bound on its depth. replace() skips from one to the next, and is several times quicker than count()."""
     return len(data) - len(data.replace(b"[", b"").replace(b"{", b""))

@@ -16,7 +16,18 @@ OWNED_KEYS = (
 )  # whose names end in a task's id or a role's name, which a group's may follow
 # The order in which a script is given the keys that it declares.
 _SHARED_KEYS = ("due", "tasks", "runs", "open", "counts", "changes", "ready", "lines", "unreadable", "workers")
-KEY_ORDER = (*OWNED_KEYS, *_SHARED_KEYS, "schedules", "archiving", "lapses", "receipt", "delivery")
+KEY_ORDER = (
+    *OWNED_KEYS,
+    *_SHARED_KEYS,
+    "attention",
+    "labels",
+    "notices",
+    "schedules",
+    "archiving",
+    "lapses",
+    "receipt",
+    "delivery",
+)
 
 
 @cache

@@ -9,13 +9,17 @@ from .store import Store
 
 
 def known_roles(store: Store) -> Op[set[str]]:
-    """Every role that has been served or sent a step."""
+    """Every role that has been served, sent a step or paused."""
+    return set((yield from roles_and_pauses(store)))
 
+
+def roles_and_pauses(store: Store) -> Op[dict[str, bool]]:
     def counted_in(partition: Partition) -> Op[list[bytes]]:
         return list((yield Call(partition.slot, ("HKEYS", partition.key("counts")))))
 
     pages = yield from for_each(counted_in, (yield from store.open()).partitions)
-    return {field.decode().partition(":")[0] for page in pages for field in page}
+    fields = {field.decode() for page in pages for field in page}
+    return {role: f"{role}:pause" in fields for role in {field.partition(":")[0] for field in fields}}
 
 
 def live_workers(store: Store) -> Op[dict[str, list[str]]]:

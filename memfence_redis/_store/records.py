@@ -83,6 +83,8 @@ class Run(TypedDict):
     deadline: NotRequired[int]
     priority: NotRequired[Priority]  # with this, which a group brings too, its steps are queued in lines
     group: NotRequired[str]
+    tags: NotRequired[dict[str, str]]
+    retried: NotRequired[int]  # how often one of its steps has been sent round again
     stopped: NotRequired[Literal["failed", "cancelled"]]  # none of its steps may act any more
     error: NotRequired[str]
     waiting: NotRequired[str]  # why the oldest of its blocked steps is blocked; one that needs a person comes first
@@ -213,6 +215,7 @@ class Blocked(TypedDict, total=False):
     effect: str  # the address of the effect that blocks it
     rerun: bool  # at `till` it runs again, even if nothing was settled
     reconciling: bool  # it needs no person
+    explained: bool  # its effects are items of their own in what needs a person
 
 
 class Dead(TypedDict, total=False):
@@ -231,6 +234,7 @@ class Step(_Work):
     causes: NotRequired[dict[str, int]]  # its places in its run's lists of blocked and dead steps
     halted: NotRequired[bool]  # it is part of a halted child, and does not count in its run
     uncounted: NotRequired[bool]  # it has been restored, and is not yet in its partition's counts
+    attention: NotRequired[Literal["dead_letter", "blocked"]]  # its kind in what needs a person
     attempts: Attempts
     replay: Replay
 
@@ -431,6 +435,7 @@ class Approval(TypedDict, total=False):
     asker: str  # the step whose request it is
     till: int  # when it is denied, unless it has been decided
     timed_out: bool
+    untrusted: bool | str  # what its caller had seen
     holds: Literal["waited", "acted"]  # its tool has begun and is waiting, so the key is its asker's alone
 
 
@@ -470,6 +475,8 @@ class _Called(TypedDict):
     idempotent: NotRequired[bool]
     keep: NotRequired[int | None]  # how long it is remembered once it is closed
     origin: NotRequired[Origin | None]
+    run: NotRequired[str | None]  # of that step
+    settle: NotRequired[int | None]  # how long its reconciler waits, if it has one and a step to ask it
     twin: NotRequired[str | None]  # in a fork: the key under which the first run made it
     in_history: NotRequired[bool]  # so it keeps its arguments
 
@@ -485,6 +492,7 @@ class Effect(_Called, total=False):
     error: str
     untrusted: bool  # its tool called one that returns outside content
 
+    attended: str  # what it is in the index of what needs a person
     request: Approval
     waiting: Waiting
     decided: Decided
@@ -524,7 +532,7 @@ def copy_of(effect: Effect, key: str, tool: str) -> Effect:
     copy: Effect = {**effect, "address": key, "tool": tool}
     if "decided" in copy:
         copy["decided"] = {"by": copy["decided"]["by"]}
-    for own in "waiting", "duplicate", "overruled", "copies", "in_history", "denials", "error":
+    for own in "waiting", "duplicate", "overruled", "copies", "in_history", "attended", "denials", "error":
         copy.pop(own, None)  # type: ignore[misc]
     return copy
 

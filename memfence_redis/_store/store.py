@@ -64,6 +64,7 @@ class Store:
         self.archives: list[str] = []  # all that have been written to
         self.layout: Layout | None = None
         self.sealed = self.was_migrated = self.has_unarchived = False
+        self.review_due = 0.0
         self.lapses_due: dict[keys.Partition, float] = {}
         self.heads_seen: dict[tuple[str, str], tuple[str, int, str]] = {}
         self.contended: dict[tuple[str, str], Any] = {}
@@ -205,6 +206,8 @@ class Store:
                 "receipts",
                 "replicas",
                 "archiving",
+                "notices",
+                "attention",
                 "lapses",
                 *map(bytes.decode, lapsing),
             )

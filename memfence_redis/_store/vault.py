@@ -150,7 +150,9 @@ class Encrypting(Vault):
         return AESGCM(hmac.digest(self._secrets[key_id], b"values of " + owner.encode(), "sha256"))
 
     def at(self, owner: str, *place: object) -> Box:
-        return _Locked(self, owner, framed(*(str(part).encode() for part in place)))
+        return _Locked(
+            self, owner, framed(*((part if isinstance(part, str) else str(part)).encode() for part in place))
+        )
 
     def encrypt(self, owner: str, place: bytes, data: bytes, steady: bool) -> bytes:
         key = self._required_key()

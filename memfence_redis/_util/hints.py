@@ -3,6 +3,7 @@
 Each type variable is Any by default, so that a bare `Step`, a role's name or a read without `model=` gives JSON.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from typing_extensions import TypeVar
@@ -38,6 +39,7 @@ class ScheduleOptions(TypedDict, total=False):
     every: float | None
     priority: Priority
     group: str | None
+    tags: Mapping[str, str] | None
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -51,3 +53,4 @@ class SubmitOptions(TypedDict, total=False):
     if_busy: IfBusy
     priority: Priority
     group: str | None
+    tags: Mapping[str, str] | None

@@ -113,6 +113,7 @@ class Attempt:
         context, started = self._context, time.monotonic()
         claim = Claim(context.engine.store, self.role.rules, self._task_id, begun.reply, context.lease_ms)
         step = self._step = RunningStep(claim, begun, (*hooks.installed, *context.hooks))
+        step.resources = context.resources
         on_end = partial(self._lease_ended, asyncio.get_running_loop())
         lease = Lease(claim.renew, claim.lease_ms / 1000, self.role.timeout, on_end, _HEARS_WITHIN)
         context.engine.background.keep(lease)
@@ -206,7 +207,7 @@ class Attempt:
     def _successor_role(self, step: RunningStep) -> Role | None:
         """The follow-up's role, if it may skip the queue and have this attempt's slot."""
         role = self._context.roles.get(step.staged.sole_follow_up() or "")
-        if not role or role.limit or self.role.limit or self._context.stopping.is_set():
+        if not role or role.limits or self.role.limits or self._context.stopping.is_set():
             return None
         now = time.monotonic()
         return role if self._context.backlog.lines_seen + _LINES_LINGER < now < self._slice_ends else None
@@ -253,6 +254,8 @@ class Attempt:
                 await engine.aio.run(landing.suspend(step, setback, None if isinstance(cause, Suspended) else raised))
             except Lost:
                 return "lost"
+            if setback.state != "paused":
+                self._context.may_need_attention.set()
             if setback.delay:
                 engine.background.sweep_within(setback.delay)
         return outcome
@@ -273,6 +276,7 @@ def _report(
         return
     record = step.claim.record
     fields = {**step.claim.origin(), "run_id": record["run"], "outcome": outcome, "attempt": step.claim.failures + 1}
+    fields |= {name: value for name, value in (("group", step.claim.group), ("tags", step.claim.tags)) if value}
     if write:
         fields |= {"next_mem_rev": write["rev"] + 1, "next_mem_hash": write["next_hash"]}
         if step.staged.is_append:

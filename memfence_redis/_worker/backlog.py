@@ -50,7 +50,7 @@ class Backlog:
         self._passed = defaultdict[str, Counter[Priority]](Counter)
         self._asking = defaultdict[str, dict[Queue, set[Priority]]](dict)
         self._numbers = count(1)
-        self.paused: dict[str, float] = {}  # roles that wait for a permit, and until when
+        self.held_back: dict[str, float] = {}  # roles that wait for a permit, and until when
         self.lines_seen = -math.inf
 
     def note(self, queue: Queue, offer: Offer | None) -> None:
@@ -90,7 +90,7 @@ class Backlog:
         """Shares out so many slots. Each share must be begun before the next is asked for."""
         roles, now = list(self._offered), time.monotonic()
         for name in roles:  # which grows, so that they take turns until none can use another
-            share = self._share_of(name, free) if free and self.paused.get(name, 0) <= now else None
+            share = self._share_of(name, free) if free and self.held_back.get(name, 0) <= now else None
             if share:
                 share.queue.last_served, free = next(self._numbers), free - share.steps
                 self._offered[name] = self._offered.pop(name)
@@ -120,4 +120,4 @@ def _share_among(queues: Iterable[Queue], offers: dict[Queue, Offer], most: int)
     queue = min((each for each in queues if not each.taking), key=lambda each: each.last_served, default=None)
     if queue is None:
         return None
-    return Share(queue, 1 if queue.role.limit else min(offers[queue].steps, most, _LARGEST_TAKE), None)
+    return Share(queue, 1 if queue.role.limits else min(offers[queue].steps, most, _LARGEST_TAKE), None)

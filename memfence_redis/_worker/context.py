@@ -28,6 +28,8 @@ class Context:
     slots: Slots
     stopping: asyncio.Event = field(default_factory=asyncio.Event)  # take no more steps
     leaving: asyncio.Event = field(default_factory=asyncio.Event)  # hand back those that are running
+    may_need_attention: asyncio.Event = field(default_factory=asyncio.Event)
+    resources: Any = None
     has_suspect: bool = False  # one of its steps may have crashed other workers, and it runs only one such at a time
     backlog: Backlog = field(default_factory=Backlog)
     shelf: Shelf = field(default_factory=Shelf)

@@ -62,15 +62,15 @@ class Intake:
     def _start(self, share: Share) -> None:
         self._slots.free -= share.steps
         share.queue.taking, share.queue.woken = True, False
-        if share.steps and share.queue.role.limit:
-            self._backlog.paused[share.queue.role.rules.name] = math.inf  # it asks for one permit at a time
+        if share.steps and share.queue.role.limits:
+            self._backlog.held_back[share.queue.role.rules.name] = math.inf  # it asks for one permit at a time
         self._context.spawn(self._take_share(share, share.queue.offer))
 
     async def _take_share(self, share: Share, offer: Offer | None) -> None:
         """Whatever it starts, or asks a permit for, has one of the share's slots and releases that itself."""
         queue, role, used = share.queue, share.queue.role, 0
         try:
-            if share.steps and role.limit:
+            if share.steps and role.limits:
                 used = await self._take_with_permit(share)
             elif share.steps and offer and (lone := offer.lone_message(role.rules.name)):
                 used = await self._begin_directly(queue, lone)
@@ -83,22 +83,24 @@ class Intake:
             self._slots.release(share.steps - used)
 
     async def _take_with_permit(self, share: Share) -> int:
-        role, used, pause = share.queue.role, 0, 0.0
-        permit = Permit(self._context.engine.store, role, self._context.lease_ms)
+        role, used, pause, permits = share.queue.role, 0, 0.0, list[Permit]()
         try:
-            if not await self._run_op(permit.ask()):
-                pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
-                return 0
-            try:
-                return (used := await self._take(share, (permit,)))
-            finally:
-                if not used:
-                    await self._run_op(permit.give_back(used=False))
+            for limit in role.limits:
+                permit = Permit(self._context.engine.store, role, limit, self._context.lease_ms)
+                if not await self._run_op(permit.ask()):
+                    pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
+                    return 0
+                permits.append(permit)
+            return (used := await self._take(share, permits))
         finally:
-            self._pause(role, pause)
+            try:
+                for permit in () if used else permits:
+                    await self._run_op(permit.give_back(used=False))
+            finally:
+                self._hold_back(role, pause)
 
-    def _pause(self, role: Role, seconds: float) -> None:
-        self._backlog.paused[role.rules.name] = time.monotonic() + seconds
+    def _hold_back(self, role: Role, seconds: float) -> None:
+        self._backlog.held_back[role.rules.name] = time.monotonic() + seconds
         asyncio.get_running_loop().call_later(seconds and seconds + 0.001, self._slots.changed.set)
 
     async def _begin_directly(self, queue: Queue, message: Message) -> int:
@@ -126,7 +128,7 @@ class Intake:
         """If this fails, the group's timer ends its rest."""
         args, is_started = self._take_args(queue, 1), False
         rest = timers.rest(queue.partition, queue.role.rules.name, ask["group"])
-        permit = Permit(self._context.engine.store, queue.role, self._context.lease_ms, rest)
+        permit = Permit(self._context.engine.store, queue.role, queue.role.group_limit, self._context.lease_ms, rest)
         try:
             if await self._run_op(permit.ask(ask["steps"])):
                 permits = (*permits, permit)
@@ -179,6 +181,8 @@ class Intake:
     async def _give_back(self, role: Role, permits: Sequence[Permit], used: bool) -> None:
         for permit in permits:
             await self._run_op(permit.give_back(used))
-        has_made_room = role.limit.concurrency or (role.limit.rate and not used)
-        if has_made_room and self._backlog.paused.get(role.rules.name) != math.inf:
-            self._pause(role, 0)
+        freed = {limit for limit in role.limits if limit.concurrency or not used}
+        for other in self._context.roles.values() if freed else ():
+            shares_one = other is role or any(limit.name and limit in freed for limit in other.limits)
+            if shares_one and self._backlog.held_back.get(other.rules.name) != math.inf:
+                self._hold_back(other, 0)

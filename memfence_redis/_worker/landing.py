@@ -124,6 +124,7 @@ class Setback(NamedTuple):
     fresh: bool = False
     patience: float | None = None
     spent: bool = False
+    explained: bool = False
 
 
 def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = None) -> Op[None]:
@@ -139,6 +140,7 @@ def suspend(step: RunningStep, setback: Setback, raised: BaseException | None = 
         "reconciling": setback.reconciling,
         "fresh": setback.fresh,
         "spent": setback.spent,
+        "explained": setback.explained,
         "untrusted": setback.state == "dead" and step.taint.label,
     }
     if "trace" not in step.inherited and (trace := trace_context(step.hooks)):

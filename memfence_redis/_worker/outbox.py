@@ -30,6 +30,7 @@ def deliver(step: RunningStep) -> Op[None]:
         "inherited": records.inheritance({"untrusted": step.taint.label, "trace": step.inherited.get("trace")}),
         "priority": step.claim.priority,
         "group": step.claim.group,
+        "tags": step.claim.tags,
         "retention": store.retention,
         "history": store.history,
     }

@@ -1,4 +1,4 @@
-"""Fleet-wide limits on rate and concurrency: a role's, and each of its groups'.
+"""Fleet-wide limits on rate and concurrency: a role's, each of its groups', and those that roles share.
 
 A permit is taken before the step is, so a step that must wait stays queued and holds nothing.
 """
@@ -16,7 +16,7 @@ from .._store.receipts import new_id
 from .._store.store import Store
 from .._store.timers import Timer
 from .._util import log
-from ..app import Role
+from ..app import Limit, Role
 from ..errors import MemFenceError
 from ..models import Priority
 from .scripts import PERMIT, RENEW_PERMIT, RETURN_PERMIT, PermitArgs, ReturnPermitArgs
@@ -25,12 +25,12 @@ _OVERDUE_MS = 1000
 
 
 class Permit:
-    """The role's, or with `rest`, that of the group which is resting for want of it."""
+    """One of the role's, or with `rest`, that of the group which is resting for want of it."""
 
-    def __init__(self, store: Store, role: Role, lease_ms: int, rest: Timer | None = None) -> None:
+    def __init__(self, store: Store, role: Role, limit: Limit, lease_ms: int, rest: Timer | None = None) -> None:
         self._store, self._role, self._lease_ms, self._rest, self._holder = store, role, lease_ms, rest, new_id()
-        self._limit = role.group_limit if rest else role.limit
-        self._subject = rest.role_and_group if rest else role.rules.name
+        self._limit = limit
+        self._subject = rest.role_and_group if rest else f"@{limit.name}" if limit.name else role.rules.name
         self._interval = round(1_000_000 / self._limit.rate) if self._limit.rate else None
         self._lease: Lease | None = None
         self._confirmed = time.monotonic()
@@ -52,6 +52,7 @@ class Permit:
             "interval": self._interval,
             "waiter": ":".join(self._rest) if self._rest else None,
             "steps": steps,
+            "turn": self._limit.name and self._role.rules.name,
         }
         reply = yield from PERMIT(self._store, self._subject, args, patience=PERMIT_PATIENCE)
         if self._rest and reply["outcome"] != "granted" and log.wanted(logging.DEBUG):

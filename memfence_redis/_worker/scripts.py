@@ -160,6 +160,7 @@ class SuspendArgs(ClaimedStep, Progress):
     rerun: NotRequired[bool]
     reconciling: NotRequired[bool]
     fresh: NotRequired[bool]
+    explained: NotRequired[bool]
     spent: NotRequired[bool]
     untrusted: NotRequired[bool | str]
     till: NotRequired[int | None]
@@ -176,7 +177,7 @@ class SuspendReply(Waking):
 SUSPEND = Script("worker/suspend", SuspendArgs, SuspendReply, confirm=False)
 
 
-# These three run on a role, or on `<role>:<group>`, in place of a task.
+# These three run on a role, on `<role>:<group>` or on `@<shared limit>`, in place of a task.
 class RenewPermitArgs(TypedDict):
     holder: str
     lease: int
@@ -186,6 +187,7 @@ class PermitArgs(RenewPermitArgs, total=False):
     concurrency: int | None
     interval: int | None
     waiter: str | None
+    turn: str | None
     steps: dict[Priority, int] | None
 
 
@@ -211,3 +213,41 @@ class ReturnPermitReply(TypedDict):
 PERMIT = Script("worker/permit", PermitArgs, PermitReply, confirm=False)
 RENEW_PERMIT = Script("worker/renew_permit", RenewPermitArgs, Renewal)
 RETURN_PERMIT = Script("worker/return_permit", ReturnPermitArgs, ReturnPermitReply, confirm=False)
+
+
+class PauseArgs(TypedDict):
+    roles: list[str]
+    paused: NotRequired[bool]
+
+
+class PauseReply(TypedDict):
+    outcome: Literal["changed", "unchanged"]
+
+
+PAUSE = Script("worker/pause", PauseArgs, PauseReply)
+
+
+class NoticesArgs(TypedDict):
+    count: int
+    lease: int
+
+
+class NoticesReply(TypedDict):
+    outcome: Literal["taken"]
+    notices: NotRequired[list[str]]
+
+
+NOTICES = Script("worker/notices", NoticesArgs, NoticesReply)
+
+
+class EndNoticeArgs(TypedDict):
+    notice: str
+    again: NotRequired[str]
+    after: NotRequired[int]
+
+
+class EndNoticeReply(TypedDict):
+    outcome: Literal["ended"]
+
+
+END_NOTICE = Script("worker/end_notice", EndNoticeArgs, EndNoticeReply)

@@ -35,7 +35,8 @@ def setback_for(cause: BaseException, step: RunningStep, role: Role) -> tuple[st
     if isinstance(cause, Parked):
         return "parked", Setback("parked")
     if isinstance(cause, Blocked):
-        return "blocked", Setback("blocked", cause.rerun_in, str(cause), None, cause.effects, not cause.needs_a_person)
+        blocked = Setback("blocked", cause.rerun_in, str(cause), None, cause.effects, not cause.needs_a_person)
+        return "blocked", blocked._replace(explained=cause.is_explained)
     if isinstance(cause, Spent):
         return "over_budget", Setback("dead", None, str(cause), spent=True)
     if isinstance(cause, RetryLater):

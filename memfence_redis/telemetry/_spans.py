@@ -34,7 +34,13 @@ class Spans(Hook):
     def around_attempt(self, claim: Claim) -> Iterator[None]:
         record, priority, group = claim.record, claim.priority or "normal", claim.group
         parent = records.inherited_by(record).get("trace")
-        own = {**claim.origin(), "priority": priority, "group": group, "child": records.child_of(record)}
+        own = {
+            **claim.origin(),
+            "priority": priority,
+            "group": group,
+            "tags": claim.tags,
+            "child": records.child_of(record),
+        }
         message = {
             "messaging.message.id": f"{record['run']}:{claim.step_id}",
             "messaging.message.conversation_id": claim.task_id,
@@ -90,4 +96,5 @@ def _fail(span: trace.Span, error: str | None) -> None:
 
 
 def _attributes(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"memfence.{name}": value for name, value in fields.items() if value is not None}
+    tags = {f"tag.{name}": value for name, value in (fields.get("tags") or {}).items()}
+    return {f"memfence.{name}": value for name, value in {**fields, "tags": None, **tags}.items() if value is not None}

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from .._base import RunHandle
-from ..app import App, with_hook
+from ..app import App, roles_of, with_hook
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import RunStatus
 from ..worker import Worker
 from ._faults import Faults
+from ._time import wait_skipping, what_it_waits_for
 
 __all__ = ["run_to_end"]
 
@@ -20,6 +21,7 @@ def run_to_end(
     redeliver: str | Iterable[str] = (),
     crash: str | Iterable[str] = (),
     crash_in: str | Iterable[str] = (),
+    skip_time: bool = False,
     timeout: float = 30,
 ) -> RunStatus:
     """Works in this process until the run is done, failed, cancelled or blocked, and returns its status.
@@ -27,6 +29,7 @@ def run_to_end(
     redeliver: roles each of whose steps is delivered again after its handler has returned.
     crash: roles each of whose steps loses its worker once, between its handler's end and its landing.
     crash_in: tools whose first call loses its worker after the tool has run, before its result is recorded.
+    skip_time: the run's sleeps, delays, time-outs and back-offs end, in order, as soon as nothing else can go on.
 
     Raises AssertionError if the run is still going after `timeout` seconds, or if a fault never struck.
     """
@@ -35,14 +38,15 @@ def run_to_end(
     fence = MemFence.sharing(run._client)
     faults = Faults(app, fence, redeliver=redeliver, crash=crash, crash_in=crash_in)
     with Worker(with_hook(app, faults), fence, drain=timeout) as worker:
-        status = fence.run(run.task_id, run.run_id).wait(timeout)
+        own = fence.run(run.task_id, run.run_id)
+        status = wait_skipping(own, roles_of(app), timeout) if skip_time else own.wait(timeout)
+        why = what_it_waits_for(own, status) if status.state == "running" else ""
         worker.stop()  # effects in flight finish, as they would on a worker that goes on
         if status.state == "running":
             worker.stop()
     if status.state == "running":
         raise AssertionError(
-            f"The run is still going after {timeout} s, with {status.landed} of {status.steps} steps landed. "
-            "Check that the app has every role that it sends to, or raise timeout=."
+            f"The run is still going after {timeout} s, with {status.landed} of {status.steps} steps landed. " + why
         )
     if faults.unused:
         raise AssertionError(

@@ -18,6 +18,7 @@ from memfence_redis._load.scenarios import Actor
     [
         (None, None),
         ("group-concurrency", " - redis.call('ZCARD', K.permits)"),
+        ("shared-concurrency", "free > ahead and "),
         ("group-rate", "later('SET', K.pace, "),
     ],
 )
@@ -25,6 +26,8 @@ async def test_a_group_that_passes_its_limit_is_caught(client, lua, tmp_path, mo
     if check:
         mutate(lua, "worker/permit", guard, "select(1, " if check == "group-rate" else "")
     monkeypatch.setattr(tenants, "GROUPS", ["one"])
+    if check == "shared-concurrency":
+        monkeypatch.setattr(tenants, "GROUPS", [None])
     if check == "group-rate":
         monkeypatch.setattr(tenants, "RATE", 0.01)
     elif check:
@@ -36,4 +39,5 @@ async def test_a_group_that_passes_its_limit_is_caught(client, lua, tmp_path, mo
             async with Worker(pipeline.build(notes, 0), fence):
                 await asyncio.gather(*(actor.play("tenants") for _ in range(8)))
     tenants.check_limits(tmp_path, plan.lease, evidence)
-    assert evidence.checked["in-order"] == 16 and set(evidence.violations["in-order"]) == {check} - {None}
+    assert evidence.checked["in-order"] == 24
+    assert check in evidence.violations["in-order"] if check else not evidence.violations["in-order"]

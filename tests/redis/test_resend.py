@@ -6,12 +6,13 @@ import hashlib
 import pytest
 from harness import SCRIPTS, eventually, unwrapped
 
-from memfence_redis import App, MemFence, NoRetry, RunFailed, Worker, tool
+from memfence_redis import App, ApprovalRequired, MemFence, NoRetry, RunFailed, Worker, tool
 from memfence_redis._effects.calls import under_key
 from memfence_redis._load.servers.relay import Relay
 from memfence_redis._redis.requests import Call, Invoke, to_the_end
 from memfence_redis._runs import forgetting, runs
 from memfence_redis._util.outcomes import Outcome
+from memfence_redis.testing import run_to_end
 
 WRITING = {script.contract.sha: name.partition("/")[2] for name, script in SCRIPTS.items() if script.writes}
 
@@ -33,7 +34,7 @@ def script_of(command):
 def test_a_lost_reply_changes_nothing(connect, relay, backend, tmp_path):
     for script in SCRIPTS.values():
         backend.raw.script_load(script.contract.source)
-    fence, app, calls = connect(relay.url), App(), []
+    fence, app, calls, told = connect(relay.url), App(), [], []
     dropped = {
         name: relay.drop_reply(lambda command, name=name: script_of(command) == name) for name in WRITING.values()
     }
@@ -64,6 +65,8 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend, tmp_path):
     app.role("recalls")(
         lambda step: [step.interrupted(), step.effect(dict, {"a": 1}, key="recalled"), step.effect(dict)]
     )
+    app.role("times-out")(lambda step: step.effect(tool(list, name="mail", policy="ask", ask_timeout=60)))
+    app.on_attention(told.append)
     app.role("ticks")(lambda step: None)
     app.schedule("often", "ticks", every=0.25)
 
@@ -106,7 +109,12 @@ def test_a_lost_reply_changes_nothing(connect, relay, backend, tmp_path):
         long = fence.submit("long")
         eventually(lambda: long.status().steps == 2)
     eventually(lambda: fence.sweep() or dropped["overdue"].is_set() or long.status().dead)
-    assert long.cancel()
+    assert long.cancel() and fence.pause("a") and fence.resume("a") and told
+    late = MemFence.sharing(unwrapped(fence)).submit("times-out")
+    assert run_to_end(app, late, skip_time=True).state == "failed"
+    with pytest.raises(ApprovalRequired):
+        fence.effect(tool(list, name="mail", policy="ask", ask_timeout=0.001), key="brief")
+    eventually(lambda: fence.sweep() or dropped["review_effect"].is_set())
 
     assert calls == ["a", "memo", "a", "effect", "a", "b"]
     assert fence.head("t", "n").mem_rev == 1 and run.status().steps == 2

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pytest
 from harness import SCRIPTS, eventually
 
-from memfence_redis import App, NoRetry, Worker, tool
+from memfence_redis import App, ApprovalRequired, NoRetry, Worker, tool
 from memfence_redis._load import probes
 from memfence_redis._load.evidence import Evidence
 from memfence_redis._load.plan import Plan
@@ -16,6 +16,7 @@ from memfence_redis._runs import forgetting
 from memfence_redis._store import contracts
 from memfence_redis._store.script import Script
 from memfence_redis._util.shipped import shipped
+from memfence_redis.testing import run_to_end
 
 
 def edit(file, old, new):
@@ -116,6 +117,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch, tmp_p
         step.call("nobody", timeout=0)
 
     app.role("child")(lambda step: step.read("m").mem_rev)
+    app.on_attention(list)
     app.schedule("often", "child", every=0.1)
     with Worker(app, client, lease=5):
         eventually(lambda: "runs/fire_schedule" in heard)
@@ -135,6 +137,11 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch, tmp_p
         eventually(lambda: denied.status().state == "failed")
     client._engine.blocking.run(forgetting.make_room(client._store, client._store.layout.partitions))
     client.delete(cancelled.task_id, erase_effects=False)
+    app.role("asks")(lambda step: step.effect(tool(list, name="mail", policy="ask", ask_timeout=60)))
+    assert run_to_end(app, client.submit("asks", tags={"a": "b"}), skip_time=True).state == "failed"
+    with pytest.raises(ApprovalRequired):
+        client.effect(tool(list, name="mail", policy="ask", ask_timeout=0.001), key="brief")
+    eventually(lambda: client.sweep() or "effects/review_effect" in heard), client.pause("a"), client.queues()
     denied.retry(budget=99), client.queues(), client.expire("t", 600), client.grant("t", "m", "b")
     for _ in range(2):
         client.update("t", "m", lambda old: 1, agent_id="b")

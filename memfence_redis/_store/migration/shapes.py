@@ -34,6 +34,8 @@ def step(old: Record) -> Record:
         "blocked": part(old, "effect", "rerun", "reconciling"),
         "dead": part(old, "tolerated"),
     }
+    if any(words in old.get("error", "") for words in (" needs approval.", "Nobody knows whether")) and "effect" in old:
+        of_states["blocked"]["explained"] = True  # only its error said so
     if "wants" in old:
         of_states["paused"] = part(old, lock="wants")
     return new | part(of_states, old["state"])
