@@ -18,7 +18,8 @@ from ..client import MemFence
 _PAGE = 1000
 _TASK_KINDS = ("memory", "data", "work", "records")
 _STORE_KINDS = ("effect", "schedules", "receipts", "lapses", "replicas")
-_SCRAPS = ("input:", "memo:", "journal:", "listed:", "cause:", "traceback:", "given:", "said:", "ended:", "returned:")
+_OF_A_STEP = ("input", "memo", "journal", "traceback", "errors", "given", "returned", "output", "branched")
+_SCRAPS = ("listed", "cause", "said", "ended")
 
 
 class Revision(NamedTuple):
@@ -75,12 +76,14 @@ class Task(NamedTuple):
         return [event for _, event in sorted(found.items())]
 
     def scraps(self) -> list[str]:
-        """What only unfinished work should have."""
+        """What only unfinished work should have, or a step in a run's history."""
+        past = {str(json.loads(raw)["id"]) for field, raw in self.data.items() if field.startswith("past:")}
+        fields = [(field, *field.split(":")[:2]) for field in self.data if ":" in field]
         locked = [field for field, raw in self.memory.items() if field.startswith("ns:") and "lock" in json.loads(raw)]
         return [
             *self.work,
             *locked,
-            *(f for f in self.data if f.startswith(_SCRAPS)),
+            *(field for field, kind, step in fields if kind in _SCRAPS or (kind in _OF_A_STEP and step not in past)),
         ]
 
 
@@ -152,15 +155,17 @@ class Stored:
         kind, _ = _kind_and_name(key)
         if kind in ("queue", "ready"):
             return bool(self.call(key, "XLEN"))
-        return kind in ("due", "lines") or (kind == "counts" and any(":" in field for field in self._hash(key)))
+        if kind == "due":
+            return not all(timer.startswith((b"history:", b"forget:")) for timer in self.call(key, "ZRANGE", 0, -1))
+        return kind == "lines" or (kind == "counts" and any(":" in field for field in self._hash(key)))
 
     def outlives_tasks(self, key: str) -> bool:
         """Whether the key may still be there when every task has been deleted."""
         kind, _ = _kind_and_name(key)
         if kind in ("queue", "ready", "counts"):
             return not self.unfinished(key)
-        if kind == "open":
-            return not any(b"@" in address for address in self.call(key, "ZRANGE", 0, -1))
+        if kind in ("open", "attention"):  # effects under business keys stay
+            return not any(b"@" in each or each.startswith((b"step", b"q")) for each in self.call(key, "ZRANGE", 0, -1))
         if kind in ("delivery", "permits", "pace"):
             stem, _, name = key.partition("}:")
             if self.call(f"{stem}}}:lapses", "ZSCORE", name) is not None:  # a sweep will remove it

@@ -108,7 +108,7 @@ FALSIFIED = {
     "effect-once/unapproved-effect": lambda t: t.notes.note("effect", RACE, "receipt"),
     "effect-once/borrowed-approval": lambda t: [t.notes.note("approval", RACE), t.fence.approve(ask(t))],
     "tidy/outlived-request": ask,
-    "tidy/scraps": lambda t: t.edit("data", t.run, "HSET", "input:1", "left"),
+    "tidy/scraps": lambda t: t.edit("data", t.run, "HSET", "input:99", "left"),
 }
 
 

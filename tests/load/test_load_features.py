@@ -87,7 +87,7 @@ FALSIFIED = [
     ("replays", "faithful/changed-value", lambda t: t.notes.note("shown", REPLAY, "[]")),
     ("replays", "faithful/changed-value", lambda t: t.rewrite(REPLAY, "arguments", b'"detail":[', b'"detail":[0,')),
     ("replays", "faithful/lost-safeguard", lambda t: t.forget("shown")),
-    ("replays", "tidy/scraps", lambda t: t.edit("data", REPLAY, "HSET", "journal:1", "left")),
+    ("replays", "tidy/scraps", lambda t: t.edit("data", REPLAY, "HSET", "journal:99:1", "left")),
     ("orders", "atomic-step/lost-run", lambda t: t.fence.delete(ORDER)),
     ("orders", "atomic-step/stuck-run", lambda t: t.edit_run(ORDER, state="running")),
     ("orders", "atomic-step/partial-step", lines(*range(1, orders.LINES))),
@@ -98,7 +98,7 @@ FALSIFIED = [
     ("orders", "signal-once/extra-signal", lambda t: t.fence.signal(ORDER, orders.SIGNAL, ORDER)),
     ("orders", "same-replay/short-sleep", dozed_late),
     ("orders", "true-stream/false-stream", lambda t: t.rewrite(ORDER, "event", ORDER.encode(), b"nobody")),
-    ("orders", "tidy/scraps", lambda t: t.edit("data", LEDGER, "HSET", "input:1", "left")),
+    ("orders", "tidy/scraps", lambda t: t.edit("data", LEDGER, "HSET", "input:99", "left")),
 ]
 
 
@@ -118,7 +118,7 @@ def test_the_census_counts_the_steps_that_redis_says_have_landed(traces):
     assert census.take(done).by_scenario.total() == sum(run.landed - carriers.get(run.role, 0) for run in done)
     featured = {run.role: census.take([run.model_copy(update={"group": None})]).featured for run in done}
     assert (featured["plan"], featured["capped"], featured["order"]) == (0, 0, orders.LINES + 2)
-    assert census.take(run for run in done if run.role == "capped").featured == 2
+    assert census.take(run for run in done if run.role == "capped").featured == 3
 
 
 @pytest.mark.parametrize("standing", [{}, {"priority": "high", "group": "shop"}])

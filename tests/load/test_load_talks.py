@@ -56,7 +56,7 @@ FALSIFIED = [
     ("true-stream/wrong-questions", lambda task, notes: add_event(task, "question", {"question": 0})),
     ("atomic-step/lost-run", lambda task, notes: task.records.clear()),
     ("atomic-step/partial-step", lambda task, notes: task.logs.clear()),
-    ("tidy/scraps", lambda task, notes: task.data.update({"given:1:1": b"left"})),
+    ("tidy/scraps", lambda task, notes: task.data.update({"given:99:1": b"left"})),
 ]
 
 

@@ -101,7 +101,7 @@ def test_a_full_server_takes_what_frees_it_and_refuses_what_does_not(server, fen
     assert cancelled.cancel() and fence.delete("deleted") and fence.expire("expired", 0)
     eventually(lambda: fence.sweep() or "expired" not in fence.tasks())
     with Worker(app, fence, lease=0.3):
-        eventually(lambda: fence.steps("grows")[0].state == "paused")
+        eventually(lambda: fence.steps("grows")[0].state == "delayed")
         assert fence.head("grows", "big").mem_rev == 0 and fence.prune("chat", "log", keep=1) > 50
         assert grows.wait(30).state == "done"
 

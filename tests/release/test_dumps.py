@@ -151,7 +151,17 @@ def depths(queue):
 
 def test_everything_reads_as_it_did(anywhere, dump):
     found = read_store(anywhere)
-    assert found["tasks"] == dump["read"]["tasks"]
+    tasks = json.loads(json.dumps(dump["read"]["tasks"]))
+    for task in (task for task in tasks.values() if "steps" in task):  # two states are now shown under other names
+        task["steps"] = sorted(
+            line.replace('"held"', '"waiting"').replace('"paused"', '"delayed"') for line in task["steps"]
+        )
+    assert found["tasks"] == tasks
+    states = [json.loads(line)[3] for task in tasks.values() for line in task.get("steps", ())]
+    kinds = {item.kind for item in anywhere.attention()}
+    assert {"approval", "doubt", "dead_letter"} <= kinds and ("question" in kinds) == ("parked" in states)
+    roles = [run.role for run in anywhere.runs()]
+    assert all(len(list(anywhere.runs(role=role))) == roles.count(role) for role in set(roles))
     assert found["open effects"] == dump["read"]["open effects"]
     assert list(map(depths, found["queues"])) == list(map(depths, dump["read"]["queues"]))
     assert [task_id for task_id in found["tasks"] if not anywhere.verify(task_id).ok] == []

@@ -82,7 +82,7 @@ def test_memory_effects_and_steps_in_flight(opened, number):
             fence.update("memory", "notes", lambda old: 0, agent_id="stranger")
         assert fence.effect(mail, {"to": "billing"}, key="invoice-42") == "sent"
         states = sorted(step.state for task_id in IN_EVERY_DUMP for step in fence.steps(task_id))
-        assert states == ["blocked", "dead", "delayed", "held", "joining", "queued", "running", "waiting"]
+        assert states == ["blocked", "dead", "delayed", "joining", "queued", "running", "waiting", "waiting"]
 
         runs = runs_of(fence, *IN_EVERY_DUMP)
         (request,) = fence.effects("blocked")

@@ -45,7 +45,8 @@ def hashes(backend, fence):
     """All but the offers and the receipts, which go by the clock."""
     keys = [key for key in stored_keys(backend, fence.prefix) if backend.raw.type(key) == b"hash"]
     found = {key: backend.raw.hgetall(key) for key in keys if not key.endswith(":receipts")}
-    return {(key, name): raw for key in found for name, raw in found[key].items() if not name.endswith(b":offer")}
+    fields = {(key, name): raw for key in found for name, raw in found[key].items() if not name.endswith(b":offer")}
+    return {place: json.loads(raw) if raw[:1] + raw[-1:] == b"{}" else raw for place, raw in fields.items()}
 
 
 def command(fence, *words):
@@ -157,8 +158,8 @@ def test_again_takes_in_what_an_earlier_release_has_written_since(old, one_backe
 def test_a_waiter_that_0_2_had_forgotten_is_not_kept_waiting(old, one_backend, waiters):
     with old(one_backend, "0.2") as fence:
         found = hashes(one_backend, fence)
-        key, field = next(place for place, raw in found.items() if ":effect:" in place[0] and b"crowded" in raw)
-        effect = json.loads(found[key, field])
+        key, field = next(place for place, raw in found.items() if ":effect:" in place[0] and "crowded" in str(raw))
+        effect = found[key, field]
         effect = {name: effect[name] for name in effect.keys() - {"waiters", "conflicts", "admitted", "admitted_round"}}
         one_backend.raw.delete(key)
         one_backend.raw.hset(key, field, json.dumps(effect | waiters | {"round": 9}))

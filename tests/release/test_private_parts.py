@@ -183,7 +183,7 @@ def test_entries_are_the_same_without_the_slots(client, monkeypatch):
     written = client.commit(client.head("t", "n"), {"a": 1}, agent_id="a")
     monkeypatch.setattr(seals, "_CAN_FILL_SLOTS", False)
     monkeypatch.delattr(seals, "_from_slots")
-    assert (client.head("t", "n"), seals.reopened(written, bytes(96) + b'\n{"a":1}')) == (written, written)
+    assert (client.head("t", "n"), seals.reopened(written, b'{"a":1}')) == (written, written)
 
 
 @pytest.mark.parametrize("name", ["__pydantic_private__", "__pydantic_generic_metadata__"])

@@ -527,7 +527,7 @@ def test_a_question_can_be_answered_although_a_sibling_failed_once(client, group
     with serving(app, client):
         run = client.submit("a", task_id="t")
         seen.append(next(run.events(timeout=10)))
-        until_states(client, "parked" if grouped else "paused")
+        until_states(client, "parked" if grouped else "delayed")
         client.signal("t", "n", "A7", reply_to=seen[0].id)
         client.signal("t", "paid")
         run.retry(1)

@@ -148,14 +148,25 @@ def test_an_s3_server_that_is_down_at_first(client, one_backend, tmp_path, memfe
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     (tmp_path / "s3" / "bucket").mkdir(parents=True)
-    env = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key"}
+    env = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "password"}
     env |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
     env["FSSPEC_S3"] = '{"config_kwargs": {"retries": {"total_max_attempts": 1}}}'
     with sharing(client, archive="s3://bucket/tasks") as fence:
         fence._engine.background.sweep_within = lambda seconds: None
         write(fence, 1), fence.expire("t", 0)
     assert "archive_failed" in memfence("sweep", extra_env=env).stderr and client.items("t", "n") == [1]
-    command = [rclone, "serve", "s3", "--addr", address, "--auth-key", "id,key", "--config", "", tmp_path / "s3"]
+    command = [
+        rclone,
+        "serve",
+        "s3",
+        "--addr",
+        address,
+        "--auth-key",
+        "tester,password",
+        "--config",
+        "",
+        tmp_path / "s3",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert any("Starting s3 server" in line for line in server.stderr)

@@ -169,6 +169,6 @@ def deleted_task(bench: Bench) -> None:
     require(not any(bench.task()), "a deleted task left some of its keys")
     left = bench.leftovers("due", "counts", f"queue:{bench.name}")
     require(not left, f"a deleted task left something in {left}")
-    for index in "tasks", "runs":
+    for index in "tasks", "runs", "labels":
         members = bench.stored.call(bench.partition.key(index), "ZRANGE", 0, -1)
         require(not any(member.endswith(bench.task_id.encode()) for member in members), f"it is still in {index}")

@@ -1,6 +1,7 @@
 """Probes of steps, lanes and joins. They play the worker by hand, one transition at a time."""
 
 from ..._replay.claim import Moved
+from ..._runs import forgetting
 from ..._worker.scripts import LAND
 from ...errors import LockBusy, StaleHead
 from .bench import Bench, Probes, refused, require
@@ -153,6 +154,7 @@ def finished_run(bench: Bench) -> None:
     hand.land(step)
     for later in branches, join:
         later.land(later.only())
+    bench.run(forgetting.forget_now(bench.store, bench.task_id, step.run_id))
     left = bench.task().scraps() + bench.leftovers(
         "due", "counts", *(f"queue:{h.role}" for h in (hand, branches, join))
     )

@@ -1,5 +1,6 @@
 """Going over a whole store, between marking its manifest and removing the mark."""
 
+import contextlib
 import re
 import time
 from collections import Counter
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple
 import orjson
 
 from ..._redis.requests import Call, Op, Sleep, for_each
+from ..._runs.scripts import INDEX_TASK
 from ..._worker.scripts import TAKE
-from ...errors import ConfigError
-from .. import queues
+from ...errors import ConfigError, Damaged
+from .. import indexes, queues
 from ..addresses import Address
 from ..keys import Layout, Partition
 from ..scanning import scan
@@ -68,6 +70,7 @@ def migrate(store: Store, server_of: Callable[[int], Hashable], progress: Progre
         counts = yield from _one_pass(store, server_of, lambda seen, number=number: progress(number, seen))  # type: ignore[misc]
         changed += counts["changed"]
         if not counts["changed"]:
+            yield from _index_tasks(store)
             yield from store.replace_manifest(marked, orjson.dumps(done))
             return Migrated(was, changed, counts["unreadable"])
     raise ConfigError(
@@ -100,6 +103,21 @@ def _one_pass(store: Store, server_of: Callable[[int], Hashable], progress: Call
                 counts.update(some, seen=1)
             progress(counts["seen"])
     return counts
+
+
+def _index_tasks(store: Store) -> Op[None]:
+    """Earlier releases had no index of labels, and none of what needs a person."""
+
+    def index(task_id: str) -> Op[None]:
+        with contextlib.suppress(Damaged):
+            reply = yield from INDEX_TASK(store, task_id, {"start": True})
+            while reply["outcome"] == "more":
+                reply = yield from INDEX_TASK(store, task_id, {})
+
+    page: Op[Any] | None = indexes.tasks(store)
+    while page:
+        task_ids, page = yield from page
+        yield from for_each(index, task_ids)
 
 
 def _migrate_key(store: Store, tag: str, kind: str, name: str) -> Op[Counter[str]]:

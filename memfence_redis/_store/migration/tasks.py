@@ -1,11 +1,8 @@
 """Migrating one task's records."""
 
-import contextlib
 from collections import Counter, defaultdict
 
 from ..._redis.requests import Op
-from ..._runs.scripts import INDEX_TASK
-from ...errors import Damaged
 from .. import reads, records
 from ..addresses import Address, StepId
 from ..store import Store
@@ -40,10 +37,6 @@ class Task:
                     if not (yield from change.store(store, task_id)):
                         return counts
                     self._records |= {name: raw for (key, name), raw in change.writes.items() if key == "records"}
-        with contextlib.suppress(Damaged):
-            reply = yield from INDEX_TASK(store, task_id, {"start": True})
-            while reply["outcome"] == "more":
-                reply = yield from INDEX_TASK(store, task_id, {})
         return counts
 
     def _effect(self, field: str) -> Op[Change | None]:
