@@ -34,17 +34,20 @@ GUARDED = {
     "__pydantic_fields_set__ __pydantic_extra__": "entries are made by model_construct()",
     "__pydantic_private__ __pydantic_generic_metadata__": "a model is refused",
     "__pregel_runtime __pregel_memfence_writer": "MemFenceSaver() fails its self-test",
+    "__pregel_durability": "a tool gives up waiting for its checkpoint, and does not run",
     "__pregel_scratchpad": "a call that could be given another's answer is refused",
     "_Transcript _TranscriptEntry _TranscriptRef _TranscriptWrite": "a TranscriptChannel is refused",
     "_predicates _fetch_response _agents_control": "the model is asked without streaming",
     "_output_validators": "the agent's text is emitted once the turn has ended",
+    "_dispatch _registry": "run_agent() refuses before it asks the model",
+    "_capability": "a hook's events are not known to be its capability's",
     "_request_id _agents_sdk_raw_usage": "a streamed reply lacks them",
     "_output_type_adapter": "the SDK refuses the text for a denied call of a typed tool",
     "_approvals": "the integration cannot be imported",
     "_agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
 }
 DOCUMENTED = {"_asdict", "_replace", "_fields", "_exit"}  # of named tuples and os
-LOOK_ALIKES = {"_origin", "_output", "_type"}  # one of our own, and the ends of longer words
+LOOK_ALIKES = {"_origin", "_output", "_type", "_error"}  # one of our own, and the ends of longer words
 PRIVATE = re.compile(r"_[A-Za-z]\w+|__[a-z]\w*[a-z]|__(pydantic|dataclass|agents)_\w+")
 
 

@@ -34,6 +34,10 @@ class Options:
             (self._given[each] for each in (name, name.rpartition(".")[2], _THE_REST) if each in self._given), {}
         )
 
+    def set_apart(self, name: str) -> None:
+        """The entry for all other tools is not for this name."""
+        self._given = {name: {}, **self._given}
+
     def declare(
         self,
         name: str,
@@ -41,9 +45,12 @@ class Options:
         asks: bool,
         as_parsed: Mapping[str, Any] | None,
         defaults: Mapping[str, Any],
+        also_harmless: type[Exception] | None,
     ) -> Tool[..., Any]:
         """With `asks`, the framework's own declaration wants an approval, which no option can waive."""
         options = {"waits": True, **defaults, **self.of(name)}
+        if also_harmless:
+            options["harmless"] = also_harmless, *self._harmless(name)
         if callable(policy := options.get("policy")):
             options["policy"] = partial(_judged, policy, as_parsed)
         declared = tool(partial(_run, body), name=re.sub(r"[^A-Za-z0-9_.-]", "_", name), **options)
@@ -54,8 +61,11 @@ class Options:
         return bool(self.of(name).get("idempotent")) and not _guards(self.of(name))
 
     def is_harmless(self, name: str, error: BaseException) -> bool:
+        return isinstance(error, self._harmless(name))
+
+    def _harmless(self, name: str) -> tuple[type[Exception], ...]:
         kinds = self.of(name).get("harmless", ())
-        return isinstance(error, tuple(kinds) if isinstance(kinds, list) else kinds)
+        return (kinds,) if isinstance(kinds, type) else tuple(kinds)
 
     def unknown(self, names: Collection[str]) -> list[str]:
         """The names that have a safeguard, and are not among these."""

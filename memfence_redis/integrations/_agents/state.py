@@ -1,13 +1,14 @@
 """What a tool or a hook changes in the agent's `deps` or `context`, so that a replay, which skips it, can do the same.
 
-Dicts, dataclasses and models are looked into, and so is the object itself. Any other, such as a client, only counts
-as changed if it is replaced.
+Dicts, dataclasses, models and the application's own objects are looked into. A client, or a plain object that is shared
+between runs, only counts as changed if it is replaced.
 """
 
 import contextlib
 import dataclasses
 import json
 import typing
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -16,17 +17,21 @@ from pydantic_core import to_json
 
 from memfence_redis import ConfigError
 
+from .objects import is_plain_data, is_shared
+from .values import Given, Unfit
+
 Path = tuple[str | int, ...]
 Change = dict[str, Any]
 Snapshot = dict[Path, tuple[Any, str | None]]  # each part, and the digest of one that is not looked into
 
 _DEEPEST = 8
 _ABSENT = object()
+_SHARED = "shared"
 
 
 class State:
-    def __init__(self, root: object) -> None:
-        self._root = root
+    def __init__(self, root: object, attempt: object) -> None:
+        self._root, self._attempt, self._package = root, attempt, type(root).__module__.partition(".")[0]
         self._at_first, self._changes = self.snapshot(), 0
         self._last_change: dict[Path, int] = {}
 
@@ -34,12 +39,16 @@ class State:
         found, seen = Snapshot(), set[int]()
 
         def look(value: Any, path: Path) -> None:
-            parts = _parts(value, is_root=not path) if len(path) < _DEEPEST else None
+            is_plain = is_plain_data(value, self._package)
+            if path and is_plain and _parts(value, False) is None and is_shared(value, self._attempt):
+                found[path] = value, _SHARED
+                return
+            parts = _parts(value, is_plain or not path) if len(path) < _DEEPEST else None
             if parts is not None and id(value) in seen:
                 found[path] = value, "also elsewhere"
                 return
             seen.add(id(value))
-            found[path] = value, _digest(value) if parts is None else None
+            found[path] = value, self._digest(value) if parts is None else None
             for name, part in (parts or {}).items():
                 look(part, (*path, name))
 
@@ -66,10 +75,12 @@ class State:
             self._changes = max(self._changes, number)
             if number < self._last_change.get(path, 0):  # parallel calls may be replayed in another order
                 continue
+            if any(now.get(path[:end], (None, None))[1] == _SHARED for end in range(len(path))):
+                continue
             self._last_change[path], present = number, now.get(path, (_ABSENT,))[0]
-            if "value" not in change and "gone" not in change:
+            if not can_be_repeated([change]):
                 raise _cannot_repeat(whose, path, "its value cannot be stored", "Give it a type that pydantic can read")
-            value = _ABSENT if "gone" in change else TypeAdapter(_type_at(now, path)).validate_json(change["value"])
+            value = _ABSENT if "gone" in change else _loaded(change, _type_at(now, path))
             if _equal(present, value) or (isinstance(value, list) and value and _starts_with(present, value)):
                 continue
             if self._first_of(path) != change["at_first"] or (path and path[:-1] not in now):
@@ -79,23 +90,35 @@ class State:
     def _first_of(self, path: Path) -> str | None:
         return self._at_first[path][1] if path in self._at_first else ""
 
+    def _digest(self, value: Any) -> str:
+        def within(other: Any) -> Any:
+            is_own = is_plain_data(other, self._package) and not is_shared(other, self._attempt)
+            return vars(other) if is_own and all(map(_is_data, vars(other).values())) else f"a {type(other).__name__}"
 
-def _parts(value: Any, is_root: bool) -> dict[Any, Any] | None:
+        try:
+            text = to_json(value, fallback=within) if _is_data(value) else b""
+        except ValueError:
+            text = b""
+        return sha256(text or str(id(value)).encode()).hexdigest()[:16]
+
+
+def can_be_repeated(changes: list[Change]) -> bool:
+    return all(change.keys() & {"value", "object", "gone"} for change in changes)
+
+
+def _parts(value: Any, is_plain: bool) -> dict[Any, Any] | None:
     if isinstance(value, dict):
         return value.copy() if all(type(name) in (str, int) for name in value) else None
     if isinstance(value, BaseModel):
         return dict(value)
+    attributes = getattr(value, "__dict__", None) if is_plain else None
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return dict(vars(value)) if is_root and hasattr(value, "__dict__") else None
-
-
-def _digest(value: Any) -> str:
-    try:
-        text = to_json(value, fallback=lambda other: f"a {type(other).__name__}") if _is_data(value) else b""
-    except ValueError:
-        text = b""
-    return sha256(text or str(id(value)).encode()).hexdigest()[:16]
+        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        attributes = {**fields, **(attributes or {})}
+    if attributes is None:
+        return None
+    kind = type(value)
+    return {name: each for name, each in attributes.items() if type(getattr(kind, name, None)) is not cached_property}
 
 
 def _is_data(value: Any) -> bool:
@@ -120,7 +143,13 @@ def _stored(value: Any, kind: Any) -> Change:
         adapter = TypeAdapter(kind)
         if adapter.validate_json(text := adapter.dump_json(value, by_alias=True, warnings=False)) == value:
             return {"value": text.decode()}
+    with contextlib.suppress(Unfit):
+        return {"object": Given({}).dump(value)}
     return {}
+
+
+def _loaded(change: Change, kind: Any) -> Any:
+    return TypeAdapter(kind).validate_json(change["value"]) if "value" in change else Given({}).load(change["object"])
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -149,5 +178,5 @@ def _cannot_repeat(whose: str, path: Path, why: str, remedy: str) -> ConfigError
     field = json.dumps(".".join(map(str, path)))
     return ConfigError(
         f"{whose} changed {field} in the agent's context, and a replay cannot do the same, since {why}.",
-        f"{remedy}, or keep it inside an object of a plain class if it is shared between runs.",
+        f"{remedy}, or keep it in a client: an object with a close() method is left alone.",
     )

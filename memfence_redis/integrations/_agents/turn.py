@@ -5,11 +5,12 @@ must end the attempt, whatever the framework makes of it, and sees each tool tha
 """
 
 import asyncio
+import contextlib
+import copy
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -18,15 +19,17 @@ import anyio
 from memfence_redis import Denied, InvalidInput, MemFenceError, Step, Suspended
 from memfence_redis._replay.tasks import in_framework
 
+from . import cut_short, stored
 from .history import History
+from .journal import Journal
+from .messages import Item, Messages
+from .names import NO_RESULT, OPENING, REFUSED, RESULTS, call_name, digest
+from .objects import is_shared
 from .options import Options, ToolOptions
 from .state import State
 
 T = TypeVar("T")
 
-_OUTCOME = "$outcome"  # tells what a tool gave from what a person or a reconciler has put in its place
-_NO_RESULT = "The call was carried out, but its result is not known."
-_LONGEST_CALL_ID = 64  # some providers pack signatures into theirs
 # No such method, and bad arguments. The client makes up other codes for an answer that it cannot read.
 _MCP_REFUSALS = (-32601, -32602)
 # How long a cancelled handler is held up. After that, the framework and its tools wind down by themselves.
@@ -40,12 +43,26 @@ class _Loop:
     """The model calls of one agent loop. An agent that is used as a tool has a loop of its own."""
 
     is_outermost: bool = False
+    inside: int | None = None  # the number of the call that it runs in
     replies: int = 0
-    unused: str | None = None  # the name of its last reply, until a tool is called
+    call_ids: dict[str, str] = field(default_factory=dict)  # of its last reply's first call of each tool
+    latest: str | None = None  # the name of its last reply
+    unused: str | None = None  # the same, until a tool is called
+    plain: set[str] = field(default_factory=set)  # the ids of that reply's calls whose effects tell all
     unanswered: list[str] = field(default_factory=list)  # the names of calls that failed
 
 
 _loop: ContextVar[_Loop] = ContextVar("loop")
+
+
+@contextlib.contextmanager
+def apart() -> Iterator[None]:
+    """For code that a replay may skip. Its replies must not count as the agent's."""
+    outer = _loop.set(_Loop(inside=_loop.get().inside))
+    try:
+        yield
+    finally:
+        _loop.reset(outer)
 
 
 class Refused(Exception):
@@ -56,7 +73,7 @@ class Settled(Exception):
     """The call was in doubt, and was found to have happened."""
 
     def __init__(self, result: Any) -> None:
-        self.result = _NO_RESULT if result is None else result
+        self.result = NO_RESULT if result is None else result
 
 
 class Unstorable(Exception):
@@ -65,18 +82,28 @@ class Unstorable(Exception):
 
 class Turn:
     name: str
+    is_from_0_2 = False  # whose hooks were not stored, so that a replay must go the same way
     is_judged = False  # its text may yet be refused by a guardrail or a validator
     borrows_connections = False  # its tools use some that the handler may close as it is unwound
 
     def __init__(
-        self, step: Step[Any], tool_options: ToolOptions | None, state: object, *, stream: bool, history: bool
+        self,
+        step: Step[Any],
+        messages: Messages,
+        tool_options: ToolOptions | None,
+        state: object,
+        *,
+        stream: bool,
+        history: bool,
     ) -> None:
         if not isinstance(step, Step):
             raise InvalidInput("run_agent() needs the step of an async handler.", "Make the handler `async def`.")
         self._is_outermost = _loop.get(None) is None
         self.step, self.options, self._stream = step, Options(tool_options), stream
-        self.history = History(step, wanted=history and self._is_outermost)
-        self._state = State(state)
+        self.journal, self._messages = Journal(step), messages
+        self.history = History(step, messages, wanted=history and self._is_outermost)
+        self.has_refused_replies = self.journal.has_one_ending(REFUSED)
+        self._state, self._of_owners = State(state, step), dict[int, State]()
         self._place = step.numbered("agent")
         if self.history.is_kept and "." in self._place:
             raise InvalidInput(
@@ -86,6 +113,7 @@ class Turn:
         self._effects: set[asyncio.Task[Any]] = set()
         self._tools: set[asyncio.Future[None]] = set()
         self._endings: list[BaseException] = []
+        self._calls: list[cut_short.Call] = []
 
     @property
     def emits(self) -> bool:
@@ -93,17 +121,27 @@ class Turn:
         return self._stream and _loop.get().is_outermost
 
     def emit(self, text: str) -> None:
-        if text and not self.is_judged:
+        if text and self.emits and not self.is_judged:
             self.step.emit(text)
 
     def emit_judged(self, text: str) -> None:
         if text and self._stream and self._is_outermost and self.is_judged:
             self.step.emit(text)
 
-    async def run(self, asked: object, framework: Callable[[], Coroutine[Any, Any, T]], refusal: type[Exception]) -> T:
-        """`asked` tells this turn from the step's others. `refusal` is what the framework raises for a bad reply."""
-        await self._find_name(asked)
+    async def run(
+        self, agent: str | None, prompt: Any, framework: Callable[[], Coroutine[Any, Any, T]], refusal: type[Exception]
+    ) -> T:
+        """`refusal` is what the framework raises for a bad reply."""
+        opening = await self._open(agent, prompt)
+        try:
+            return await self._run(framework, refusal)
+        except (Exception, asyncio.CancelledError):
+            if "prompt" in opening and not self.history.awaits_results:  # the handler may catch this, and land
+                with contextlib.suppress(MemFenceError):
+                    self.history.append(cut_short.rebuilt(opening, self._calls, self._messages))
+            raise
 
+    async def _run(self, framework: Callable[[], Coroutine[Any, Any, T]], refusal: type[Exception]) -> T:
         async def in_a_loop() -> T:
             _loop.set(loop := _Loop(self._is_outermost))
             in_framework.set(True)
@@ -111,7 +149,8 @@ class Turn:
                 return await framework()
             except refusal:
                 if loop.unused and not (loop.unanswered or self._endings):
-                    await self.step.memo(f"{loop.unused} refused", self._attempt)
+                    await self.step.memo(f"{loop.unused}{REFUSED}", self._attempt)
+                    self._calls.append(cut_short.Call("memo", f"{loop.unused}{REFUSED}", result=True))
                 raise
 
         running = _tracked(asyncio.create_task(in_a_loop()))
@@ -127,87 +166,119 @@ class Turn:
         self._raise_if_ended()
         return running.result()
 
-    async def _find_name(self, asked: object) -> None:
+    async def _open(self, agent: str | None, prompt: Any) -> Item:
         """Parallel turns may start in another order on a replay, so a turn is known by what it was asked. If that has
         changed, as a prompt with the time in it does, it is known by its place."""
 
-        async def place() -> str:
-            return self._place
+        async def packed() -> Item | str:
+            said = (
+                {"prompt": self._messages.prompt(prompt), "is_judged": self.is_judged} if self.history.is_kept else {}
+            )
+            return stored.pack({"name": self._place, **said}, self.journal)
 
-        self.name = await self.step.memo(self.step.numbered(f"agent asked {_digest(repr(asked))}"), place)
+        value = await self.step.memo(self.step.numbered(f"{OPENING}{digest(repr((agent, prompt)))}"), packed)
+        opening = stored.opening(value)
+        self.name, self.is_from_0_2 = opening["name"], "is_from_0_2" in opening
         if self.name in (begun := _begun.setdefault(self.step, set())):
             raise InvalidInput(
                 "The step's calls of run_agent() came in another order than before, and cannot be told apart.",
                 "Put whatever is awaited before them in a memo, and run `memfence retry --fresh`.",
             )
         begun.add(self.name)
+        return opening
 
     async def memo(self, name: str, compute: Callable[[], Awaitable[Any]]) -> Any:
-        """Kept as text, since a reply may hold what a stored value may not, such as NaN."""
+        async def packed() -> Item | str:
+            return stored.pack_value(await compute(), self.journal)
 
-        async def as_text() -> str:
-            return json.dumps(await compute())
+        return stored.unpack_value(await self._memo(name, packed))
 
+    async def _memo(self, name: str, compute: Callable[[], Awaitable[Item | str]]) -> Any:
         self._raise_if_ended()
         try:
-            return json.loads(await self.step.memo(name, as_text))
+            value = await self.step.memo(name, compute)
         except (MemFenceError, Suspended) as error:
-            self._end_with(error)
+            self.ended_by(error)
             raise
+        self._calls.append(cut_short.Call("memo", name, result=value))
+        return value
 
-    async def once(self, name: str, hook: Callable[[], Awaitable[Any]]) -> Any:
-        """Calls a function of the user's that a replay skips. Then it returns None."""
-        returned = []
+    def states(self, owner: object) -> dict[str, State]:
+        """What a hook may change: the context, and its own object unless that outlasts the attempt."""
+        if owner is None or is_shared(owner, self.step):
+            return {"changes": self._state}
+        if id(owner) not in self._of_owners:
+            self._of_owners[id(owner)] = State(owner, self.step)
+        return {"changes": self._state, "own_changes": self._of_owners[id(owner)]}
 
-        async def compute() -> Any:
-            before = self._state.snapshot()
-            returned.append(await hook())
-            return self._state.changes_since(before)
-
-        changes = await self.memo(self.step.numbered(f"{self.name} {name}"), compute)
-        if not returned:
-            self._repeat(changes, name)
-        return next(iter(returned), None)
-
-    def _repeat(self, changes: list[Any], whose: str) -> None:
+    def repeat(self, state: State, changes: list[Any], whose: str) -> None:
         try:
-            self._state.repeat(changes, whose)
+            state.repeat(changes, whose)
         except MemFenceError as error:
-            self._end_with(error)
+            self.ended_by(error)
             raise
 
     async def _attempt(self) -> list[Any]:
-        """The same on a replay, and another on a retry."""
-        return [self.step._claim.record["replay"].get("round"), self.step.attempt]
+        return self.journal.attempt
 
-    async def _in_place_of(self, name: str) -> str:
+    def _in_place_of(self, first: str) -> str:
         """A retry does not replay a reply that the framework has refused."""
-        memos, names = self.step._running.journal.memos, [name]
-        while f"{names[-1]} refused" in memos:
-            names.append(f"{name}/{len(names) + 1}")
-        if names[1:] and await self.step.memo(f"{names[-2]} refused", self._attempt) == await self._attempt():
-            return names[-2]
-        return names[-1]
+        name, tries = first, 1
+        while self.journal.has(refusal := f"{name}{REFUSED}") and self.journal.peek(refusal) != self.journal.attempt:
+            self.journal.pass_over(name, refusal, f"{self.name} ")
+            tries += 1
+            name = f"{first}/{tries}"
+        return name
 
     async def reply(self, ask_the_model: Callable[[], Awaitable[Any]]) -> Any:
         """A second try takes the first one's name. If a replay needs only one, the later replies keep their places."""
+
+        async def packed() -> Item | str:
+            return stored.pack_reply(await ask_the_model(), self._messages, self.journal)
+
         loop = _loop.get()
-        if loop.unanswered:
-            name = loop.unanswered.pop()
-        else:
-            name = await self._in_place_of(self.step.numbered(f"{self.name} reply"))
+        if not loop.unanswered:
+            loop.unanswered.append(self._in_place_of(self.step.numbered(f"{self.name} reply")))
+        name = loop.unanswered.pop()
         try:
-            reply = await self.memo(name, ask_the_model)
+            reply = await self._memo(name, packed)
         except BaseException:
             loop.unanswered.append(name)
             raise
-        loop.replies, loop.unused = loop.replies + 1, name
-        return reply
+        loop.replies, loop.latest, loop.unused, loop.plain = loop.replies + 1, name, name, set()
+        return stored.unpack_reply(reply, self._messages)
+
+    async def note_results(self, results: dict[str, Item]) -> None:
+        """Takes what the model is about to be shown for each call. It keeps those that the effects do not tell."""
+        loop = _loop.get()
+        others = {call_id: result for call_id, result in results.items() if call_id not in loop.plain}
+
+        async def kept() -> Item:
+            return others
+
+        if others and loop.latest and loop.is_outermost and self.history.is_kept and not self.is_from_0_2:
+            await self.memo(f"{loop.latest}{RESULTS}", kept)
+
+    @property
+    def position(self) -> str:
+        """For the name of what follows a reply. One that is asked for again has another."""
+        return _loop.get().latest or self.name
+
+    @property
+    def unused_reply(self) -> str | None:
+        return _loop.get().unused
+
+    @unused_reply.setter
+    def unused_reply(self, name: str | None) -> None:
+        _loop.get().unused = name
+
+    @property
+    def call_ids(self) -> dict[str, str]:
+        """For a framework that does not say which call of the last reply it is carrying out. By the tool's name."""
+        return _loop.get().call_ids
 
     def name_of(self, call_id: str) -> str:
-        """Some providers give the same ids in each reply."""
-        is_plain = len(call_id) <= _LONGEST_CALL_ID and call_id.isprintable()
-        return f"{self.name} reply {_loop.get().replies} call {call_id if is_plain else _digest(call_id)}"
+        return call_name(self.name, _loop.get().replies, call_id)
 
     async def call(
         self,
@@ -218,23 +289,27 @@ class Turn:
         *,
         asks: bool = False,
         as_parsed: Mapping[str, Any] | None = None,
+        is_judged: bool = False,
+        also_harmless: type[Exception] | None = None,
         **defaults: Any,
     ) -> Any:
         """What `run_the_tool` gave, the one time that it ran. `defaults` are options that the user's override.
-        `as_parsed` has the arguments as the tool will get them, for its policy.
+        `as_parsed` has the arguments as the tool will get them, for its policy. With `is_judged`, a guardrail or a hook
+        may change the result before the model sees it.
 
         Only Refused, Settled and an exception that the user has declared harmless leave the turn able to go on.
         """
         underway: set[asyncio.Future[Any]] = set()
-        has_run, _loop.get().unused = False, None
+        has_run, number, _loop.get().unused = False, len(self._calls), None
 
         async def body() -> Any:
             nonlocal has_run
-            _loop.set(_Loop())
+            _loop.set(_Loop(inside=number))
             has_run, before = True, self._state.snapshot()
             ended = _tracked(asyncio.get_running_loop().create_future(), underway, self._tools)
             try:
-                return {_OUTCOME: json.dumps(await run_the_tool()), "changes": self._state.changes_since(before)}
+                outcome = stored.pack(await run_the_tool(), self.journal)
+                return stored.of_a_tool(outcome, self._state.changes_since(before), is_judged, self.journal)
             except Unstorable as unstorable:
                 return unstorable.args[0]  # the effect is then done, and says that it has no result
             finally:
@@ -242,10 +317,15 @@ class Turn:
 
         self._raise_if_ended()
         try:
-            declared = self.options.declare(name, body, asks, as_parsed, defaults)
+            declared = self.options.declare(name, body, asks, as_parsed, defaults, also_harmless)
             as_json = json.loads(json.dumps(arguments), parse_constant=str)  # 1e999 is read as infinity
-            effect = self.step.effect(declared, as_json, id=self.step.numbered(self.name_of(call_id)))
-            stored = await asyncio.shield(_tracked(asyncio.create_task(effect), underway, self._effects))
+            id = self.step.numbered(self.name_of(call_id))
+            effect = asyncio.create_task(self.step.effect(declared, as_json, id=id))
+            self._keep_track(
+                effect,
+                cut_short.Call("effect", name, id, as_json, state="unknown", number=number, inside=_loop.get().inside),
+            )
+            result = await asyncio.shield(_tracked(effect, underway, self._effects))
         except asyncio.CancelledError:
             # Or the framework would close the connection that the tool is using. anyio would cancel each await anew.
             with anyio.CancelScope(shield=True):
@@ -255,13 +335,29 @@ class Turn:
             raise Refused(f"The call was denied, and did not run. {denied.reason or ''}".strip()) from None
         except (Exception, Suspended) as error:
             is_ours = isinstance(error, MemFenceError | Suspended)
-            if self._endings or is_ours or not self.options.is_harmless(name, error):
-                self._end_with(error)
+            is_harmless = self.options.is_harmless(name, error) or type(error) is also_harmless
+            if self._endings or is_ours or not is_harmless:
+                self.ended_by(error)
             raise
-        if isinstance(stored, dict) and _OUTCOME in stored:
-            self._repeat([] if has_run else stored.get("changes", []), name)
-            return json.loads(stored[_OUTCOME])
-        raise Settled(stored)
+        if not (isinstance(result, dict) and stored.OUTCOME in result):
+            raise Settled(result)
+        self.repeat(self._state, [] if has_run else stored.unpack(result.get("changes", [])), name)
+        if not is_judged:
+            _loop.get().plain.add(call_id)
+        return copy.deepcopy(stored.unpack(result[stored.OUTCOME]))
+
+    def _keep_track(self, effect: asyncio.Task[Any], call: cut_short.Call) -> None:
+        def note(_: object) -> None:
+            if effect.cancelled():
+                return
+            if (error := effect.exception()) is None:
+                self._calls[at] = call._replace(state="done", result=effect.result())
+            elif isinstance(error, Denied) or self.options.is_harmless(call.name, error):
+                self._calls[at] = call._replace(state="denied" if isinstance(error, Denied) else "failed")
+
+        at = len(self._calls)
+        self._calls.append(call)
+        effect.add_done_callback(note)
 
     @property
     def has_ended(self) -> bool:
@@ -271,11 +367,12 @@ class Turn:
         """For an agent inside a tool, whose model has failed after it may have acted. If the outer model were told, it
         could ask for the same again, whereas the step's retry goes on from here."""
         if _loop.get().replies and _loop.get().unanswered:
-            self._end_with(error)
+            self.ended_by(error)
 
-    def _end_with(self, error: BaseException) -> None:
+    def ended_by(self, error: BaseException) -> BaseException:
         if not any(error is each for each in self._endings):
             self._endings.append(error)
+        return error
 
     def _raise_if_ended(self) -> None:
         """A retry tries again whatever is in the chain of the exception that ended the attempt, so all of them are."""
@@ -290,10 +387,6 @@ def is_mcp_refusal(error: BaseException) -> bool | None:
     """Whether an MCP server's error shows that the tool did not start. None if it is no such error."""
     code = getattr(getattr(error, "error", None), "code", None)
     return code in _MCP_REFUSALS if isinstance(code, int) else None
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def _tracked(future: asyncio.Future[T], *groups: set[Any]) -> asyncio.Future[T]:

@@ -4,23 +4,34 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
-from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Model, RunConfig, RunContextWrapper, Tool, ToolOriginType
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    HostedMCPTool,
+    Model,
+    RunConfig,
+    RunContextWrapper,
+    Tool,
+    ToolOriginType,
+)
 from agents.sandbox import SandboxAgent
 from agents.tool import get_function_tool_origin
 
 from memfence_redis import InvalidInput
-from memfence_redis._util.dependencies import private, unsupported
+from memfence_redis._util.dependencies import unsupported
 
 from .._agents.turn import Turn
-from ._hooks import called_once
+from ._features import require_known, require_known_as_tool
+from ._handoffs import next_agent, require_replayable, target_of
+from ._hooks import called_once, guarding_once, memoised
 from ._models import Memoised, MemoisedProvider
 from ._tools import as_effect, require_hosted
 
-_REPLACED = {"self", "resolve_run_config"}
+_REPLACED = {"self", "resolve_run_config", "hooks", "on_stream"}
 _OUTSIDE_HISTORY = ("session", "conversation_id")
 
 
@@ -48,10 +59,18 @@ class Copies:
                     f"An MCP server of {agent.name} has max_retry_attempts, so it could send one call twice.",
                     'Leave that out, and give the tools that can be repeated {"idempotent": True}.',
                 )
-            twin = self._copies[id(agent)] = copy.copy(agent)
+            require_known(agent)
+            turn, twin = self._turn, copy.copy(agent)
+            self._copies[id(agent)] = twin
             self._originals[id(twin)] = agent
             self._turn.borrows_connections |= bool(agent.mcp_servers)
             twin.model, twin.hooks = self._of_model(agent.model), called_once(agent.hooks, self._turn)
+            twin.input_guardrails = guarding_once(agent.input_guardrails, turn, "input")
+            twin.output_guardrails = guarding_once(agent.output_guardrails, turn, "output")
+            for name in "instructions", "prompt", "tool_use_behavior":
+                setattr(twin, name, memoised(getattr(agent, name), turn, name))
+            if any(callable(getattr(each, "is_enabled", None)) for each in agent.tools):
+                twin.tools = list(map(self._enabled_once, agent.tools))
             twin.handoffs = [
                 self._of_handoff(each) if isinstance(each, Handoff) else self.of(each) for each in agent.handoffs
             ]
@@ -65,27 +84,48 @@ class Copies:
     def of_config(self, config: RunConfig | Mapping[str, Any]) -> RunConfig:
         config = RunConfig(**config) if isinstance(config, Mapping) else config
         provider = MemoisedProvider(config.model_provider, self._turn)
-        return dataclasses.replace(config, model=self._of_model(config.model), model_provider=provider)
+        require_known(config)
+        return dataclasses.replace(
+            config,
+            model=self._of_model(config.model),
+            model_provider=provider,
+            input_guardrails=guarding_once(config.input_guardrails, self._turn, "input"),
+            output_guardrails=guarding_once(config.output_guardrails, self._turn, "output"),
+            **self._filters_of(config, "call_model_input_filter", "handoff_input_filter", "session_input_callback"),
+        )
+
+    def _filters_of(self, holder: Any, *names: str) -> dict[str, Any]:
+        return {name: memoised(getattr(holder, name), self._turn, name, edits=True) for name in names}
+
+    def _enabled_once(self, tool: Any) -> Any:
+        """Or a replay might not find a tool that the model has called."""
+        if not callable(getattr(tool, "is_enabled", None)):
+            return tool
+        twin = copy.copy(tool)
+        twin.is_enabled = memoised(tool.is_enabled, self._turn, f"has {getattr(tool, 'name', None) or tool.tool_name}")
+        return twin
 
     def _of_model(self, model: Model | str | None) -> Model | str | None:
         return Memoised(model, self._turn) if isinstance(model, Model) else model
 
     def _of_handoff(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         async def on_invoke_handoff(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-            invoke = partial(handoff.on_invoke_handoff, context, arguments)
-            if not is_fixed:  # only calling it tells which agent it picks
-                return self.of(await invoke())
-            return self.of(await self._turn.once(handoff.tool_name, invoke) or _target_of(handoff))
+            return self.of(await next_agent(handoff, self._turn, context, arguments))
 
-        twin, invoker = copy.copy(handoff), getattr(handoff.on_invoke_handoff, "func", handoff.on_invoke_handoff)
-        is_fixed = _target_of(handoff) and getattr(invoker, "__module__", None) == Handoff.__module__
+        require_known(handoff)
+        twin: Handoff[Any, Any] = copy.copy(self._enabled_once(handoff))
+        vars(twin).update(self._filters_of(handoff, "input_filter"))
         twin.on_invoke_handoff = on_invoke_handoff
         return twin
 
     def _of_tool(self, tool: Tool) -> Tool:
         if not isinstance(tool, FunctionTool):
             require_hosted(tool, self._turn.options)
+            if isinstance(tool, HostedMCPTool):
+                decide = memoised(tool.on_approval_request, self._turn, "on_approval_request")
+                return dataclasses.replace(tool, on_approval_request=decide)
             return tool
+        require_known(tool)
         inner = _agent_within(tool)
         return as_effect(self._running_a_copy(tool, inner) if inner else tool, self._turn, inner)
 
@@ -101,13 +141,19 @@ class Copies:
                 "Use Agent.as_tool() as it is, or call run_agent(current_step(), ...) in a function tool.",
             )
         refuse_outside_history(held)
+        require_known_as_tool(held)
 
         def resolve_run_config(parent: RunConfig) -> RunConfig:
             config = held["resolve_run_config"](parent)
             return parent if config is parent else self.of_config(config)
 
         invoker: Any = twin.on_invoke_tool
-        values = {"self": self.of(inner), "resolve_run_config": resolve_run_config}
+        values = {
+            "self": self.of(inner),
+            "resolve_run_config": resolve_run_config,
+            "hooks": called_once(held["hooks"], self._turn),
+            "on_stream": memoised(held["on_stream"], self._turn, "on_stream", follows_a_reply=False),
+        }
         invoker._invoke_tool_impl = _holding(invoker._invoke_tool_impl, values)
         return twin
 
@@ -117,6 +163,10 @@ class Copies:
         tools = [tool for each in agents if each for tool in each.tools]
         for tool in tools:
             self._of_tool(tool)
+        for handoff in (one for each in agents if each for one in each.handoffs if isinstance(one, Handoff)):
+            require_replayable(handoff, self._turn)
+        for each in filter(None, agents):
+            self.of(each)
         if all(agents) and self._turn.options.unknown(_names(tools)):
             for each in filter(None, agents):
                 tools += await each.get_mcp_tools(RunContextWrapper(context))
@@ -166,12 +216,7 @@ def _reachable(agent: Agent[Any] | None, seen: set[int]) -> Iterator[Agent[Any] 
         seen.add(id(agent))
         yield agent
         for each in [*agent.handoffs, *filter(None, map(_agent_within, agent.tools))] if agent else ():
-            yield from _reachable(_target_of(each) if isinstance(each, Handoff) else each, seen)
-
-
-def _target_of(handoff: Handoff[Any, Any]) -> Any:
-    reference = private(handoff, "_agent_ref", "openai-agents")
-    return reference and reference()
+            yield from _reachable(target_of(each) if isinstance(each, Handoff) else each, seen)
 
 
 def _holding(function: Any, values: Mapping[str, Any]) -> Any:

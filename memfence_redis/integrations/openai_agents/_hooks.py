@@ -1,10 +1,16 @@
-"""Hooks that are not called again for a reply or a call that is replayed."""
+"""Hooks, guardrails and the like, which a replay does not call again."""
 
-from functools import partial
+import copy
+import inspect
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
 from typing import Any
 
 from agents.lifecycle import AgentHooksBase, RunHooksBase
+from agents.tool_context import ToolContext
 
+from .._agents.hooks import once
+from .._agents.names import short
 from .._agents.turn import Turn
 
 
@@ -14,12 +20,67 @@ def called_once(hooks: Any, turn: Turn) -> Any:
         return hooks
 
     async def call(name: str, context: Any, *args: Any, **named: Any) -> None:
-        call_id = getattr(context, "tool_call_id", None)
-        what = f"{base.__name__}.{name}" + (f" for {turn.name_of(call_id)}" if call_id else "")
-        await turn.once(what, lambda: getattr(hooks, name)(context, *args, **named))
+        async def hook() -> None:
+            await getattr(hooks, name)(context, *args, **named)
+
+        await once(turn, f"{turn.position} {base.__name__}.{name}{_for_its_call(context)}", hook, owner=hooks)
 
     twin = base()
     for name in (name for name in vars(base) if name.startswith("on_")):
         if getattr(getattr(hooks, name), "__func__", None) is not getattr(base, name):
             setattr(twin, name, partial(call, name))
     return twin
+
+
+def memoised(
+    function: Any,
+    turn: Turn,
+    what: str,
+    *,
+    follows_a_reply: bool = True,
+    edits: bool = False,
+    declines: Callable[[Any], bool] | None = None,
+) -> Any:
+    """Anything but a function is left as it is. One that runs beside the model's request follows no reply.
+
+    With `edits`, it makes its result from its arguments, and only the difference is stored.
+    """
+
+    async def call(*args: Any) -> Any:
+        async def hook() -> Any:
+            return await value if inspect.isawaitable(value := function(*args)) else value
+
+        about = _for_its_call(getattr(args[0], "context", None)) or _for_its_call(args[0])
+        name = f"{turn.position if follows_a_reply else turn.name} {what}{about}"
+        given = {f"argument {at}": each for at, each in enumerate(args)} if edits else {}
+        return await once(turn, name, hook, given=given, declines=declines)
+
+    return wraps(function, updated=())(call) if callable(function) else function
+
+
+def guarding_once(guardrails: Iterable[Any] | None, turn: Turn, kind: str, seen: set[str] | None = None) -> Any:
+    """`seen` gets the names of the tool calls that they judge in this attempt."""
+
+    def twin_of(guardrail: Any) -> Any:
+        twin, what = copy.copy(guardrail), f"{kind} guardrail {guardrail.get_name()}"
+        twin.name = guardrail.get_name()
+
+        def judge(*args: Any) -> Any:
+            if seen is not None:
+                seen.add(turn.name_of(args[0].context.tool_call_id))
+            return guardrail.guardrail_function(*args)
+
+        twin.guardrail_function = memoised(judge, turn, what, follows_a_reply=kind != "input", declines=_has_tripped)
+        return twin
+
+    return guardrails and [twin_of(each) for each in guardrails]
+
+
+def _has_tripped(verdict: Any) -> bool:
+    behavior = getattr(verdict, "behavior", {})
+    return bool(getattr(verdict, "tripwire_triggered", False)) or behavior.get("type") == "raise_exception"
+
+
+def _for_its_call(context: Any) -> str:
+    """Parallel calls come in any order, so each has a name of its own."""
+    return f" for {short(context.tool_call_id)}" if isinstance(context, ToolContext) else ""

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from itertools import takewhile
 from typing import Any, cast
 
 from agents import (
@@ -17,14 +18,13 @@ from agents import (
 )
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItemDoneEvent, ResponseUsage
-from pydantic import TypeAdapter
 
 from memfence_redis import InvalidInput
 
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
 from .._agents.turn import Turn
+from ._usage import USAGE, count
 
-_USAGE = TypeAdapter(Usage)
 _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 _FIELDS = [field.name for field in dataclasses.fields(ModelResponse) if not field.name.startswith("_")]
 # From version 0.30, a model can say that the run is to go on after a message, or to pause.
@@ -68,16 +68,21 @@ class Memoised(Model):
             output = [item.model_dump(mode="json", by_alias=True, exclude_unset=True) for item in reply.output]
             output = list(_with_unique_call_ids(output, input))
             fields = {name: getattr(reply, name) for name in _FIELDS}
-            return {**fields, "output": output, "usage": _USAGE.dump_python(reply.usage, mode="json")}
+            return {**fields, "output": output, "usage": USAGE.dump_python(reply.usage, mode="json")}
 
+        await self._turn.note_results(_last_results(input))
         stored = await self._turn.reply(ask)
+        for call in reversed(stored["output"]):
+            if call.get("type") == "function_call":
+                self._turn.call_ids[call["name"]] = call["call_id"]
         if any(_is_from_a_hosted_tool(item) for item in stored["output"]):
             self._turn.step.distrust("a tool at the model's provider")
-        reply = ModelResponse([], _USAGE.validate_python(stored.pop("usage")), None)
+        reply = ModelResponse([], USAGE.validate_python(stored.pop("usage")), None)
         # As lenient as the client that first read it: servers leave out fields that the types require.
         stored["output"] = Response.construct(output=stored["output"]).output
         for name in stored.keys() & _FIELDS:
             setattr(reply, name, stored[name])
+        count(self._turn, reply.usage)
         return reply
 
     async def stream_response(self, *args: Any, **rest: Any) -> AsyncIterator[Any]:
@@ -126,7 +131,7 @@ class Memoised(Model):
             raise ModelBehaviorError(BROKE_OFF)
         response = end.response
         counts = {name: getattr(response.usage, name) for name in _COUNTS} if response.usage else {}
-        usage = Usage(requests=1, **{name: count for name, count in counts.items() if count is not None})
+        usage = Usage(requests=1, **{name: each for name, each in counts.items() if each is not None})
         reply = ModelResponse(
             [], usage, None if response.id == FAKE_RESPONSES_ID else response.id, **_decisions_in(end)
         )
@@ -142,6 +147,12 @@ class Memoised(Model):
             for part in item.content if item.type == "message" else ():
                 if part.type == "output_text" and part.text:
                     self._turn.emit(part.text)
+
+
+def _last_results(input: Any) -> dict[str, Any]:
+    items = (item for item in reversed(input) if isinstance(item, dict))
+    since = takewhile(lambda item: item.get("type") != "function_call", items)
+    return {item["call_id"]: item for item in since if item.get("type") == "function_call_output"}
 
 
 def _with_decisions(event: Any, decisions: dict[str, Any]) -> Any:

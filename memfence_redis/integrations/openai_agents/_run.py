@@ -11,7 +11,9 @@ from memfence_redis._util.dependencies import unsupported
 from .._agents.options import ToolOptions
 from .._agents.turn import Turn
 from ._agents import Copies, is_judged, refuse_outside_history
-from ._hooks import called_once
+from ._features import require_known_run
+from ._hooks import called_once, memoised
+from ._messages import Messages
 
 
 async def run_agent(
@@ -32,27 +34,28 @@ async def run_agent(
     history: whether the namespace that the role writes, if any, is the conversation.
     stream: whether to emit the model's text as it comes.
     """
-    turn = Turn(step, tool_options, keywords.get("context"), stream=stream, history=history)
+    turn = Turn(step, Messages(), tool_options, keywords.get("context"), stream=stream, history=history)
     if not isinstance(input, str | list):
         raise InvalidInput(f"The agent's input is a {type(input).__name__}.", "Pass text, or a list of input items.")
     if not any(field.name == "_last_agent" and field.init for field in dataclasses.fields(RunResult)):
         raise unsupported("openai-agents", "the field RunResult._last_agent")
+    require_known_run(keywords)
     refuse_outside_history(keywords)
     turn.history.refuse_another(keywords, "previous_response_id", "auto_previous_response_id")
-    earlier = await turn.history.read(last, _is_prompt, _is_result)
-    if not all(item.keys() & {"role", "type"} for item in earlier):
-        raise turn.history.foreign()
+    earlier = await turn.history.read(last, input)
     copies, session = Copies(turn), _Staged(step.task_id, earlier)
     keywords["run_config"] = copies.of_config(keywords.get("run_config") or RunConfig())
     turn.is_judged = is_judged(agent, keywords["run_config"])
     keywords["hooks"] = called_once(keywords.get("hooks"), turn)
+    if handlers := keywords.get("error_handlers"):
+        keywords["error_handlers"] = {name: memoised(each, turn, f"on {name}") for name, each in handlers.items()}
     keywords["session"] = session if turn.history.is_kept else None
 
     async def run() -> RunResult:
         await copies.check_options(agent, keywords.get("context"))
         return await Runner.run(copies.of(agent), input, **keywords)
 
-    result = await turn.run((agent.name, input), run, ModelBehaviorError)
+    result = await turn.run(agent.name, input, run, ModelBehaviorError)
     answers = [item for item in result.new_items if item.type == "message_output_item"]
     turn.emit_judged(ItemHelpers.text_message_output(answers[-1]) if answers and turn.is_judged else "")
     turn.history.append(session.added)
@@ -80,11 +83,3 @@ class _Staged(SessionABC):
 
     async def clear_session(self) -> None:
         self.added.clear()
-
-
-def _is_prompt(item: dict[str, Any]) -> bool:
-    return item.get("role") == "user"
-
-
-def _is_result(item: dict[str, Any]) -> bool:
-    return str(item.get("type")).endswith("_output")

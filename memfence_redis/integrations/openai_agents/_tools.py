@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import typing
+from functools import partial
 from typing import Any
 
 from agents import (
@@ -17,6 +18,8 @@ from agents import (
     ProgrammaticToolCallingTool,
     ShellTool,
     Tool,
+    ToolInputGuardrailData,
+    ToolInputGuardrailTripwireTriggered,
     ToolOriginType,
     ToolOutputFileContent,
     ToolOutputImage,
@@ -40,6 +43,8 @@ from memfence_redis import InvalidInput
 
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, Turn, is_mcp_refusal
+from ._hooks import guarding_once, memoised
+from ._usage import USAGE, count, start_counting
 
 _HOSTED = (
     CodeInterpreterTool,
@@ -80,10 +85,18 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
         defaults["returns"] = "untrusted"
     if tool.qualified_name != tool.name:
         defaults["was"] = [tool.name]
+    if tool.tool_input_guardrails:
+        defaults["also_harmless"] = ToolInputGuardrailTripwireTriggered
+    if tool.tool_output_guardrails:
+        defaults["is_judged"] = True
     if tool.timeout_seconds is not None:
         defaults["timeout"] = tool.timeout_seconds
 
+    judged: set[str] = set()
+
     async def invoke(context: ToolContext[Any], text: str) -> Any:
+        arguments, has_run, call = arguments_in(text), False, turn.name_of(context.tool_call_id)
+
         async def told(error: Exception) -> str:
             message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error
@@ -93,6 +106,14 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
             return message
 
         async def run() -> dict[str, Any]:
+            nonlocal has_run
+            has_run, used = True, start_counting(turn)
+            if call not in judged and (objection := await _objection(tool, context)) is not None:
+                return {"json": objection}
+            outcome = await outcome_of_a_run()
+            return {**outcome, "usage": USAGE.dump_python(used, mode="json")} if used.requests else outcome
+
+        async def outcome_of_a_run() -> dict[str, Any]:
             try:
                 return _stored(await bare.on_invoke_tool(context, text), tool, inner)
             except Exception as error:
@@ -102,8 +123,8 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
                     raise
                 return {"json": await told(error)}
 
-        arguments = _arguments(text)
-        asks = await _needs_approval(tool, context, text)
+        decide = partial(_needs_approval, tool, text)
+        asks = await (memoised(decide, turn, "needs_approval") if callable(tool.needs_approval) else decide)(context)
         try:
             name = tool.qualified_name
             as_parsed = _as_parsed(tool, arguments) if callable(turn.options.of(name).get("policy")) else None
@@ -115,13 +136,19 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
         except Settled as settled:
             return _in_its_place(tool, "result", settled.result)
         except Exception as error:
-            if turn.has_ended:
+            if turn.has_ended or isinstance(error, ToolInputGuardrailTripwireTriggered):
                 raise
             return await told(error)
-        return stored["json"] if "json" in stored else _type_of(tool, inner).validate_json(stored["typed"])
+        if "usage" in stored:
+            count(turn, used := USAGE.validate_python(stored["usage"]))
+            if not has_run:
+                context.usage.add(used)
+        return _loaded(stored, tool, inner)
 
     guarded = set_function_tool_failure_error_function(copy.copy(tool), None)
     guarded.on_invoke_tool, guarded.needs_approval, guarded.timeout_seconds = invoke, False, None
+    guarded.tool_input_guardrails = guarding_once(tool.tool_input_guardrails, turn, "tool input", judged)
+    guarded.tool_output_guardrails = guarding_once(tool.tool_output_guardrails, turn, "tool output")
     if adapter := getattr(tool, "_output_type_adapter", None):
         guarded._output_type_adapter = typing.cast(Any, _Lenient(adapter))
     return guarded
@@ -156,19 +183,30 @@ def _as_parsed(tool: FunctionTool, arguments: dict[str, Any]) -> dict[str, Any] 
     return None
 
 
-def _arguments(text: str) -> dict[str, Any]:
+def arguments_in(text: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         if isinstance(parsed := json.loads(text or "{}", parse_constant=int), dict):  # NaN is no JSON, and no int
             return parsed
     return {"input": text}
 
 
-async def _needs_approval(tool: FunctionTool, context: ToolContext[Any], text: str) -> bool:
+async def _needs_approval(tool: FunctionTool, text: str, context: ToolContext[Any]) -> bool:
     """The SDK's own approvals end the run, so the effect asks in their place."""
     schema = tool.params_json_schema
-    if callable(tool.needs_approval) and not validator_for(schema)(schema).is_valid(_arguments(text)):
+    if callable(tool.needs_approval) and not validator_for(schema)(schema).is_valid(arguments_in(text)):
         return True  # an MCP server may make other values of them
     return (await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)).outcome != "invoke"
+
+
+async def _objection(tool: FunctionTool, context: ToolContext[Any]) -> str | None:
+    """Its guardrails let the call pass in an earlier attempt, and an approval may have taken days."""
+    for guardrail in tool.tool_input_guardrails or ():
+        verdict = await guardrail.run(ToolInputGuardrailData(context, typing.cast(Agent[Any], context.agent)))
+        if verdict.behavior["type"] == "raise_exception":
+            raise ToolInputGuardrailTripwireTriggered(guardrail, verdict)
+        if verdict.behavior["type"] == "reject_content":
+            return verdict.behavior["message"]
+    return None
 
 
 def _never_started(error: Exception, context: ToolContext[Any]) -> bool:
@@ -191,8 +229,14 @@ def _stored(output: Any, tool: FunctionTool, inner: Agent[Any] | None) -> dict[s
     with contextlib.suppress(Exception):
         declared = _type_of(tool, inner)
         if repr(declared.validate_json(text := declared.dump_json(output, warnings=False))) == repr(output):
-            return {"typed": text.decode()}
+            return {"model": json.loads(text)}
     parts = output if isinstance(output, list | tuple) else [output]
     if tool.output_json_schema or any(isinstance(part, _CONTENT) for part in parts):
         return {"json": to_jsonable_python(output, fallback=str)}
     return {"json": output if isinstance(output, str) else str(output)}
+
+
+def _loaded(stored: dict[str, Any], tool: FunctionTool, inner: Agent[Any] | None) -> Any:
+    if "json" in stored:
+        return stored["json"]
+    return _type_of(tool, inner).validate_json(stored.get("typed") or json.dumps(stored["model"]))  # 0.2 kept text

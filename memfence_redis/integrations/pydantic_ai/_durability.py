@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -16,10 +16,11 @@ from pydantic_ai import (
     NativeToolCallPart,
     RunContext,
     RunUsage,
+    TextPart,
     ToolCallPart,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, OutputContext
 from pydantic_ai.durable_exec import (
     BaseDurabilityCapability,
     DurabilityEngineSpec,
@@ -38,7 +39,11 @@ from pydantic_ai.models import Model
 from memfence_redis import Suspended
 
 from .._agents.turn import Turn, Unstorable
+from ._features import require_known_capabilities
+from ._hooks import call_once
+from ._messages import Messages, dumped
 from ._models import Emitting, with_unique_call_ids
+from ._outputs import has_a_function, processed
 from ._tools import AllTools, Gate, is_gated, not_an_effect, passing
 
 _call: ContextVar[tuple[ToolCallPart, RunUsage] | tuple[None, None]] = ContextVar("call", default=(None, None))
@@ -66,10 +71,11 @@ class Durability(BaseDurabilityCapability[Any]):
         control_flow_error_types=(Suspended,),
     )
 
-    def __init__(self, turn: Turn, model: Model | str | None) -> None:
+    def __init__(self, turn: Turn, model: Model | str | None, output_type: Any) -> None:
         super().__init__(name="agent")
         self._turn, self._model, self._tools = turn, model, AllTools()
-        self._backend, self._ungated = _Backend(turn), set[str]()
+        self._output_type = output_type
+        self._backend, self._ungated = _Backend(turn, self._tools), set[str]()
 
     @property
     def in_durable_context(self) -> bool:
@@ -87,7 +93,7 @@ class Durability(BaseDurabilityCapability[Any]):
         return Gate(toolset, self._tools, durable, self._turn.options)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return Emitting(model, self._turn.emit) if self._turn.emits else None
+        return Emitting(model, self._turn) if self._turn.emits else None
 
     def get_default_run_id(self) -> str:
         step = self._turn.step
@@ -101,6 +107,14 @@ class Durability(BaseDurabilityCapability[Any]):
         if isinstance(model, Model):
             self.register_model(f"instance {id(model)}", model)
 
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        assert ctx.root_capability is not None
+        require_known_capabilities(ctx.root_capability)
+        hooks = call_once(ctx.root_capability, self._turn)
+        self._backend.judges_results = bool(hooks & {"after_tool_execute", "wrap_tool_execute"})
+        self._turn.is_judged |= any(hook.startswith(("after_output", "before_output", "wrap_output")) for hook in hooks)
+        return await super().wrap_run(ctx, handler=handler)
+
     async def before_run(self, ctx: RunContext[Any]) -> None:
         self._accept(ctx.model)
         await super().before_run(ctx)
@@ -109,7 +123,12 @@ class Durability(BaseDurabilityCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
     ) -> ModelResponse:
         self._accept(request_context.model)
+        await self._turn.note_results(_last_results(ctx))
+        self._backend.texts.clear()
         response = await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
+        for name, text in self._backend.texts.items() if len(self._backend.texts) > 1 else ():
+            if text not in "".join(part.content for part in response.parts if isinstance(part, TextPart)):
+                await self._turn.journal.retract(name)  # a try that was rejected, or a summary
         if any(isinstance(part, NativeToolCallPart) for part in response.parts):
             self._turn.step.distrust("a tool at the model's provider")
         response.parts = list(with_unique_call_ids(response.parts))
@@ -141,6 +160,15 @@ class Durability(BaseDurabilityCapability[Any]):
         finally:
             _call.reset(outer)
 
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        if not ((acts := has_a_function(output_context, self._output_type)) or self._turn.is_judged):
+            return await handler(output)
+        return await processed(
+            self._turn, ctx, output_context, output, partial(handler, output), acts, self._tools.used
+        )
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults:
@@ -156,6 +184,12 @@ class Durability(BaseDurabilityCapability[Any]):
 
     def external_event_waiter(self) -> ExternalEventWaiter:
         return _Signals(self._turn)
+
+
+def _last_results(ctx: RunContext[Any]) -> dict[str, Any]:
+    messages = Messages()
+    parts = [part for item in dumped(ctx.messages[-1:]) for part in item["parts"]]
+    return {part["tool_call_id"]: part for part in parts if messages.describe(part).kind == "result"}
 
 
 class _AsTheKitSeesIt(WrapperAgent[Any, Any]):
@@ -177,11 +211,13 @@ class _AsTheKitSeesIt(WrapperAgent[Any, Any]):
 class _Backend(JournalCallableOperationBackend[None]):
     """A tool call is an effect, and every other unit of the kit's is a memo."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, tools: AllTools) -> None:
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name="agent", config=config)
-        self._turn = turn
+        self._turn, self._tools = turn, tools
         self.to_ask: set[str] = set()
+        self.texts: dict[str, str] = {}  # of the replies to the present request, by their names
+        self.judges_results = False
 
     async def execute(
         self, *, operation_id: DurableOperationId, name: str, body: Callable[[], Awaitable[object]], **_: Any
@@ -195,6 +231,8 @@ class _Backend(JournalCallableOperationBackend[None]):
 
         if isinstance(operation_id, ModelRequestId):
             result = await turn.reply(unit)
+            if turn.emits:
+                self.texts[turn.position] = "".join(part[key] for part, key in Messages().texts(result))
         elif isinstance(operation_id, ToolsetCallToolId):
             assert call is not None and usage is not None
             asks, passed = turn.name_of(call.tool_call_id) in self.to_ask, passing.get()
@@ -204,10 +242,17 @@ class _Backend(JournalCallableOperationBackend[None]):
                 return {**stored, _USED: _Codec().dump(RunUsage, passed.used)} if passed.used != RunUsage() else stored
 
             result = await turn.call(
-                passed.name, call.tool_call_id, call.args_as_dict(), counted, asks=asks, **passed.options
+                passed.name,
+                call.tool_call_id,
+                call.args_as_dict(),
+                counted,
+                asks=asks,
+                is_judged=self.judges_results,
+                **passed.options,
             )
             if _USED in result:
-                usage.incr(_Codec().load(RunUsage, result.pop(_USED)))
+                usage.incr(used := _Codec().load(RunUsage, result.pop(_USED)))
+                self._tools.used.incr(used)
         else:
             within = turn.name_of(call.tool_call_id) if call else turn.name
             result = await turn.memo(turn.step.numbered(f"{within} {name}"), unit)

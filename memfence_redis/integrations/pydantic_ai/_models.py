@@ -1,8 +1,9 @@
 """A model that emits its text as it comes. It runs inside the reply's memo, which owns the events."""
 
 import contextlib
+import copy
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -27,15 +28,16 @@ from pydantic_ai.models.wrapper import WrapperModel
 from memfence_redis._util.dependencies import private
 
 from .._agents.replies import BROKE_OFF, CallIds, streams_alike
+from .._agents.turn import Turn
 
 _LAST_WORDS = {"finish_reason", "refusal"}
 _ABOUT_ERRORS = {"exception_handlers", "unsupported_setting"}  # which a FallbackModel heeds in a stream too
 
 
 class Emitting(WrapperModel):
-    def __init__(self, wrapped: Model, emit: Callable[[str], None]) -> None:
+    def __init__(self, wrapped: Model, turn: Turn) -> None:
         super().__init__(wrapped)
-        self._emit = emit
+        self._turn, self._emit = turn, turn.emit
 
     async def request(
         self,
@@ -43,6 +45,11 @@ class Emitting(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
+        await self._turn.journal.retract_here()  # what the model before this one has said
+        if type(self.wrapped) is FallbackModel and not _judges_replies(self.wrapped):
+            chain = copy.copy(self.wrapped)  # whose own stream would not fall back once it has begun
+            chain.models = [Emitting(model, self._turn) for model in chain.models]
+            return await chain.request(messages, model_settings, model_request_parameters)
         if _can_stream(self.wrapped):
             async with self.request_stream(messages, model_settings, model_request_parameters) as stream:
                 pass

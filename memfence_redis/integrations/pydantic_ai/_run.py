@@ -14,6 +14,9 @@ from memfence_redis import Step
 from .._agents.options import ToolOptions
 from .._agents.turn import Turn
 from ._durability import Durability
+from ._features import require_known_run
+from ._hooks import given_new_events
+from ._messages import Messages, dumped, lacks_its_system_prompt, to_append
 
 Output = TypeVar("Output")
 
@@ -36,26 +39,31 @@ async def run_agent(
     history: whether the namespace that the role writes, if any, is the conversation.
     stream: whether to emit the model's text as it comes.
     """
-    turn = Turn(step, tool_options, keywords.get("deps"), stream=stream, history=history)
+    turn = Turn(step, Messages(), tool_options, keywords.get("deps"), stream=stream, history=history)
+    require_known_run(agent, keywords)
     turn.is_judged = _has_validators(agent)
     turn.history.refuse_another(keywords, "message_history", "conversation")
-    capabilities = [*(keywords.pop("capabilities", None) or ()), Durability(turn, keywords.get("model"))]
-    if earlier := await turn.history.read(last, _is_prompt, _is_result):
+    durability = Durability(turn, keywords.get("model"), keywords.get("output_type") or agent.output_type)
+    capabilities, shown = [*(keywords.pop("capabilities", None) or ()), durability], []
+    if earlier := await turn.history.read(last, prompt):
         try:
             keywords["message_history"] = ModelMessagesTypeAdapter.validate_python(earlier)
         except ValidationError:
             raise turn.history.foreign() from None
-        if last is not None:  # the system prompt is in the conversation's first message
-            capabilities.insert(0, ReinjectSystemPrompt(id=None))
+        shown = dumped(keywords["message_history"])
+    if reinjects := bool(earlier) and (last is not None or lacks_its_system_prompt(earlier)):
+        capabilities.insert(0, ReinjectSystemPrompt(id=None))
 
     async def run() -> AgentRunResult[Output]:
+        if handler := keywords.get("event_stream_handler") or agent.event_stream_handler:
+            keywords["event_stream_handler"] = given_new_events(handler, turn)
         with replay_scope():
             return await agent.run(prompt, capabilities=capabilities, **{"infer_name": False, **keywords})
 
-    result = await turn.run((agent.name, prompt), run, UnexpectedModelBehavior)
+    result = await turn.run(agent.name, prompt, run, UnexpectedModelBehavior)
     turn.emit_judged(result.response.text or "" if turn.is_judged else "")
     if turn.history.is_kept:
-        turn.history.append(ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json", by_alias=True))
+        turn.history.append(to_append(earlier, shown, dumped(result.all_messages()), result.run_id, reinjects))
     return result
 
 
@@ -64,12 +72,3 @@ def _has_validators(agent: AbstractAgent[Any, Any]) -> bool:
     if isinstance(agent, WrapperAgent):
         return _has_validators(agent.wrapped)
     return bool(getattr(agent, "_output_validators", True))
-
-
-def _is_prompt(message: dict[str, Any]) -> bool:
-    return any(part.get("part_kind") == "user-prompt" for part in message.get("parts", ()))
-
-
-def _is_result(message: dict[str, Any]) -> bool:
-    parts = message.get("parts", ()) if message.get("kind") == "request" else ()
-    return any(part.get("tool_name") for part in parts)

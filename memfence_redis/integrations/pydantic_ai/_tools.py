@@ -53,6 +53,7 @@ class AllTools(FunctionToolset[Any]):
 
     def __init__(self) -> None:
         super().__init__(id="tools")
+        self.used = RunUsage()  # what all calls have added to the run's usage
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {name: _kept_durable(tool) for name, tool in (await self.target.get_tools(ctx)).items()}
@@ -72,7 +73,7 @@ class AllTools(FunctionToolset[Any]):
                 raise cut_off from None
             raise
         finally:
-            call.used = usage - before
+            call.used = RunUsage() if usage == before else usage - before
 
 
 @dataclass
@@ -107,13 +108,15 @@ class Gate(WrapperToolset[Any]):
         is_harmless = self.options.is_harmless(name, ValidationError.from_exception_data("", []))
         outer = passing.set(Passing(name, options, is_harmless or bool(self.options.of(name).get("idempotent"))))
         try:
-            return await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
+            result = await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
-            return ToolDenied(str(refused))
+            result = ToolDenied(str(refused))
         except Settled as settled:
-            return settled.result
+            result = settled.result
         finally:
             passing.reset(outer)
+        self.tools.used.tool_calls += 1
+        return result
 
 
 def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:

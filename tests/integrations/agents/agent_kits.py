@@ -109,6 +109,7 @@ class PydanticAI:
             else (kinds.get(part["part_kind"], "system"), part["content"])
             for message in messages
             for part in message["parts"]
+            if part.keys() & {"content", "args"}  # and not a note that the tools have changed
         ]
 
 

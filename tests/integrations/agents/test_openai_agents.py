@@ -146,17 +146,6 @@ def test_a_stored_reply_that_the_sdk_refuses_is_got_past_with_a_setting(client, 
     assert (run.result(), done) == ("Done.", [5])
 
 
-def test_a_harmless_exception_goes_to_the_tools_error_function_once(run, done):
-    def refund() -> None:
-        done.append("tried")
-        raise LookupError("No such order.")
-
-    script = calling(call("refund"))
-    agent = kit.agent(script, kit.tool(refund, failure_error_function=lambda _, error: str(error)))
-    run_to_end(app_of(kit, agent, {"refund": {"harmless": LookupError}}), run, crash="a")
-    assert (script.results, done) == (["No such order."], ["tried"])
-
-
 def test_needs_approval_may_be_a_function(client, run, refund, done):
     async def is_large(context, arguments, call_id):
         return arguments["cents"] != 5
@@ -210,14 +199,6 @@ def test_a_stream_that_fails_is_not_stored_and_its_text_is_taken_back(run):
     steps = [ModelStep.stream([piece, failed]), ModelStep.stream([piece]), [assistant_message("Done.")]]
     run_to_end(app_of(kit, agents.Agent("agent", model=ScriptedModel(steps)), attempts=3), run)
     assert (run.result(), lasting(run.events())) == ("Done.", ["Done."])
-
-
-def test_a_reply_that_the_sdk_had_to_ask_for_twice_is_replayed(run):
-    model = ScriptedModel([ModelStep.raise_error(OSError("reset")), [assistant_message("Done.")]])
-    retry = agents.ModelRetrySettings(1, backoff={"initial_delay": 0}, policy=lambda context: True)
-    agent = agents.Agent("agent", model=model, model_settings=agents.ModelSettings(retry=retry))
-    run_to_end(app_of(kit, agent, attempts=1), run, redeliver="a")
-    assert (run.result(), len(model.calls)) == ("Done.", 2)
 
 
 def test_a_tripped_guardrail_leaves_nothing_in_the_history(client, run):

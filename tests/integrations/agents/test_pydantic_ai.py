@@ -24,7 +24,7 @@ from pydantic_ai import (
     WebSearchTool,
     WrapperToolset,
 )
-from pydantic_ai.capabilities import Hooks, ModelFallback, NativeTool
+from pydantic_ai.capabilities import Hooks, NativeTool
 from pydantic_ai.external_events import wait_for_external_event
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -84,23 +84,6 @@ def test_a_prefixed_tool_goes_by_the_name_that_the_model_sees(client, run):
     run.retry()
     run_to_end(app_of(kit, agent, {"shop_ship": ASK}), run)
     assert states(client) == [("shop_ship", "pending")]
-
-
-def test_a_try_again_and_a_validators_verdict_are_stored(run):
-    tried, judged = [], []
-
-    def refund(cents: int) -> str:
-        tried.append(cents)
-        if cents > 5:
-            raise ModelRetry("Too much.")
-        return "refunded"
-
-    def validator(ctx, cents):
-        judged.append(cents)
-
-    script = calling(call("refund", cents=9), call("refund", cents=5))
-    run_to_end(app_of(kit, kit.agent(script, kit.tool(refund, args_validator=validator))), run, crash="a")
-    assert (tried, judged, script.results) == ([9, 5], [9, 5], ["Too much.", "refunded"])
 
 
 def test_a_tool_that_asks_for_an_approval_itself(client, run):
@@ -174,15 +157,6 @@ def test_the_model_may_come_from_the_call_or_an_override(run, how):
 
     run_to_end(app, run, crash="a")
     assert run.result() == "".join(lasting(run.events())) == ("success (no tool calls)" if how == "name" else "Done.")
-
-
-def test_a_fallbacks_reply_is_replayed_though_the_first_model_is_back(run):
-    def down(conversation):
-        raise ModelAPIError("first", "It is down.")
-
-    first, second = Script([down]), Script([["Second."]])
-    run_to_end(app_of(kit, kit.agent(first, capabilities=[ModelFallback(kit.model(second))])), run, crash="a")
-    assert (run.result(), len(first.shown), len(second.shown)) == ("Second.", 1, 1)
 
 
 def is_rude(response: ModelResponse) -> bool:

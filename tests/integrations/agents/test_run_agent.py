@@ -196,12 +196,6 @@ def test_a_number_that_json_cannot_hold_goes_to_a_person_as_text(kit, client, ru
     assert [effect.arguments for effect in client.effects()] == [{"by": "Infinity"}]
 
 
-def test_arguments_that_do_not_fit_the_tool_go_back_to_the_model(kit, client, run, refund, done):
-    script = Script([[call("refund", cents="many")], [call("refund", cents=5)], ["Done."]])
-    run_to_end(app_of(kit, kit.agent(script, refund)), run, crash="a")
-    assert (run.result(), done, len(script.shown), list(client.effects())) == ("Done.", [5], 3, [])
-
-
 @pytest.mark.parametrize(
     ("verdict", "told"),
     [
@@ -366,28 +360,6 @@ def test_a_cancelled_run_unwinds_its_handler_without_waiting_for_a_tool(kit, cli
 
     with Worker(app, client):
         eventually(lambda: states(client) == [("refund", "done")])
-
-
-@pytest.mark.usefixtures("impatient")
-def test_an_mcp_tool_can_need_an_approval(kit, client, run):
-    server = MCPServer("shop")
-    server.tool(name="ship")(lambda: "shipped")
-    run_to_end(app_of(kit, kit.agent(Script([[call("ship")], ["Done."]]), mcp=server), {"ship": ASK}), run)
-    assert states(client) == [("ship", "pending")]
-
-
-def test_structured_output_has_its_type_on_a_replay(kit, run, done):
-    class Answer(BaseModel):
-        cents: int
-
-    app, agent = App(), kit.agent(Script([['{"cents"', ": 5}"]]), output_type=kit.typed(Answer))
-
-    @app.role("a")
-    async def a(step):
-        done.append(kit.output(await kit.run_agent(step, agent, "Hi")))
-
-    run_to_end(app, run, crash="a")
-    assert done == [Answer(cents=5)] * 2
 
 
 def test_a_tool_runs_an_agent_whose_own_tool_needs_an_approval(kit, client, run, refund, done):

@@ -135,21 +135,8 @@ def emitted(run):
     return [event.data for event in run.events(timeout=30) if event.kind == "data"]
 
 
-def test_text_that_a_validator_refuses_is_never_emitted(run):
-    kit, replies = PydanticAI(), ["4111", "Sorry."]
-    agent = kit.agent(Script([lambda _: [replies.pop(0)]] * 2))
-
-    @agent.output_validator
-    def no_cards(text: str) -> str:
-        if "4111" in text:
-            raise pydantic_ai.ModelRetry("Leave it out.")
-        return text
-
-    assert run_to_end(app_of(kit, agent), run).state == "done" and emitted(run) == ["Sorry."]
-
-
 @pytest.mark.parametrize("text", ["4111", "Sorry."])
-def test_nor_is_text_that_a_guardrail_refuses(run, text):
+def test_text_that_a_guardrail_refuses_is_never_emitted(run, text):
     @agents.output_guardrail
     def no_cards(context, agent, output):
         return agents.GuardrailFunctionOutput(None, "4111" in output)
@@ -184,35 +171,6 @@ def test_a_tool_that_cannot_be_an_effect_is_refused(run, done, asks, idempotent,
     assert (bool(done), status.state) == (runs, "done" if runs else "failed")
 
 
-def test_a_results_aliases_and_an_inner_agents_usage_survive_a_replay(client, run, done):
-    class Order(pydantic.BaseModel):
-        order_id: int = pydantic.Field(alias="orderId")
-
-    async def look(context: pydantic_ai.RunContext) -> Order:
-        await kit.agent(Script([["Found."]])).run("Where?", usage=context.usage)
-        return Order(orderId=7)
-
-    app, kit, script = App(), PydanticAI(), calling("look", "pay")
-
-    @app.role("a")
-    async def a(step):
-        return (await kit.run_agent(step, kit.agent(script, look, pay), "Hi", tool_options={"pay": ASK})).usage.requests
-
-    approved(client, app, run)
-    assert (run.result(), script.results[0]) == (4, {"orderId": 7})
-
-
-def test_hooks_and_on_handoff_are_not_called_again(client, run, done):
-    class Meter(agents.RunHooks):
-        async def on_llm_end(self, context, agent, response):
-            done.append("billed")
-
-    kit, script = OpenAIAgents(), calling("transfer_to_b", "pay")
-    handoff = agents.handoff(kit.agent(script, pay, name="b"), on_handoff=lambda context: done.append("handed"))
-    approved(client, app_of(kit, kit.agent(script, handoffs=[handoff]), {"pay": ASK}, hooks=Meter()), run)
-    assert done == ["billed", "handed", "billed", "billed"]
-
-
 def test_needs_approval_does_not_judge_other_values_than_the_tool_gets(client, run):
     async def is_production(context, arguments, call_id):
         return arguments["database"] == "production"
@@ -234,6 +192,6 @@ def test_a_server_that_sends_a_call_again_is_refused(run):
 def test_a_context_may_refer_to_itself_and_a_replaced_client_is_a_change():
     cart = Cart(other=object())
     cart.notes = {str(number): Cart(other=cart) for number in range(100)}
-    state = State(cart)
+    state = State(cart, attempt=Cart())
     before, cart.other = state.snapshot(), object()
     assert [change["path"] for change in state.changes_since(before)] == [["other"]]

@@ -1,0 +1,77 @@
+"""All that a turn needs of the engine beyond a Step's public methods."""
+
+from typing import Any
+
+from memfence_redis import InvalidInput, Step
+from memfence_redis._replay.memos import _box
+from memfence_redis._replay.underway import innermost
+from memfence_redis._store import canonical
+
+
+class Journal:
+    def __init__(self, step: Step[Any]) -> None:
+        self._step, self._journal = step, step._running.journal
+
+    def has(self, memo: str) -> bool:
+        return memo in self._journal.memos
+
+    def peek(self, memo: str) -> Any:
+        """Its value, out of its turn."""
+        return _box(self._journal, memo).unwrap(self._journal.memos[memo], f"memo {memo!r}")
+
+    def pass_over(self, first: str, last: str, prefix: str) -> None:
+        """Tells the replay not to wait for those two memos, nor for the calls between them whose names begin so."""
+        order, unmatched = self._journal.order, self._journal.unmatched
+        ends = [item.number for name in (first, last) for item in unmatched.memos_named(name)]
+        for _, number, item in order._soonest.copy() if ends else ():
+            if min(ends) <= number <= max(ends) and item.entry.get("memo", item.entry.get("id", "")).startswith(prefix):
+                order.pass_over([item, *unmatched.within(item)])
+
+    def has_one_ending(self, suffix: str) -> bool:
+        return any(memo.endswith(suffix) for memo in self._journal.memos)
+
+    def can_hold(self, value: Any) -> bool:
+        """Not NaN, a lone surrogate or very deep nesting. It leaves room for what a value is wrapped in."""
+        try:
+            canonical.encode([[value]], self._step._claim.store.limits)
+        except InvalidInput:
+            return False
+        return True
+
+    @property
+    def attempt(self) -> list[Any]:
+        """The same on a replay, and another on a retry."""
+        return [self._step._claim.record["replay"].get("round"), self._step.attempt]
+
+    @property
+    def activity(self) -> int:
+        """Rises with each of the step's calls, and each event of the handler's own."""
+        emitter = self._journal.emitter
+        return len(self._journal.failures.asked) + emitter.emitted + len(emitter._confirmed.get(0, ()))
+
+    @property
+    def memo_has_calls(self) -> bool:
+        """Whether the memo that this runs in has made calls that would be new ones outside it."""
+        call = innermost.get()
+        return bool(call and (call.has_acted or any(inside == call.number for _, inside in self._journal._numbered)))
+
+    async def retract(self, memo: str) -> None:
+        for item, _ in self._journal.failures.asked.copy():
+            if item.entry.get("memo") == memo:
+                await self._step._engine.aio.run(self._journal.emitter.take_back(item.number))
+
+    async def retract_here(self) -> None:
+        """What the memo that this runs in has emitted."""
+        if (call := innermost.get()) and call.kind == "memo":
+            await self._step._engine.aio.run(self._journal.emitter.take_back(call.number))
+
+    @property
+    def was_told(self) -> bool:
+        """Whether the step was a dead letter, and a later step has put its turns in the conversation."""
+        return self._step._running.was_told
+
+    async def present_items(self) -> list[Any]:
+        """step.items() gives the conversation as it was when the step first read it."""
+        if not (head := self._step._claim.head) or not head.mem_rev:
+            return []
+        return list((await self._step._engine.aio.run(self._step._running.reads.unfold(head))).payload)

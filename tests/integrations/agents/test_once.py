@@ -1,0 +1,176 @@
+"""Output functions, handoffs and hooks where a replay cannot simply be given what they returned."""
+
+import contextvars
+import threading
+import types
+
+import agents
+import pydantic_ai
+import pytest
+from agent_kits import OpenAIAgents, PydanticAI, Script, app_of, approve_all, call, each_kit, states
+from pydantic_ai.capabilities import Hooks
+
+from memfence_redis import App, current_step, tool
+from memfence_redis.testing import run_to_end
+
+ASK = {"policy": "ask"}
+PYDANTIC, OPENAI = PydanticAI(), OpenAIAgents()
+
+
+@pytest.fixture
+def run(client):
+    return client.submit("a", "Hi", task_id="t")
+
+
+@pytest.fixture
+def done():
+    return []
+
+
+def pay() -> str:
+    return "paid"
+
+
+def paying():
+    return Script([[call("pay")], ["Done."]])
+
+
+def approved(client, app, run):
+    assert run_to_end(app, run).state == "blocked"
+    approve_all(client)
+    return run_to_end(app, run)
+
+
+def with_a_handoff(done):
+    handoff = agents.handoff(OPENAI.agent(Script([[], ["Done."]]), name="b"), "file", on_handoff=done.append)
+    return app_of(OPENAI, OPENAI.agent(Script([[call("file")]]), handoffs=[handoff]), {"*": ASK})
+
+
+def with_an_output_function(done):
+    def file(text: str) -> None:
+        done.append(text)
+
+    agent = PYDANTIC.agent(Script([["Done."]]), output_type=pydantic_ai.TextOutput(file))
+    return app_of(PYDANTIC, agent, {"*": ASK})
+
+
+@pytest.mark.parametrize("make", [with_a_handoff, with_an_output_function])
+def test_a_crash_inside_is_a_doubt(client, run, done, make):
+    app = make(done)
+    assert (run_to_end(app, run, crash_in="file").state, states(client)) == ("blocked", [("file", "unknown")])
+    client.resolve(next(client.effects()).id, applied=True, result="Done.")
+    run_to_end(app, run)
+    assert (run.result(), len(done)) == ("Done.", 1)
+
+
+@pytest.mark.parametrize(("idempotent", "state", "runs"), [(False, "blocked", 1), (True, "done", 2)])
+def test_an_output_that_cannot_be_stored_is_made_again_only_if_that_is_allowed(run, done, idempotent, state, runs):
+    def lock(text: str) -> object:
+        done.append(text)
+        return threading.Lock()
+
+    app, agent = App(), PYDANTIC.agent(Script([["Done."]]), output_type=pydantic_ai.TextOutput(lock))
+
+    @app.role("a")
+    async def a(step):
+        await PYDANTIC.run_agent(step, agent, "Hi", tool_options={"lock": {"idempotent": idempotent}})
+
+    assert (run_to_end(app, run, crash="a").state, len(done)) == (state, runs)
+
+
+def test_a_retry_asks_again_for_a_reply_that_an_output_function_refused(run, done, monkeypatch):
+    monkeypatch.setattr("memfence_redis._replay.order.PATIENCE", 3600)  # no replay may wait for what it leaves out
+
+    def file(text: str) -> str:
+        if text == "No.":
+            raise pydantic_ai.ModelRetry("Try.")
+        done.append(text)
+        return text
+
+    replies = ["No.", "Done."]
+    agent = PYDANTIC.agent(Script([lambda _: [replies.pop(0)]]), output_type=pydantic_ai.TextOutput(file), retries=0)
+    run_to_end(app_of(PYDANTIC, agent), run, crash="a")
+    assert (run.result(), done) == ("Done.", ["Done."])
+
+
+@pytest.mark.parametrize(("idempotent", "state"), [(False, "failed"), (True, "done")])
+def test_a_handoff_that_makes_its_agent_is_refused_unless_it_may_repeat(run, idempotent, state):
+    script = Script([[call("route")], ["Done."]])
+
+    async def make(context, arguments):
+        return OPENAI.agent(script, name="b")
+
+    agent = OPENAI.agent(script, handoffs=[agents.Handoff("route", "", {}, make, "b")])
+    status = run_to_end(app_of(OPENAI, agent, {"route": {"idempotent": idempotent}}), run)
+    assert (status.state, bool(script.shown)) == (state, idempotent)
+
+
+def test_a_guardrail_that_tripped_is_asked_again_by_a_retry(run):
+    verdicts = [True, False]
+    guardrail = agents.OutputGuardrail(lambda *_: agents.GuardrailFunctionOutput(None, verdicts.pop(0)))
+    run_to_end(app_of(OPENAI, OPENAI.agent(Script([["Done."]]), output_guardrails=[guardrail])), run)
+    assert run.result() == "Done."
+
+
+@pytest.mark.parametrize(("verdict", "results"), [("reject_content", ["Too late."]), ("raise_exception", [])])
+def test_a_tools_guardrail_looks_again_after_an_approval(client, run, done, verdict, results):
+    def judge(data):
+        return getattr(agents.ToolGuardrailFunctionOutput, verdict if states(client) else "allow")("Too late.")
+
+    guarded = OPENAI.tool(lambda: done.append(1), True, name_override="pay")
+    guarded.tool_input_guardrails, script = [agents.ToolInputGuardrail(judge)], paying()
+    status = approved(client, app_of(OPENAI, OPENAI.agent(script, guarded), attempts=1), run)
+    assert (status.state, script.results, done) == ("done" if results else "failed", results, [])
+
+
+def test_a_hook_that_sets_a_run_up_is_called_by_each_attempt(client, run, done):
+    user = contextvars.ContextVar("user")
+
+    async def log_in(ctx):
+        user.set("ada")
+
+    agent = PYDANTIC.agent(paying(), PYDANTIC.tool(lambda: done.append(user.get()), name="pay"))
+    approved(client, app_of(PYDANTIC, agent, {"pay": ASK}, capabilities=[Hooks(before_run=log_in)]), run)
+    assert done == ["ada"]
+
+
+def test_unless_its_own_effect_would_then_run_twice(client, run, done):
+    async def log_in(ctx):
+        contextvars.ContextVar("user").set(await current_step().effect(tool(lambda: done.append(1), name="log_in")))
+
+    app = app_of(PYDANTIC, PYDANTIC.agent(paying(), pay), {"pay": ASK}, capabilities=[Hooks(before_run=log_in)])
+    assert ("before_run has run" in approved(client, app, run).reason, done) == (True, [1])
+
+
+def test_the_headers_that_a_hook_adds_are_not_stored(client, run):
+    def sign(ctx, request_context):
+        request_context.model_settings = {"extra_headers": {"Signature": "sesame"}}
+        return request_context
+
+    agent = PYDANTIC.agent(paying(), pay, capabilities=[Hooks(before_model_request=sign)])
+    assert approved(client, app_of(PYDANTIC, agent, {"pay": ASK}), run).state == "done"
+    assert "sesame" not in str(list(run.history()))
+
+
+@each_kit
+def test_an_object_that_runs_share_and_a_client_are_left_alone(kit, client, run):
+    class Meter:
+        calls = 0
+
+    class Client:
+        def close(self): ...
+
+    is_pydantic, meter, app = kit.output is PYDANTIC.output, Meter(), App()
+
+    def look(given: (pydantic_ai.RunContext if is_pydantic else agents.RunContextWrapper)) -> None:
+        deps = given.deps if is_pydantic else given.context
+        deps.meter.calls, deps.client.socket = deps.meter.calls + 1, threading.Lock()
+
+    @app.role("a")
+    async def a(step):
+        meter.calls += 10
+        state = {"deps" if is_pydantic else "context": types.SimpleNamespace(meter=meter, client=Client())}
+        agent = kit.agent(Script([[call("look")], *paying().replies]), look, pay)
+        await kit.run_agent(step, agent, "Hi", tool_options={"pay": ASK}, **state)
+
+    assert (approved(client, app, run).state, meter.calls) == ("done", 21)
