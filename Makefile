@@ -43,7 +43,7 @@ test-installs: .venv/dev.installed
 test-newest: | $(BIN)/pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/$@
-	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents]"
+	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents,mcp,encrypt]"
 	.venv/$@/bin/pytest --few -n 4 --dist worksteal $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS) or killed_agent)" $(ARGS)
 
 # On the lowest versions that pyproject.toml allows.

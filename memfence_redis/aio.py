@@ -621,6 +621,10 @@ class AsyncMemFence(Client):
         """The task's namespaces that have entries, by name."""
         return await self._engine.aio.run(memory_listing.namespaces(self._store, task_id))
 
+    async def owners(self, /, task_id: str, mem_ns: str) -> list[str]:
+        """The roles that may write the namespace. Any may, while it is empty."""
+        return await self._engine.aio.run(memory_listing.owners(self._store, task_id, mem_ns))
+
     def runs(
         self,
         /,

@@ -613,6 +613,10 @@ class MemFence(Client):
         """The task's namespaces that have entries, by name."""
         return self._engine.blocking.run(memory_listing.namespaces(self._store, task_id))
 
+    def owners(self, /, task_id: str, mem_ns: str) -> list[str]:
+        """The roles that may write the namespace. Any may, while it is empty."""
+        return self._engine.blocking.run(memory_listing.owners(self._store, task_id, mem_ns))
+
     def runs(
         self,
         /,

@@ -352,6 +352,7 @@ class QueueStatus(_Value):
     workers: tuple[str, ...]
     parked: int = 0
     paused: bool = False
+    writes: str | None = None  # the namespace that its last worker declared
 
 
 class Attention(_Value):

@@ -16,6 +16,7 @@ from ._base import Client, engine_of
 from ._engine import Engine
 from ._redis.background import SWEEP_SECONDS
 from ._replay.claim import HandedBack
+from ._store import queues
 from ._store.keys import Layout
 from ._util import checks, log
 from ._util.outcomes import run_to_completion
@@ -76,6 +77,7 @@ class Worker:
         self._engine.background.sweep_every = min(SWEEP_SECONDS, lease / 2)
         self._context = Context(self.name, self._engine, served, app._hooks, lease_ms, slots)
         self._stopping, self._leaving = self._context.stopping, self._context.leaving
+        self._namespaces = {name: role.rules.writes for name, role in app._roles.items()}
         self._lifespan, self._on_attention = app._lifespan, app._on_attention
         self._heartbeat = Heartbeat(self._context)
         self._watches: list[Watch] = []
@@ -139,6 +141,7 @@ class Worker:
             layout = await engine.aio.run(engine.store.adopt(create=True))
             engine.store.require_secret()
             await self._open(resources)
+            await engine.aio.run(queues.declare_namespaces(engine.store, self._namespaces))
             await self._heartbeat.beat()
             await self._watch(layout)
             heartbeat = asyncio.create_task(self._heartbeat.run(self._mend_intake))

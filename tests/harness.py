@@ -150,6 +150,7 @@ def _may_remain(raw, key, prefix):
         kind
         in (
             "archiving",
+            "declared",
             "notices",
             "receipts",
             "lapses",

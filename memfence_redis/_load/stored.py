@@ -17,7 +17,7 @@ from ..client import MemFence
 
 _PAGE = 1000
 _TASK_KINDS = ("memory", "data", "work", "records")
-_STORE_KINDS = ("effect", "schedules", "receipts", "lapses", "replicas")
+_STORE_KINDS = ("effect", "schedules", "receipts", "lapses", "replicas", "declared", "archiving", "notices")
 _OF_A_STEP = ("input", "memo", "journal", "traceback", "errors", "given", "returned", "output", "branched")
 _SCRAPS = ("listed", "cause", "said", "ended")
 

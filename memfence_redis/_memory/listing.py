@@ -6,6 +6,7 @@ from .._redis.requests import Op
 from .._store import reads, records, seals
 from .._store.store import Store
 from ..models import Incident
+from .scripts import HEAD
 
 
 class Standing(NamedTuple):
@@ -51,3 +52,8 @@ def incidents(store: Store, task_id: str) -> Op[list[Incident]]:
         )
         for record in sorted(found, key=lambda record: record["number"])
     ]
+
+
+def owners(store: Store, task_id: str, mem_ns: str) -> Op[list[str]]:
+    reply = yield from HEAD(store, store.task_id(task_id), {"ns": store.namespace(mem_ns)})
+    return sorted(reply["head"].get("owners", ()))

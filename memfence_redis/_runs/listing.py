@@ -199,8 +199,8 @@ def depth(store: Store, role: str) -> Op[tuple[Counter[Counted], float, bool]]:
 
 def queues(store: Store) -> Op[list[QueueStatus]]:
     roles, workers = (yield from stored_queues.known_roles(store)), (yield from stored_queues.live_workers(store))
-    listed = []
-    for role in sorted(roles):
+    listed, declared = [], (yield from stored_queues.declared_namespaces(store))
+    for role in sorted(roles | set(declared)):
         count, oldest, paused = yield from depth(store, role)
         if count or role != OUTBOX:
             listed.append(
@@ -210,6 +210,7 @@ def queues(store: Store) -> Op[list[QueueStatus]]:
                     unreadable=count["unreadable"],
                     oldest=oldest,
                     paused=paused,
+                    writes=declared.get(role),
                     workers=tuple(sorted(name for name, served in workers.items() if role in (*served, OUTBOX))),
                 )
             )

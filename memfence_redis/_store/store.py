@@ -206,6 +206,7 @@ class Store:
                 "receipts",
                 "replicas",
                 "archiving",
+                "declared",
                 "notices",
                 "attention",
                 "lapses",

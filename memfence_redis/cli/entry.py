@@ -15,6 +15,7 @@ _MODULES = (
     "demo",
     "dev",
     "worker",
+    "mcp",
     "show",
     "tasks",
     "revisions",

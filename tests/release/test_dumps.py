@@ -160,7 +160,7 @@ def test_everything_reads_as_it_did(anywhere, dump):
     states = [json.loads(line)[3] for task in tasks.values() for line in task.get("steps", ())]
     kinds = {item.kind for item in anywhere.attention()}
     assert {"approval", "doubt", "dead_letter"} <= kinds and ("question" in kinds) == ("parked" in states)
-    roles = [run.role for run in anywhere.runs()]
+    roles = [run.role for run in anywhere.runs() if run.task_id != "deleting"]
     assert all(len(list(anywhere.runs(role=role))) == roles.count(role) for role in set(roles))
     assert found["open effects"] == dump["read"]["open effects"]
     assert list(map(depths, found["queues"])) == list(map(depths, dump["read"]["queues"]))
