@@ -27,11 +27,15 @@ async def once(
     given: dict[str, Any] | None = None,
     owner: object = None,
     declines: Callable[[Any], bool] | None = None,
+    to_store: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """Calls it as a memo. `given` is what it may change or return, and `owner` the object whose method it is."""
+    """Calls it as a memo. `given` is what it may change or return, and `owner` the object whose method it is.
+
+    `declines` tells a verdict against the run. `to_store` gives what a replay is to get in place of its result.
+    """
     if turn.is_from_0_2:
         return await hook()
-    call = _Call(turn, name, hook, given or {}, owner, declines)
+    call = _Call(turn, name, hook, given or {}, owner, declines, to_store)
     try:
         stored = await turn.memo(turn.step.numbered(name), call.record)
     except Declined as declined:
@@ -91,7 +95,9 @@ class _Call:
         given: dict[str, Any],
         owner: object,
         declines: Callable[[Any], bool] | None,
+        to_store: Callable[[Any], Any] | None = None,
     ) -> None:
+        self._to_store = to_store or (lambda value: value)
         self._turn, self._name, self._hook, self._declines = turn, name, hook, declines
         self._given, self._states, self._returned = Given(given), turn.states(owner), list[Any]()
 
@@ -107,7 +113,7 @@ class _Call:
         stored: dict[str, Any] = {"unfit": True}
         with contextlib.suppress(Unfit):
             if not has_set_one and all(map(can_be_repeated, changes.values())):
-                stored = {"returned": self._given.dump(value), "edits": self._given.edits(), **changes}
+                stored = {"returned": self._given.dump(self._to_store(value)), "edits": self._given.edits(), **changes}
         if "extra_headers" in json.dumps(stored):  # they may hold a secret, and one that expires
             stored = {"unfit": True}
         stored["has_calls"] = self._turn.journal.memo_has_calls
@@ -124,7 +130,7 @@ class _Call:
         value = self._given.load(stored["returned"])
         self._given.repeat(stored.get("edits", []))
         for name, state in self._states.items():
-            self._turn.repeat(state, stored.get(name, []), self._name)
+            self._turn.repeat(state, stored.get(name, []), self._name, of_a_hook=True)
         return value
 
 

@@ -64,11 +64,13 @@ class State:
                 replaced.add(path)
             elif was != now or (old is not new and (now is None or not _equal(old, new))):
                 replaced.add(path)
+                self._holder_is_shared(after, path)  # so that a later attempt can tell
                 change = {"path": list(path), "number": self._changes, "at_first": self._first_of(path)}
                 changes.append(change | ({"gone": True} if new is _ABSENT else _stored(new, _type_at(after, path))))
         return changes
 
-    def repeat(self, changes: list[Change], whose: str) -> None:
+    def repeat(self, changes: list[Change], whose: str, *, of_a_hook: bool = False) -> None:
+        """Hooks count and take the time, so what they change may well begin with another value in each attempt."""
         now = self.snapshot() if changes else {}
         for change in changes:
             path, number = tuple(change["path"]), change["number"]
@@ -83,9 +85,17 @@ class State:
             value = _ABSENT if "gone" in change else _loaded(change, _type_at(now, path))
             if _equal(present, value) or (isinstance(value, list) and value and _starts_with(present, value)):
                 continue
-            if self._first_of(path) != change["at_first"] or (path and path[:-1] not in now):
+            shared = self._holder_is_shared(now, path) if of_a_hook else None
+            if shared:
+                continue
+            if (shared is None and self._first_of(path) != change["at_first"]) or (path and path[:-1] not in now):
                 raise _cannot_repeat(whose, path, "it began with another value this time", "Make it in a memo")
             _put(now[path[:-1]][0], path, value)
+
+    def _holder_is_shared(self, snapshot: Snapshot, path: Path) -> bool | None:
+        """That of the nearest object around it. None if there are only dicts, of which it cannot be told."""
+        holders = (snapshot[path[:end]][0] for end in reversed(range(len(path))) if path[:end] in snapshot)
+        return next((is_shared(each, self._attempt) for each in holders if type(each).__weakrefoffset__), None)
 
     def _first_of(self, path: Path) -> str | None:
         return self._at_first[path][1] if path in self._at_first else ""

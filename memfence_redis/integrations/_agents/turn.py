@@ -211,9 +211,9 @@ class Turn:
             self._of_owners[id(owner)] = State(owner, self.step)
         return {"changes": self._state, "own_changes": self._of_owners[id(owner)]}
 
-    def repeat(self, state: State, changes: list[Any], whose: str) -> None:
+    def repeat(self, state: State, changes: list[Any], whose: str, *, of_a_hook: bool = False) -> None:
         try:
-            state.repeat(changes, whose)
+            state.repeat(changes, whose, of_a_hook=of_a_hook)
         except MemFenceError as error:
             self.ended_by(error)
             raise

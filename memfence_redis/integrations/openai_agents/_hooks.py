@@ -1,8 +1,9 @@
 """Hooks, guardrails and the like, which a replay does not call again."""
 
 import copy
+import dataclasses
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial, wraps
 from typing import Any
 
@@ -12,6 +13,7 @@ from agents.tool_context import ToolContext
 from .._agents.hooks import once
 from .._agents.names import short
 from .._agents.turn import Turn
+from .._agents.values import Given, Unfit
 
 
 def called_once(hooks: Any, turn: Turn) -> Any:
@@ -39,7 +41,7 @@ def memoised(
     *,
     follows_a_reply: bool = True,
     edits: bool = False,
-    declines: Callable[[Any], bool] | None = None,
+    **options: Any,
 ) -> Any:
     """Anything but a function is left as it is. One that runs beside the model's request follows no reply.
 
@@ -53,7 +55,7 @@ def memoised(
         about = _for_its_call(getattr(args[0], "context", None)) or _for_its_call(args[0])
         name = f"{turn.position if follows_a_reply else turn.name} {what}{about}"
         given = {f"argument {at}": each for at, each in enumerate(args)} if edits else {}
-        return await once(turn, name, hook, given=given, declines=declines)
+        return await once(turn, name, hook, given=given, **options)
 
     return wraps(function, updated=())(call) if callable(function) else function
 
@@ -70,10 +72,21 @@ def guarding_once(guardrails: Iterable[Any] | None, turn: Turn, kind: str, seen:
                 seen.add(turn.name_of(args[0].context.tool_call_id))
             return guardrail.guardrail_function(*args)
 
-        twin.guardrail_function = memoised(judge, turn, what, follows_a_reply=kind != "input", declines=_has_tripped)
+        twin.guardrail_function = memoised(
+            judge, turn, what, follows_a_reply=kind != "input", declines=_has_tripped, to_store=_storable
+        )
         return twin
 
     return guardrails and [twin_of(each) for each in guardrails]
+
+
+def _storable(verdict: Any) -> Any:
+    """The verdict must be kept, even if the information that came with it cannot be."""
+    try:
+        Given({}).dump(verdict)
+    except Unfit:
+        return dataclasses.replace(verdict, output_info=None)
+    return verdict
 
 
 def _has_tripped(verdict: Any) -> bool:

@@ -124,6 +124,8 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> ModelResponse:
         self._accept(request_context.model)
         await self._turn.note_results(_last_results(ctx))
+        if self._turn.unused_reply and any(part.part_kind.startswith("retry") for part in ctx.messages[-1].parts):
+            await self._turn.journal.retract(self._turn.unused_reply)  # the model is told to answer again
         self._backend.texts.clear()
         response = await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
         for name, text in self._backend.texts.items() if len(self._backend.texts) > 1 else ():

@@ -18,6 +18,7 @@ from pydantic_ai.capabilities import (
     WrapperCapability,
 )
 
+from memfence_redis._util.callables import is_async
 from memfence_redis._util.dependencies import private
 
 from .._agents.hooks import Watch, once
@@ -215,4 +216,4 @@ def given_new_events(handler: Any, turn: Turn) -> Any:
             await handler(ctx, stream)
 
     label = turn.step.numbered(f"{turn.name} events").removeprefix(f"{turn.name} ")
-    return handle if inspect.iscoroutinefunction(handler) else handler
+    return handle if is_async(handler) else handler

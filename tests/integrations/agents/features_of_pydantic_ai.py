@@ -106,7 +106,10 @@ def tool_output(shop):
     return refunding(shop, output_type=Score)
 
 
-@feature(REFUND, *[['{"orderId": "A7", "day": "2030-01-02"}']] * 2)
+RECEIPT = '{"orderId": "A7", "day": "2030-01-02"}'
+
+
+@feature(["{}"], REFUND, [RECEIPT], [RECEIPT], text=RECEIPT)
 def native_output(shop):
     return refunding(shop, output_type=ai.NativeOutput(Receipt))
 
@@ -143,7 +146,7 @@ def an_output_function(shop):
     return refunding(shop, output_type=file, deps_type=Customer, end_strategy="exhaustive"), {"deps": Customer()}
 
 
-@feature(["No."], REFUND)
+@feature(["No."], REFUND, text="Done.")
 def a_text_output_function(shop):
     def words(text: str) -> tuple[str, ...]:
         shop.did("split", text)
@@ -193,7 +196,7 @@ def hooks_that_look(shop):
     return refunding(shop, capabilities.Hooks(**hooks, **{name: around(name, each) for name, each in wraps.items()}))
 
 
-@feature(["Go away."], [*REFUND, *AGAIN], REFUND, quick="approvals")
+@feature(["Go away."], [*REFUND, *AGAIN], REFUND, quick="approvals", text="Done.")
 def hooks_that_steer(shop):
     customer = Customer()
 

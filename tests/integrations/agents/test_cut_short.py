@@ -1,6 +1,7 @@
 """A turn that is cancelled or fails still tells the next one what was said and done."""
 
 import asyncio
+import contextlib
 import threading
 
 import agents
@@ -179,6 +180,23 @@ def test_a_call_that_was_told_of_as_not_run_is_shown_again_once_it_has(kit, clie
     run.retry()
     run_to_end(app, run)
     assert kit.conversation(client.items("t", "chat")) == [*told, *NEXT, *REFUNDED[1:], ("text", "Done.")]
+
+
+@each_kit
+def test_a_retried_turn_that_has_nothing_new_appends_nothing(kit, client, run):
+    app, caught = App(), []
+
+    @app.role("a", writes="chat")
+    async def a(step):
+        with contextlib.suppress(*caught):
+            await kit.run_agent(step, kit.agent(Script([down])), step.input)
+
+    run_to_end(app, run)
+    next_turn(kit, client)
+    caught.append(NoRetry)
+    run.retry()
+    assert run_to_end(app, run).state == "done"
+    assert kit.conversation(client.items("t", "chat")) == [REFUNDED[0], *NEXT]
 
 
 @each_kit

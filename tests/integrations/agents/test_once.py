@@ -123,6 +123,39 @@ def test_a_tools_guardrail_looks_again_after_an_approval(client, run, done, verd
     assert (status.state, script.results, done) == ("done" if results else "failed", results, [])
 
 
+def test_a_guardrails_verdict_is_kept_though_its_information_cannot_be(client, run):
+    judge = Script([["Fine."]])
+
+    async def on_topic(context, agent, input):
+        return agents.GuardrailFunctionOutput(await OPENAI.run_agent(current_step(), OPENAI.agent(judge), "?"), False)
+
+    agent = OPENAI.agent(paying(), pay, input_guardrails=[agents.InputGuardrail(on_topic)])
+    assert (approved(client, app_of(OPENAI, agent, {"pay": ASK}), run).state, len(judge.shown)) == ("done", 1)
+
+
+@pytest.mark.parametrize(("is_shared", "counted"), [(False, 102), (True, 202)])
+def test_a_hook_may_count_from_another_number_in_each_attempt(client, run, is_shared, counted):
+    class Meter(agents.RunHooks):
+        replies = 0
+
+        async def on_llm_end(self, context, agent, response):
+            context.context.replies += 1
+
+    app, script, shared, starts = App(), paying(), Meter(), iter([100, 100 if is_shared else 500])
+
+    @app.role("a")
+    async def a(step):
+        meter = shared if is_shared else Meter()
+        meter.replies += next(starts)
+        await OPENAI.run_agent(
+            step, OPENAI.agent(script, pay), "Hi", tool_options={"pay": ASK}, hooks=meter, context=meter
+        )
+        return meter.replies
+
+    approved(client, app, run)
+    assert run.result() == counted
+
+
 def test_a_hook_that_sets_a_run_up_is_called_by_each_attempt(client, run, done):
     user = contextvars.ContextVar("user")
 
