@@ -1,10 +1,10 @@
 """Running the engine's operations for a client, where its public methods cannot tell."""
 
-import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Concatenate, ParamSpec, TypeVar
 
-from .._base import engine_of
+from .._base import Client, engine_of
 from .._engine import Engine
 from .._redis.requests import Op, Page
 from .._store.store import Store
@@ -26,10 +26,9 @@ def each_of(
     return engine.blocking.iterate(listing(engine.store, *args, **options))
 
 
-@contextlib.contextmanager
-def with_patience(fence: MemFence, seconds: float) -> Iterator[MemFence]:
+def impatient(fence: Client, seconds: float) -> MemFence:
     """A client of the same store, with connections of its own, that re-sends a call for no longer than that."""
     twin, engine = MemFence.sharing(fence), engine_of(fence)
     twin._engine = Engine(engine.store, engine.topology, engine.replicas, min(seconds, engine.patience))
-    with contextlib.closing(twin._engine):
-        yield twin
+    weakref.finalize(twin, twin._engine.close).atexit = False
+    return twin

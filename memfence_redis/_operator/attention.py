@@ -1,67 +1,49 @@
-"""Whatever needs a person, across the store: counted, and found."""
+"""Whatever needs a person, across the store. The engine's index has all of it but roles and schedules."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from itertools import islice
+import heapq
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from .._runs.listing import DEPTHS, Depth
+from .._effects.listing import find_effect
+from .._runs import attention as index
+from .._runs.listing import Depth
+from .._store import reads
 from ..client import MemFence
-from ..errors import InvalidInput
-from ..models import QueueStatus
-from . import awaited, inspection, locating
+from ..models import Attention, AttentionKind, Effect, QueueStatus
+from . import awaited
 from .asking import ask, each_of
-from .awaited import Asked, Wait
+from .awaited import Wait
 from .findings import about_effect
 from .listings import Listing, Paging
-from .locating import Holder, LastSearch
 from .schedules import unkept
 
-_EFFECTS_COUNTED = 500
-RUNS_SEARCHED = 200  # for questions, unless more are asked for
-_SEARCHES_REMEMBERED = 64
-_last_searches: WeakKeyDictionary[MemFence, dict[Hashable, LastSearch]] = WeakKeyDictionary()
-
-
-class Survey(NamedTuple):
-    """The open questions that were found, and how many steps were not looked at, which may ask more."""
-
-    asked: list[Asked]
-    unsearched: int
-
-
-class Question(NamedTuple):
-    task_id: str
-    wait: Wait
+NOUNS: dict[AttentionKind, str] = {
+    "approval": "approval",
+    "doubt": "doubt",
+    "question": "open question",
+    "dead_letter": "dead letter",
+    "blocked": "blocked step",
+}
 
 
 class Needs(NamedTuple):
-    """`effects` leaves out `uncounted` older open ones, and `questions` those of `unsearched` steps."""
-
-    effects: int
-    uncounted: int
-    questions: int
-    unsearched: int
-    dead: int
-    blocked: int
+    counts: dict[AttentionKind, int]
     unserved: dict[str, Depth]
+    paused: list[str]
     schedules: list[str]  # those that are overdue or damaged
 
 
-def needs(fence: MemFence, queues: list[QueueStatus], found: Survey) -> Needs:
-    newest = list(islice(fence.effects(), _EFFECTS_COUNTED))
-    uncounted = ask(fence, inspection.count_open_effects) - len(newest) if len(newest) == _EFFECTS_COUNTED else 0
-    return Needs(
-        effects=sum(about_effect(effect) is not None for effect in newest),
-        uncounted=max(uncounted, 0),
-        questions=len(found.asked),
-        unsearched=found.unsearched,
-        dead=sum(queue.dead for queue in queues),
-        blocked=sum(queue.blocked for queue in queues),
-        unserved=unserved(queues),
-        schedules=unkept(fence),
-    )
+class Item(NamedTuple):
+    """With the effect that is to be decided, or the wait that asks, if it has one."""
+
+    about: Attention
+    effect: Effect | None = None
+    wait: Wait | None = None
+
+
+def needs(fence: MemFence, queues: Sequence[QueueStatus]) -> Needs:
+    paused = [queue.role for queue in queues if queue.paused]
+    return Needs(ask(fence, index.counts), unserved(queues), paused, unkept(fence))
 
 
 def unserved(queues: Sequence[QueueStatus]) -> dict[str, Depth]:
@@ -74,52 +56,25 @@ def unserved(queues: Sequence[QueueStatus]) -> dict[str, Depth]:
     return {role: found[0] for role, found in held.items() if found}
 
 
-def survey(fence: MemFence, queues: list[QueueStatus], most: int = RUNS_SEARCHED) -> Survey:
-    """No index lists questions, so it searches the tasks of `most` runs with parked steps, and as many with blocked."""
-    task_ids, unsearched = list[str](), 0
-    depths: tuple[Depth, ...] = "parked", "blocked"
-    for depth in depths:
-        if count := sum(getattr(queue, depth) for queue in queues):
-            found = ask(fence, locating.holders, depth, None, most, _last_search(fence, (depth, most)))
-            task_ids += [holder.run.task_id for holder in found]
-            unsearched += max(count - sum(holder.steps for holder in found), 0) if len(found) == most else 0
-    return Survey(ask(fence, awaited.open_questions, list(dict.fromkeys(task_ids))), unsearched)
+def items(fence: MemFence, paging: Paging, kinds: Iterable[AttentionKind], until: str = "") -> Listing[Item]:
+    """Newest first, from the time `until` back. One that has just been dealt with is left out."""
+    newest = heapq.merge(*map(fence.attention, kinds), key=lambda about: about.since, reverse=True)
+    rows, more = paging.take(about for about in newest if not until or about.since <= until)
+    return Listing([item for about in rows if (item := _in_full(fence, about))], more)
 
 
-def questions_in(fence: MemFence, paging: Paging, found: Survey) -> Listing[Question]:
-    """Reads a page of them in full. One that has been answered since is left out."""
-    rows, more = paging.take(found.asked)
-    steps = defaultdict[str, set[int]](set)
-    for asked in rows:
-        steps[asked.task_id].add(asked.step_id)
-    waits = {
-        (task_id, wait.question_id): Question(task_id, wait)
-        for task_id, step_ids in steps.items()
-        for wait in each_of(fence, awaited.waits, task_id, step_ids)
-        if wait.state == "open"
-    }
-    return Listing([waits[task_id, asked] for task_id, _, asked in rows if (task_id, asked) in waits], more)
-
-
-def questions(fence: MemFence, paging: Paging) -> Listing[Question]:
-    """Searches as far as it takes to fill the page."""
-    queues, most = fence.queues(), RUNS_SEARCHED
-    while (found := survey(fence, queues, most)).unsearched and len(found.asked) < paging.rows_needed:
-        most *= 8
-    return questions_in(fence, paging, found)
-
-
-def runs_holding(fence: MemFence, paging: Paging, depth: str, role: str | None = None) -> Listing[Holder]:
-    """The runs behind one count of `queues`, or without `role`, behind a whole column."""
-    if depth not in DEPTHS:
-        raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
-    return paging.take(
-        ask(fence, locating.holders, depth, role, paging.rows_needed, _last_search(fence, (depth, role)))
-    )
-
-
-def _last_search(fence: MemFence, search: Hashable) -> LastSearch:
-    known = _last_searches.setdefault(fence, {})
-    if len(known) > _SEARCHES_REMEMBERED:
-        known.clear()
-    return known.setdefault(search, LastSearch())
+def _in_full(fence: MemFence, about: Attention) -> Item | None:
+    if not about.name:  # its record is damaged
+        return Item(about)
+    if about.kind in ("approval", "doubt"):
+        effect = ask(fence, find_effect, about.id)
+        return Item(about, effect) if effect and about_effect(effect) else None
+    assert about.task_id and about.step_id
+    if about.kind == "question":
+        waits = each_of(fence, awaited.waits, about.task_id, [about.step_id])
+        return next((Item(about, wait=w) for w in waits if (w.question_id, w.state) == (about.id, "open")), None)
+    step = ask(fence, reads.step, about.task_id, about.step_id) if about.kind == "blocked" else None
+    if step and "effect" in step.get("blocked", ()):
+        effect = ask(fence, find_effect, step["blocked"]["effect"])
+        return Item(about, effect if effect and effect.mismatch else None)
+    return Item(about)

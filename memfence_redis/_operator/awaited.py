@@ -1,11 +1,12 @@
 """What a task's steps wait for, and which signals it keeps. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, cast
 
-from .._redis.requests import Op, Page, for_each
+from .._redis.requests import Op, Page
 from .._runs.following import RunRef
+from .._runs.listing import state_of
 from .._store import messages, places, reads, records, seals
 from .._store.messages import EventId
 from .._store.store import Store
@@ -35,16 +36,8 @@ class Wait(NamedTuple):
     question_id: str | None = None  # of its event, for reply_to
     child_id: int | None = None  # the child's branch number, and the id of its first step
     child_step: int | None = None  # where an open child stands: one of its steps, and that step's state
-    child_state: records.StepState | None = None
+    child_state: str | None = None
     error: str | None = None  # of a child that failed
-
-
-class Asked(NamedTuple):
-    """Where an open question is."""
-
-    task_id: str
-    step_id: int
-    question_id: str
 
 
 class Inbox(NamedTuple):
@@ -86,7 +79,7 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
             return row._replace(question=messages.question_in(asked, box), question_id=wait.get("question"))
         if row.state == "open" and (inside := of_child[wait["child"]]):
             telling = min(inside, key=lambda each: (_TELLING.index(each["state"]), each["id"]))
-            row = row._replace(child_step=telling["id"], child_state=telling["state"])
+            row = row._replace(child_step=telling["id"], child_state=state_of(telling)[0])
         return row._replace(child_id=wait["child"], error=wait.get("error"))
 
     def page(start: int) -> Op[Page[Wait]]:
@@ -102,18 +95,6 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
         return rows, page(start + _PAGE) if start + _PAGE < len(found) else None
 
     return (yield from page(0))
-
-
-def open_questions(store: Store, task_ids: Sequence[str]) -> Op[list[Asked]]:
-    """It reads no question's text, and takes one scan for a task that asks nothing."""
-
-    def of_task(task_id: str) -> Op[list[Asked]]:
-        if not (found := [w for w in (yield from reads.waits(store, task_id)) if "question" in w]):
-            return []
-        found, _, now = yield from _in_force(store, task_id, found)
-        return [Asked(task_id, wait["step"], wait["question"]) for wait in found if _state(wait, now) == "open"]
-
-    return [asked for some in (yield from for_each(of_task, task_ids)) for asked in some]
 
 
 def _in_force(

@@ -23,10 +23,10 @@ def business_effects(fence: MemFence, task_id: str) -> int:
     return len(ask(fence, reads.business_effects, task_id))
 
 
-def delete(fence: MemFence, task_id: str, *, erase_effects: bool) -> Deleted:
+def delete(fence: MemFence, task_id: str, *, erase_effects: bool, expect: str | None = None) -> Deleted:
     called = ask(fence, reads.business_effects, task_id)
     with in_several_calls("deleted"):
-        if not fence.delete(task_id, erase_effects=erase_effects):
+        if not fence.delete(task_id, erase_effects=erase_effects, expect=expect):
             raise no_task(fence, task_id)
         if not erase_effects:
             return Deleted(len(called))

@@ -25,7 +25,7 @@ Status = Literal["ok", "unknown", "warning", "failed"]
 # Every command that a client or a worker sends, well formed, since Redis finds a command's keys by position.
 COMMANDS = (
     *("GET KEY", "SET KEY 1 NX GET", "DECRBY KEY 1", "EXISTS KEY", "UNLINK KEY", "PEXPIRE KEY 1", "PERSIST KEY"),
-    *("PTTL KEY", "HLEN KEY", "RENAME KEY KEY"),
+    *("PTTL KEY", "HLEN KEY", "RENAME KEY KEY", "ZCOUNT KEY 0 1"),
     *("HGET KEY f", "HMGET KEY f", "HEXISTS KEY f", "HKEYS KEY", "HGETALL KEY", "HSCAN KEY 0"),
     *("HSET KEY f 1", "HSETNX KEY f 1", "HINCRBY KEY f 1", "HDEL KEY f"),
     *("ZADD KEY 1 m", "ZREM KEY m", "ZREMRANGEBYSCORE KEY 0 1", "ZRANGE KEY 0 1", "ZSCORE KEY m", "ZCARD KEY"),

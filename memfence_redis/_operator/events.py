@@ -1,4 +1,4 @@
-"""A run's events: a page of those that it has, or all of them as they come."""
+"""A run's events: those that it has, joined into lines, or each as it comes."""
 
 import contextlib
 import time
@@ -8,36 +8,72 @@ from typing import NamedTuple
 from .._store.messages import EventId
 from ..client import MemFence
 from ..errors import InvalidInput, Unavailable
-from ..models import Event, RunStatus
-from . import awaited
-from .asking import ask
+from ..models import Event, EventKind, RunStatus
 from .findings import counted
-from .listings import Listing, Paging
 from .lookups import NotFound, named_runs
+from .remembering import Remembered
 from .values import compact, revealed
 
 _AFTER_AN_OUTAGE = 0.25
 
 
 class Told(NamedTuple):
-    """A page of a run's events, newest first, and how many of its first ones are known to have expired."""
+    """A run's events, oldest first, and how many of its first ones are known to have expired."""
 
-    page: Listing[Event]
+    events: list[Event]
     expired: int
 
+    @property
+    def has_said_anything(self) -> bool:
+        """Even a run that emits nothing tells its readers that it is blocked or has ended."""
+        return self.expired > 0 or any(event.step_id for event in self.events)
 
-def lasting(fence: MemFence, paging: Paging, task_id: str, run_id: str) -> Told:
-    """Without those that were retracted. A retraction follows what it takes back, so it reads from the page on."""
-    count = paging.rows_needed
-    while True:
-        after, read = ask(fence, awaited.before_last_events, task_id, run_id, count), list[Event]()
+
+class Line(NamedTuple):
+    """One event, or all that a step emitted until it asked something or took something back."""
+
+    step_id: int | None
+    kind: EventKind
+    text: str
+
+
+_read = Remembered[list[Event]](8)
+
+
+def lasting(fence: MemFence, status: RunStatus) -> Told:
+    """Without those that were retracted. Those that an earlier call read are not read again."""
+    run, key = fence.run(status.task_id, status.run_id), (status.task_id, status.run_id, status.created)
+
+    def after(known: list[Event]) -> list[Event]:
+        found = [*known]
         with contextlib.suppress(TimeoutError):  # the run is still going, and these are all so far
-            read.extend(fence.run(task_id, run_id).events(after, timeout=0))
-        retracted = {event_id for event in read if event.kind == "retract" for event_id in event.data}
-        kept = [event for event in reversed(read) if event.id not in retracted]
-        if after is None or len(kept) >= paging.rows_needed:
-            return Told(paging.take(kept), expired_before(read[0]) if read and after is None else 0)
-        count *= 4
+            found.extend(run.events(known[-1].id if known else None, timeout=0))
+        return found
+
+    known = _read.get(fence, key) or []
+    try:
+        read = after(known[:-1] if known and known[-1].step_id is None else known)  # a retry takes back an end
+    except InvalidInput:  # they have expired since
+        read = after([])
+    _read.put(fence, key, read)
+    retracted = {event_id for event in read if event.kind == "retract" for event_id in event.data}
+    return Told([event for event in read if event.id not in retracted], expired_before(read[0]) if read else 0)
+
+
+def lines(events: list[Event]) -> list[Line]:
+    """Steps that run side by side each keep a line of their own, so that their tokens read as the texts they are."""
+    found, streams = list[tuple[Event, list[str]]](), dict[int | None, list[str]]()
+    for event in events:
+        if event.kind != "data":
+            streams.pop(event.step_id, None)
+            found.append((event, [gist(event)]))
+            continue
+        if event.step_id not in streams:
+            found.append((event, streams.setdefault(event.step_id, [])))
+        pieces = streams[event.step_id]
+        start = "\n" if pieces and not pieces[-1].endswith("\n") else ""
+        pieces.append(event.data if isinstance(event.data, str) else f"{start}{gist(event)}\n")
+    return [Line(first.step_id, first.kind, "".join(pieces).removesuffix("\n")) for first, pieces in found]
 
 
 def gist(event: Event) -> str:
@@ -47,11 +83,6 @@ def gist(event: Event) -> str:
     if event.kind in ("blocked", "end"):
         return str(event.data)
     return revealed(compact(event.data["question"] if event.kind == "question" else event.data))
-
-
-def has_said_anything(told: Told) -> bool:
-    """Even a run that emits nothing tells its readers that it is blocked or has ended."""
-    return told.expired > 0 or told.page.more or any(event.step_id for event in told.page.rows)
 
 
 def expired_before(first: Event) -> int:

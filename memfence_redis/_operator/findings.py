@@ -22,7 +22,7 @@ _WORKER = "memfence worker MODULE:APP"
 class Finding(NamedTuple):
     """One reason why a task is not finished.
 
-    `stuck` means that it lasts until a person acts. `effect_id`, `run_id` or `wait` is what the
+    `stuck` means that it lasts until a person acts. `effect_id`, `run_id`, `wait` or `role` is what the
     `commands` act on.
     """
 
@@ -33,6 +33,7 @@ class Finding(NamedTuple):
     effect_id: str | None = None
     run_id: str | None = None
     wait: tuple[int, int] | None = None  # its step's id, and its number
+    role: str | None = None
 
 
 def command(name: str, *arguments: str) -> str:
@@ -60,6 +61,8 @@ def can_retry(step: StepStatus) -> bool:
 
 def about_damage(task_id: str, message: str) -> Finding:
     verify = (command("verify", task_id),)
+    if "encrypted" in message and "this client" in message:
+        return Finding("unknown_secret", True, f"{message} Set MEMFENCE_SECRET, and any MEMFENCE_OLD_SECRETS.")
     if "this client's secrets" in message:
         return Finding("unknown_secret", True, f"{message} {CHECK_SECRET}", verify)
     return Finding("damaged", True, message, verify)
@@ -70,13 +73,21 @@ def about_lost_heads(task_id: str, names: list[str]) -> Finding:
     return Finding("damaged", True, text, (command("verify", task_id), command("rebuild", task_id, names[0])))
 
 
+def has_timed_out(effect: Effect) -> bool:
+    return effect.state == "denied" and effect.decided_by == "ask_timeout"
+
+
+def call_of(effect: Effect, most: int = 200) -> str:
+    return f"{effect.tool} {clipped(to_judge(effect.arguments), most)}" if effect.arguments else effect.tool
+
+
 def about_effect(
     effect: Effect, conflicts: Sequence[ConflictingCall] = (), task_id: str | None = None
 ) -> Finding | None:
     """What a person has to decide about the effect, if anything, as it is said on the page of `task_id`."""
     if not (effect.state in ("unknown", "pending") or effect.duplicate or effect.mismatch):
         return None
-    call = f"{effect.tool} {clipped(to_judge(effect.arguments), 200)}" if effect.arguments else effect.tool
+    call = call_of(effect)
 
     def decision(name: str, *options: str) -> str:
         return " ".join([command(name, effect.id), *options, "--expect", effect.version])
@@ -101,6 +112,12 @@ def about_effect(
     if origin := effect.origin:
         first = "First called" if conflicts else "Called"
         text += f" {first} by {origin.agent_id} in {place(origin.step_id, origin.task_id)}."
+    if kind in ("unknown", "duplicate"):
+        text += f" Its provider may know it by the key {effect.effect_key}."
+    if kind == "pending" and effect.untrusted:
+        text += f" That step is untrusted: it had read {revealed(effect.untrusted)}."
+    if effect.times_out:
+        text += f" It times out at {moment(effect.times_out)}, and is then denied."
     if kind == "mismatch" and effect.arguments is None:
         text += " That call's arguments were not kept."
     for conflict in sorted(conflicts, key=lambda conflict: conflict.task_id != task_id)[:_CONFLICTS_SHOWN]:
@@ -123,17 +140,24 @@ def explain(
         found for one in effects if (found := about_effect(one, (conflicts or {}).get(one.id, ()), task_id))
     ]
     yield from open_effects
+    dead = {(step.task_id, step.step_id) for step in steps if step.state == "dead"}
+    for effect in filter(has_timed_out, effects):
+        if effect.origin and (effect.origin.task_id, effect.origin.step_id) in dead:
+            text = f"Nobody decided in time about {call_of(effect)}. Approving it also retries its step."
+            approve = f"{command('approve', effect.id)} --expect {effect.version}"
+            yield Finding("timed_out", True, text, (approve,), effect_id=effect.id)
     explained = {finding.effect_id for finding in open_effects}
     cancelled = {run.run_id for run in runs if run.state == "cancelled"}
     # Steps of one role, state and cause share a finding, since a fan-out may have thousands.
     alike: dict[tuple[str, str, str, str | None], list[StepStatus]] = defaultdict(list)
     for step in steps:
         if step.run_id not in cancelled and step.effect not in explained:
-            cause = step.error if can_retry(step) or step.state == "paused" else None
-            alike[step.role, step.state, step.run_id if can_retry(step) else "", cause].append(step)
+            cause = step.error if can_retry(step) or step.state == "delayed" else None
+            alike[step.role, step.state, step.run_id if can_retry(step) else step.reason or "", cause].append(step)
     workers = {queue.role: queue.workers for queue in queues}
+    paused = {queue.role for queue in queues if queue.paused}
     for group in _each_kind_first(alike.values()):
-        yield _about_steps(group, workers.get(group[0].role, ()))
+        yield _about_steps(group, workers.get(group[0].role, ()), group[0].role in paused)
     with_dead_letters = {step.run_id for step in steps if step.state == "dead"}
     for run in runs[:1]:
         if run.state in ("failed", "cancelled") and run.run_id not in with_dead_letters:
@@ -180,7 +204,7 @@ def about_locks(standings: list[Standing], steps: list[StepStatus]) -> Iterator[
             yield Finding("locked", False, text)
 
 
-def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
+def _about_steps(group: list[StepStatus], workers: tuple[str, ...], is_paused: bool) -> Finding:
     step, state = group[0], group[0].state
     others = _others(len(group))
     is_submit = step.role == OUTBOX
@@ -195,7 +219,11 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
     if state == "joining":
         join = f"The join of {step.role}" if step.role else "A fan-out"
         return Finding(state, False, f"{join}{others} has {step.branches_ended:,} of {step.branches:,} branches.")
-    if state in ("queued", "running", "paused", "parked") and not workers:
+    if is_paused and state in ("queued", "delayed"):
+        text = f"{who} is {state}, and cannot begin while that role is paused."
+        return Finding("paused", True, text, (command("resume", step.role),), role=step.role)
+    is_put_off = state == "delayed" and step.reason is not None  # and not merely submitted with a delay
+    if (is_put_off or state in ("queued", "running", "parked")) and not workers:
         if is_submit:
             return Finding("no_worker", True, f"{who} is {state}, and no worker is live.", (_WORKER,))
         text = f"{who} is {state}, and no live worker serves that role."
@@ -206,15 +234,15 @@ def _about_steps(group: list[StepStatus], workers: tuple[str, ...]) -> Finding:
         "running": f"is running on {step.worker}."
         if step.worker in workers
         else f"was running on {step.worker}, which has gone silent. It is taken over at {until}.",
-        "paused": f"runs again at {until}, after {counted(step.failures, 'failure')}: {error}{_branch_of(group)}"
+        "delayed": f"is due at {until}."
+        if not is_put_off
+        else f"runs again at {until}, after {counted(step.failures, 'failure')}: {error}{_branch_of(group)}"
         if step.failures
         else f"runs again at {until}: {error}"
         if error.startswith("Redis is full")
-        else f"waits for a lock, or asked to wait, until {until}.",
+        else f"is delayed until {until} at the latest: {step.reason}",
         "parked": "is parked, and resumes once a worker finds that its wait has ended.",
-        "delayed": f"is due at {until}.",
-        "waiting": "waits for an earlier step in its lane.",
-        "held": "waits behind a blocked step in its lane.",
+        "waiting": f"waits {'behind a blocked' if step.reason else 'for an earlier'} step in its lane.",
     }
     return Finding(state, False, f"{who} {texts[state]}")
 

@@ -1,15 +1,17 @@
 """Follows revisions and runs as they happen, by polling."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import islice, takewhile
 
+from .._memory import history
 from ..client import MemFence
-from ..errors import Damaged
+from ..errors import Damaged, MemFenceError
 from ..models import Entry, RunStatus
+from . import logs
+from .asking import ask, each_of
 from .families import family
-from .lookups import intact, standings
+from .lookups import standings
 
 _OVERLAP = timedelta(seconds=2)
 _RUNS_REMEMBERED = 100_000
@@ -18,9 +20,7 @@ _RUNS_REMEMBERED = 100_000
 class Follower:
     """Gives each new revision and each change of a run's state once. `on_damage` hears of each damage once."""
 
-    def __init__(
-        self, fence: MemFence, task_id: str | None, mem_ns: str | None, on_damage: Callable[[Damaged], object]
-    ) -> None:
+    def __init__(self, fence: MemFence, task_id: str | None, mem_ns: str | None, on_damage: logs.OnDamage) -> None:
         self._fence, self._task_id, self._mem_ns = fence, task_id, mem_ns
         self._on_damage = on_damage
         self._heads: dict[str, tuple[int, str]] = {}
@@ -39,7 +39,7 @@ class Follower:
     def _poll(self, last: int | None) -> list[Entry | RunStatus]:
         # Nothing is remembered until everything has been read, so that an outage in between loses no line.
         runs = [] if self._mem_ns else list(self._changed_runs(last))
-        entries = [e for name in self._moved() for e in intact(partial(self._entries, name, last), self._warn)]
+        entries = [e for name in self._moved() for e in self._intact(name, last)]
         self._heads |= {entry.mem_ns: (entry.mem_rev, entry.seal) for entry in entries}
         events = [run for run in runs if self._states.get((run.task_id, run.run_id)) != run.state]
         if runs:
@@ -70,17 +70,28 @@ class Follower:
         newest = takewhile(lambda run: run.changed >= self._since, self._fence.runs(self._task_id))
         return islice(newest, last)
 
+    def _intact(self, name: str, last: int | None) -> Iterator[Entry]:
+        try:
+            yield from self._entries(name, last)
+        except Damaged as error:
+            self._warn(error)
+
     def _entries(self, name: str, last: int | None) -> Iterator[Entry]:
         assert self._task_id is not None
         head, (seen, seal) = self._fence.head(self._task_id, name), self._heads.get(name, (0, ""))
         if head.seal == seal or not head.mem_rev:
-            return iter(())
+            return
         if last is not None:
             seen = max(0, head.mem_rev - last)
         # A head that is no further on belongs to a new chain: the task was deleted and begun again.
-        return self._fence.history(self._task_id, name, after=seen if seen < head.mem_rev else 0)
+        first = max(seen + 1 if seen < head.mem_rev else 1, ask(self._fence, history.oldest, self._task_id, name))
+        for found in each_of(self._fence, logs.read, self._task_id, name, range(first, head.mem_rev + 1)):
+            if isinstance(found, logs.Lost):
+                self._warn(found.error)
+            else:
+                yield found
 
-    def _warn(self, error: Damaged) -> None:
+    def _warn(self, error: MemFenceError) -> None:
         if error.args[0] not in self._told:
             self._told.add(error.args[0])
             self._on_damage(error)

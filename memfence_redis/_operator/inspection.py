@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._redis.requests import Call, Op, Page, for_each
 from .._store import reads, records
-from .._store.indexes import _BAND, _RUN_RANK
+from .._store.indexes import _RUN_RANK, BAND
 from .._store.keys import Partition
 from .._store.scanning import literally, scan_pairs
 from .._store.store import Store
@@ -28,9 +28,9 @@ def tallies(partition: Partition) -> Op[Counter[tuple[str, str]]]:
     return found
 
 
-def runs_in(partition: Partition, state: RunState, start: int = _BAND - 1, skip: int = 0) -> Op[RunsPage]:
+def runs_in(partition: Partition, state: RunState, start: int = BAND - 1, skip: int = 0) -> Op[RunsPage]:
     """One partition's runs in that state, newest first, as task ids and run ids. It skips so many at `start`."""
-    band = _RUN_RANK[state] * _BAND
+    band = _RUN_RANK[state] * BAND
     scores = band + start, band, "BYSCORE", "REV", "LIMIT", skip, _RUNS_AT_ONCE, "WITHSCORES"
     flat = yield Call(partition.slot, ("ZRANGE", partition.key("runs"), *scores))
     ids = [(task_id, run_id) for run_id, _, task_id in (member.decode().partition(":") for member in flat[::2])]
@@ -38,13 +38,6 @@ def runs_in(partition: Partition, state: RunState, start: int = _BAND - 1, skip:
         return ids, None
     last = int(float(flat[-1])) - band
     return ids, runs_in(partition, state, last, flat[1::2].count(flat[-1]) + (skip if last == start else 0))
-
-
-def count_open_effects(store: Store) -> Op[int]:
-    def count(partition: Partition) -> Op[int]:
-        return int((yield Call(partition.slot, ("ZCARD", partition.key("open")))))
-
-    return sum((yield from for_each(count, (yield from store.open()).partitions)))
 
 
 def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[records.JournalEntry | None]:

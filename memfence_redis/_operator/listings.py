@@ -2,17 +2,16 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import islice
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from .._memory.replies import desync
 from ..client import MemFence
-from ..errors import Damaged
+from ..errors import Damaged, MemFenceError
 from ..models import Effect, Entry, RunState, RunStatus
-from .findings import about_effect
-from .lookups import intact, lost_heads, require_namespace, require_task
-from .report import effects_of, state_of
+from . import logs
+from .lookups import lost_heads, require_namespace, require_task
+from .report import report, state_of
 
 T = TypeVar("T")
 
@@ -73,12 +72,20 @@ def summary(fence: MemFence, task_id: str) -> TaskSummary:
     return TaskSummary(task_id, state_of(found), len(found), len(names), found[0].changed if found else None)
 
 
-def runs(
-    fence: MemFence, paging: Paging, task_id: str | None = None, state: RunState | None = None
-) -> Listing[RunStatus]:
-    found = paging.take(fence.runs(task_id, state=state))
-    if task_id is not None and not found.rows:
-        require_task(fence, task_id)
+class RunFilter(NamedTuple):
+    task_id: str | None = None
+    state: RunState | None = None
+    role: str | None = None
+    group: str | None = None
+    tags: dict[str, str] | None = None
+
+
+def runs(fence: MemFence, paging: Paging, wanted: RunFilter, until: str = "") -> Listing[RunStatus]:
+    """With `until`, only those that have not changed since then."""
+    listed = fence.runs(wanted.task_id, state=wanted.state, role=wanted.role, group=wanted.group, tags=wanted.tags)
+    found = paging.take(run for run in listed if not until or run.changed <= until)
+    if wanted.task_id is not None and not found.rows:
+        require_task(fence, wanted.task_id)
     return found
 
 
@@ -86,27 +93,23 @@ def effects(fence: MemFence, paging: Paging, task_id: str | None = None) -> List
     """The store's open effects, or all of one task's."""
     if task_id is None:
         return paging.take(fence.effects())
-    found = paging.take(effects_of(fence, task_id, fence.steps(task_id)))
-    if not found.rows:
-        require_task(fence, task_id)
-    return found
-
-
-def effects_to_decide(fence: MemFence, paging: Paging) -> Listing[Effect]:
-    return paging.take(filter(about_effect, fence.effects()))
+    return paging.take(report(fence, task_id).effects)
 
 
 def revisions(
     fence: MemFence, paging: Paging, task_id: str, mem_ns: str | None = None
-) -> tuple[Listing[Entry], list[Damaged]]:
-    """The intact revisions of a task or of one namespace, newest first, and the damage that hid any others."""
-    damage: list[Damaged] = []
+) -> tuple[Listing[Entry], list[MemFenceError]]:
+    """The intact revisions of a task or of one namespace, newest first, and the damage that was met among them."""
+    damage: list[MemFenceError] = []
     names = fence.namespaces(task_id) if mem_ns is None else [mem_ns]
     if mem_ns is None and (lost := lost_heads(fence, task_id, names)):
         damage.append(desync(task_id, lost[0]))
-    newest = partial(fence.history, task_id, reverse=True, limit=min(paging.rows_needed, 10**12))
-    logs = (intact(partial(newest, name), damage.append) for name in names)
-    found = paging.take(heapq.merge(*logs, key=lambda entry: entry.timestamp, reverse=True))
+
+    def intact(name: str) -> Iterator[Entry]:
+        log = logs.newest_first(fence, task_id, name, paging.rows_needed, damage.append)
+        return (entry for entry in log if isinstance(entry, Entry))
+
+    found = paging.take(heapq.merge(*map(intact, names), key=lambda entry: entry.timestamp, reverse=True))
     if not found.rows and not damage:
         require_task(fence, task_id)
         if mem_ns is not None:

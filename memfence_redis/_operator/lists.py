@@ -1,44 +1,118 @@
 """A namespace as a list: its items, and which of them differ between two revisions."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ..client import MemFence
 from ..errors import InvalidInput
 from ..models import Entry, Trust
-from . import values
+from . import logs, values
+from .asking import each_of
 from .listings import Listing, Paging
+from .logs import Lost, OnDamage
 from .lookups import require_namespace, revision
+from .remembering import Remembered
 from .values import Change
 
 
 class ListItem(NamedTuple):
-    """With the revision that holds it. Its trust is that of the whole list at that revision."""
+    """With the revision that holds it. Its trust is that of the whole list at that revision.
 
-    value: Any
+    An append that cannot be read counts as one item, which has its `damage` and no value.
+    """
+
     mem_rev: int
-    agent_id: str
-    step_id: int
-    timestamp: str
-    trust: Trust
+    value: Any = None
+    agent_id: str | None = None
+    step_id: int | None = None
+    timestamp: str | None = None
+    trust: Trust | None = None
+    damage: str | None = None
+    position: int | None = None  # the first item is number 1
 
 
-def items(fence: MemFence, paging: Paging, task_id: str, mem_ns: str) -> Listing[ListItem]:
-    """Newest first. It reads back from the head only as far as the page needs."""
-    found = paging.take(_newest_first(fence, task_id, mem_ns))
-    if not found.rows:
+class Items(NamedTuple):
+    """Some of a list's items, oldest first."""
+
+    rows: list[ListItem]
+    total: int
+
+
+# The seal of a list's last revision, and how many items the list had at each.
+_counts = Remembered[tuple[str, list[int]]](32)
+
+
+def last_items(fence: MemFence, paging: Paging, task_id: str, mem_ns: str, on_damage: OnDamage) -> Listing[ListItem]:
+    """Newest first, and without their positions, for which the whole list has to be read."""
+
+    def newest_first() -> Iterator[ListItem]:
+        first = 1
+        for found in logs.newest_first(fence, task_id, mem_ns, paging.rows_needed, on_damage):
+            yield from reversed(_items_in(found))
+            if found.mem_rev <= (first := first if isinstance(found, Lost) else found.items_from or found.mem_rev):
+                return
+
+    return paging.take(newest_first())
+
+
+def items(fence: MemFence, task_id: str, mem_ns: str, count: int, first: int, on_damage: OnDamage) -> Items:
+    """So many from the position `first` on, which counts from the end if it is negative, as -1 is the last."""
+    revisions = _revisions_of_list(fence, task_id, mem_ns, on_damage)
+    counts = _count(fence, task_id, mem_ns, revisions)
+    total = counts[-1] if counts else 0
+    first = first if first > 0 else total + first + 1
+    wanted, rows = range(max(first, 1), min(first + count, total + 1)), list[ListItem]()
+    holding = revisions[bisect_left(counts, wanted[0]) : bisect_left(counts, wanted[-1]) + 1] if wanted else range(0)
+    for found in each_of(fence, logs.read, task_id, mem_ns, holding):
+        if isinstance(found, Lost):
+            on_damage(found.error)
+        before = counts[found.mem_rev - revisions.start - 1] if found.mem_rev > revisions.start else 0
+        rows += [item._replace(position=at) for at, item in enumerate(_items_in(found), before + 1) if at in wanted]
+    return Items(rows, total)
+
+
+def _revisions_of_list(fence: MemFence, task_id: str, mem_ns: str, on_damage: OnDamage) -> range:
+    """The newest revision that can be read says where the list starts."""
+    log = logs.newest_first(fence, task_id, mem_ns, 2, on_damage)
+    if (last := next(log, None)) is None:
         require_namespace(fence, task_id, mem_ns)
-    return found
+        return range(0)
+    intact = next((found for found in chain([last], log) if not isinstance(found, Lost)), None)
+    if intact is None:
+        return range(last.mem_rev, last.mem_rev + 1)
+    return range(intact.items_from or intact.mem_rev, last.mem_rev + 1)
 
 
-def _newest_first(fence: MemFence, task_id: str, mem_ns: str) -> Iterator[ListItem]:
-    for entry in fence.history(task_id, mem_ns, reverse=True):
-        if not isinstance(entry.payload, list):
-            raise InvalidInput(f"{mem_ns!r} in task {task_id!r} is not a list.", "`memfence show` prints its payload.")
-        for value in reversed(entry.payload):
-            yield ListItem(value, entry.mem_rev, entry.agent_id, entry.step_id, entry.timestamp, entry.trust)
-        if not entry.appended:
-            return
+def _count(fence: MemFence, task_id: str, mem_ns: str, revisions: range) -> list[int]:
+    """No entry says how many items came before it, so the list is read once, and from then on only its new end."""
+    key = task_id, mem_ns, revisions.start
+    seal, known = _counts.get(fence, key) or ("", [])
+    last = next(each_of(fence, logs.read, task_id, mem_ns, revisions[len(known) - 1 : len(known)]), None)
+    counts, is_whole = [*known] if isinstance(last, Entry) and last.seal == seal else [], True
+    for found in each_of(fence, logs.read, task_id, mem_ns, revisions[len(counts) :]):
+        counts.append((counts[-1] if counts else 0) + _size(found))
+        is_whole, seal = (False, "") if isinstance(found, Lost) else (is_whole, found.seal)
+    if is_whole:
+        _counts.put(fence, key, (seal, counts))
+    return counts
+
+
+def _size(found: Entry | Lost) -> int:
+    if isinstance(found, Lost):
+        return 1
+    if not isinstance(found.payload, list):
+        where = f"{found.mem_ns!r} in task {found.task_id!r}"
+        raise InvalidInput(f"{where} is not a list.", "`memfence show` prints its payload.")
+    return len(found.payload)
+
+
+def _items_in(found: Entry | Lost) -> list[ListItem]:
+    if isinstance(found, Lost):
+        return [ListItem(found.mem_rev, damage=found.error.args[0])]
+    about = found.agent_id, found.step_id, found.timestamp, found.trust
+    return [ListItem(found.mem_rev, found.payload[at], *about) for at in range(_size(found))]
 
 
 def diff(fence: MemFence, before: Entry, after: Entry) -> Iterator[Change]:

@@ -1,26 +1,26 @@
 """Finding the runs that hold the steps that `queues` counts.
 
-No index lists steps by state, which would cost every step a write. But each partition counts them. So only the
-partitions that have some are searched, the likeliest runs first, and only until the count is made up.
+Dead letters are in the index of what needs a person. No index lists other steps by state, which would cost every step
+a write. But each partition counts them, so its unfinished runs are searched only until that count is made up.
 """
 
-import time
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._redis.requests import Op, for_each
+from .._redis.requests import Op, Page, for_each
 from .._runs.listing import DEPTHS, Depth, run_status, steps_of_run
-from .._store import reads, records
-from .._store.keys import Layout, Partition
+from .._store import reads
+from .._store.keys import Partition
 from .._store.store import Store
+from ..client import MemFence
+from ..errors import InvalidInput
 from ..models import RunState, RunStatus
 from . import inspection
+from .asking import ask, each_of
+from .causes import causes
+from .listings import Listing, Paging
 
-RunId = tuple[str, str]
 _AT_ONCE = 20
-_SEARCH_AGAIN_AFTER = 60
 
 
 class Holder(NamedTuple):
@@ -33,76 +33,53 @@ class Holder(NamedTuple):
     causes: int
 
 
-@dataclass
-class LastSearch:
-    """What the last search learnt, so that a page that keeps asking does not walk old runs each time."""
-
-    runs: list[RunId] = field(default_factory=list)
-    in_vain: dict[tuple[str, int], float] = field(default_factory=dict)  # when a partition stayed so many short
-
-
-def holders(store: Store, depth: Depth, role: str | None, most: int, last: LastSearch) -> Op[list[Holder]]:
-    """Up to `most` runs with steps of that kind: those found before, then others."""
-    search = _Search(store, (yield from store.open()), depth, role and store.role(role, "role"), most)
-    unchecked = yield from search.look_at(last.runs)
-    counts = yield from for_each(search.count, search.layout.partitions)
-    search.expected = dict(zip(search.layout.partitions, counts, strict=True))
-    recent = {short: at for short, at in last.in_vain.items() if at > time.monotonic() - _SEARCH_AGAIN_AFTER}
-    partitions = [each for each in search.expected if (each.tag, search.missing(each)) not in recent]
-    states: list[RunState] = ["failed", "blocked", "running", "done"] if depth == "dead" else ["blocked", "running"]
-    for state in states:
-        for partition in partitions:
-            yield from search.walk(partition, state)
-    if depth == "dead" and len(search.found) < most:  # the others are among unfinished runs, and change all the time
-        recent |= {(each.tag, short): time.monotonic() for each in partitions if (short := search.missing(each))}
-    last.runs, last.in_vain = list(dict.fromkeys([*search.found, *unchecked])), recent
-    return list(search.found.values())[:most]
+def runs_holding(
+    fence: MemFence, paging: Paging, depth: str, role: str | None = None, cause: str | None = None
+) -> Listing[Holder]:
+    """The runs behind one count of `queues`, or without `role`, behind a whole column."""
+    if depth not in DEPTHS:
+        raise InvalidInput(f"{depth[:20]!r} is not a column of the queues.", f"Name one of {', '.join(DEPTHS)}.")
+    if depth != "dead":
+        return paging.take(_unfinished(fence, depth, role))
+    groups = [group for group in causes(fence) if role in (None, group.role) and cause in (None, group.text)]
+    letters = sorted((letter for group in groups for letter in group.letters), key=lambda letter: -letter.died)
+    ids, more = paging.take(dict.fromkeys((letter.task_id, letter.run_id) for letter in letters))
+    return Listing(ask(fence, _holders, ids, depth, role), more)
 
 
-class _Search:
-    def __init__(self, store: Store, layout: Layout, depth: Depth, role: str | None, most: int) -> None:
-        self.layout, self._store, self._states, self._role, self._most = layout, store, DEPTHS[depth], role, most
-        self.found: dict[RunId, Holder] = {}
-        self.expected: dict[Partition, int] = {}
-        self._located = Counter[Partition]()
+def _unfinished(fence: MemFence, depth: Depth, role: str | None) -> Iterator[Holder]:
+    states: tuple[RunState, ...] = "blocked", "running"
+    for partition, missing in ask(fence, _counts, depth, role).items():
+        for state in states:
+            for holder in each_of(fence, _walk, inspection.runs_in(partition, state), depth, role) if missing else ():
+                yield holder
+                if not (missing := max(missing - holder.steps, 0)):
+                    break
 
-    def count(self, partition: Partition) -> Op[int]:
-        tallies = (yield from inspection.tallies(partition)).items()
-        return sum(count for (role, state), count in tallies if state in self._states and self._role in (None, role))
 
-    def missing(self, partition: Partition) -> int:
-        return max(self.expected[partition] - self._located[partition], 0)
+def _counts(store: Store, depth: Depth, role: str | None) -> Op[dict[Partition, int]]:
+    partitions = (yield from store.open()).partitions
+    return {
+        partition: sum(count for (of, state), count in tallies.items() if state in DEPTHS[depth] and role in (None, of))
+        for partition, tallies in zip(partitions, (yield from for_each(inspection.tallies, partitions)), strict=True)
+    }
 
-    def walk(self, partition: Partition, state: RunState) -> Op[None]:
-        page: Op[inspection.RunsPage] | None = inspection.runs_in(partition, state)
-        while page and self.missing(partition) and len(self.found) < self._most:
-            ids, page = yield from page
-            yield from self.look_at(ids)
-            if page:  # what is missing may have gone meanwhile
-                self.expected[partition] = yield from self.count(partition)
 
-    def look_at(self, ids: Iterable[RunId]) -> Op[list[RunId]]:
-        """Returns those that it had no need to look at."""
-        fresh = [both for both in ids if both not in self.found]
-        runs = yield from for_each(lambda both: reads.run(self._store, *both), fresh)
-        likely = [(both, run) for both, run in zip(fresh, runs, strict=True) if run and self._may_hold(run)]
-        while likely and len(self.found) < self._most:
-            some, likely = likely[:_AT_ONCE], likely[_AT_ONCE:]
-            all_steps = yield from for_each(lambda one: steps_of_run(self._store, *one[0]), some)
-            for (both, run), steps in zip(some, all_steps, strict=True):
-                self._note(both, run, steps)
-        return [both for both, _ in likely]
+def _walk(store: Store, runs: Op[inspection.RunsPage], depth: Depth, role: str | None) -> Op[Page[Holder]]:
+    def page(ids: list[tuple[str, str]], more: Op[inspection.RunsPage] | None) -> Op[Page[Holder]]:
+        found, rest = (yield from _holders(store, ids[:_AT_ONCE], depth, role)), ids[_AT_ONCE:]
+        return found, page(rest, more) if rest else more and _walk(store, more, depth, role)
 
-    def _may_hold(self, run: records.Run) -> bool:
-        """A run does not count the dead letters that a partial join tolerates, but they have not landed either."""
-        others = run["live"] + run["blocked"] if "dead" in self._states else 0
-        return run["steps"] - run["landed"] > others and (run["open"] or "stopped" not in run)
+    return (yield from page(*(yield from runs)))
 
-    def _note(self, ids: RunId, run: records.Run, steps: list[records.Step]) -> None:
-        if wanted := [step for step in steps if step["state"] in self._states and self._role in (None, step["role"])]:
-            roles, errors = (
-                sorted({step["role"] for step in wanted}),
-                [step["attempts"].get("error") for step in wanted],
-            )
-            self.found[ids] = Holder(run_status(*ids, run), len(wanted), roles, errors[0], len({*errors} - {None}))
-            self._located[self.layout.partition_of(ids[0])] += len(wanted)
+
+def _holders(store: Store, ids: list[tuple[str, str]], depth: Depth, role: str | None) -> Op[list[Holder]]:
+    def holder(both: tuple[str, str]) -> Op[Holder | None]:
+        run, steps = (yield from reads.run(store, *both)), (yield from steps_of_run(store, *both))
+        wanted = [step for step in steps if step["state"] in DEPTHS[depth] and role in (None, step["role"])]
+        if not (run and wanted):
+            return None
+        roles, errors = sorted({step["role"] for step in wanted}), [step["attempts"].get("error") for step in wanted]
+        return Holder(run_status(*both, run), len(wanted), roles, errors[0], len({*errors} - {None}))
+
+    return [found for found in (yield from for_each(holder, ids)) if found]

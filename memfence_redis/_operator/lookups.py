@@ -1,8 +1,7 @@
 """Finds what an operator named, and tells what does not exist from what is damaged."""
 
-from collections.abc import Callable, Iterator
-
 from .._base import engine_of
+from .._memory import history
 from .._memory import listing as memory_listing
 from .._memory.listing import Standing
 from .._memory.verification import all_namespaces
@@ -11,8 +10,8 @@ from .._store.seals import empty_head
 from ..client import MemFence
 from ..errors import ConfigError, Damaged, MemFenceError, Unavailable
 from ..models import Entry, RunStatus
-from . import awaited
-from .asking import ask
+from . import awaited, logs
+from .asking import ask, each_of
 from .findings import about_lost_heads, command
 
 
@@ -39,6 +38,8 @@ def lost_heads(fence: MemFence, task_id: str, with_head: list[str]) -> list[str]
     for name in sorted(ask(fence, all_namespaces, task_id) - {*with_head}):
         try:
             fence.head(task_id, name)  # it may only be empty, or newer than the listing
+        except ConfigError:  # it has one, which takes the secret to read
+            continue
         except Damaged:
             lost.append(name)
     return lost
@@ -71,24 +72,19 @@ def require_task(fence: MemFence, task_id: str) -> None:
         raise no_task(fence, task_id)
 
 
-def intact(entries: Callable[[], Iterator[Entry]], on_damage: Callable[[Damaged], object]) -> Iterator[Entry]:
-    """The entries up to the first damaged one, whose error goes to `on_damage`."""
-    try:
-        yield from entries()
-    except Damaged as error:
-        on_damage(error)
-
-
 def revision(fence: MemFence, task_id: str, mem_ns: str, mem_rev: int | None = None) -> Entry:
     """One revision of a namespace that exists; by default its head."""
     if mem_rev == 0:
         return empty_head(task_id, mem_ns)
     if mem_rev is not None:
-        found = next(fence.history(task_id, mem_ns, after=mem_rev - 1, limit=1), None)
-        if found and found.mem_rev == mem_rev:
+        store = engine_of(fence).store
+        place = store.task_id(task_id), store.namespace(mem_ns)
+        for found in each_of(fence, logs.read, *place, range(mem_rev, mem_rev + 1)):
+            if isinstance(found, logs.Lost):
+                raise found.error
             return found
-        if found:
-            raise NotFound(f"Revision {mem_rev} of {mem_ns!r} was pruned.", f"The oldest is {found.mem_rev}.")
+        if mem_rev < (first := ask(fence, history.oldest, *place)):
+            raise NotFound(f"Revision {mem_rev} of {mem_ns!r} was pruned.", f"The oldest is {first}.")
     head = fence.head(task_id, mem_ns)
     if not head.mem_rev:
         require_task(fence, task_id)

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from .._effects.listing import describe_all, find_effect
+from .._base import engine_of
+from .._effects.listing import describe_all
 from .._memory.listing import Standing
+from .._redis.requests import Op, for_each
+from .._runs.listing import run_status, with_unserved_roles
 from .._store import reads
+from .._store.addresses import Address
+from .._store.store import Store
 from ..client import MemFence
-from ..errors import Damaged
+from ..errors import MemFenceError
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
 from . import awaited
 from .asking import ask, each_of
@@ -17,9 +22,12 @@ from .awaited import Wait
 from .conflicts import conflicting_calls
 from .families import sort_key
 from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
-from .lookups import lost_heads, no_task, standings
+from .logs import UNREADABLE
+from .lookups import no_task, standings
+from .recent import recent
 
 T = TypeVar("T")
+_ALL = 10**9
 INCIDENTS = {
     "stale": "refused: the head had moved",
     "busy": "refused: another holder had the lock",
@@ -42,6 +50,8 @@ class Report:
     effects: list[Effect]
     incidents: list[Incident]
     waits: list[Wait]
+    run_count: int
+    business_effects: int  # how many it has called
 
     @property
     def heading(self) -> str:
@@ -58,33 +68,42 @@ class Report:
     def unless_damaged(self, read: Callable[[], T], otherwise: T) -> T:
         try:
             return read()
-        except Damaged as error:
+        except UNREADABLE as error:
             self.add_damage(error)
             return otherwise
 
-    def add_damage(self, error: Damaged) -> None:
+    def add_damage(self, error: MemFenceError) -> None:
         """It goes after the other stuck findings, so that a thousand damaged branches do not bury them."""
-        self.findings.insert(sum(f.stuck for f in self.findings), about_damage(self.task_id, error.args[0]))
+        _add_damage(self.findings, about_damage(self.task_id, error.args[0]))
 
 
-def report(fence: MemFence, task_id: str) -> Report:
+def _add_damage(findings: list[Finding], new: Finding) -> None:
+    if not any(old == new or old.kind == new.kind == "unknown_secret" for old in findings):
+        findings.insert(sum(finding.stuck for finding in findings), new)
+
+
+def report(fence: MemFence, task_id: str, most_runs: int = _ALL, most_effects: int = _ALL) -> Report:
+    """Of its runs and effects, it has those that are open and so many of the newest."""
+    task_id = engine_of(fence).store.task_id(task_id)
     findings: list[Finding] = []
 
     def unless_damaged(read: Callable[[], Iterable[T]]) -> list[T]:
         try:
             return list(read())
-        except Damaged as error:
-            findings.append(about_damage(task_id, error.args[0]))
+        except UNREADABLE as error:
+            if not engine_of(fence).store.layout:  # it is the store that cannot be used
+                raise
+            _add_damage(findings, about_damage(task_id, error.args[0]))
             return []
 
     places = unless_damaged(lambda: standings(fence, task_id))
-    runs = unless_damaged(lambda: fence.runs(task_id))
+    chosen = recent(fence, task_id, [place.mem_ns for place in places if place.mem_rev != 0], most_runs, most_effects)
     steps = unless_damaged(lambda: fence.steps(task_id))
+    runs = unless_damaged(lambda: ask(fence, _runs, task_id, {*chosen.run_ids, *(step.run_id for step in steps)}))
     incidents = unless_damaged(lambda: fence.incidents(task_id))
-    effects = unless_damaged(lambda: effects_of(fence, task_id, steps))
-    with_head = [place.mem_ns for place in places if place.mem_rev != 0]
-    if lost := unless_damaged(lambda: lost_heads(fence, task_id, with_head)):
-        findings.append(about_lost_heads(task_id, lost))
+    effects = unless_damaged(lambda: ask(fence, _effects, task_id, chosen.effects, steps))
+    if chosen.lost_heads:
+        findings.append(about_lost_heads(task_id, chosen.lost_heads))
     if not (places or runs or steps or incidents or effects or findings or ask(fence, awaited.inboxes, task_id)):
         raise no_task(fence, task_id)
     at_odds = {effect.id: unless_damaged(partial(ask, fence, conflicting_calls, effect)) for effect in effects}
@@ -98,7 +117,8 @@ def report(fence: MemFence, task_id: str) -> Report:
     findings += about_locks(places, steps)
     findings.sort(key=lambda finding: not finding.stuck)
     namespaces = {place.mem_ns: place for place in sorted(places, key=lambda place: sort_key(place.mem_ns))}
-    return Report(task_id, state_of(runs), findings, namespaces, runs, steps, effects, incidents, waits)
+    counts = max(chosen.run_count, len(runs)), chosen.business_effects
+    return Report(task_id, state_of(runs), findings, namespaces, runs, steps, effects, incidents, waits, *counts)
 
 
 def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
@@ -106,14 +126,17 @@ def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
     return [head for name in names if (head := task.unless_damaged(partial(fence.head, task.task_id, name), None))]
 
 
-def effects_of(fence: MemFence, task_id: str, steps: list[StepStatus]) -> list[Effect]:
-    """The effects of the task's steps, and those under a business key that it has called or waits on."""
-    shared = ask(fence, describe_all, ask(fence, reads.business_effects, task_id))
-    found = {effect.id: effect for effect in (*fence.effects(task_id), *shared)}
-    for effect_id in {step.effect for step in steps if step.effect} - found.keys():
-        if blocking := ask(fence, find_effect, effect_id):
-            found[blocking.id] = blocking
-    return sorted(found.values(), key=lambda effect: effect.changed, reverse=True)
+def _runs(store: Store, task_id: str, run_ids: set[str]) -> Op[list[RunStatus]]:
+    found = yield from for_each(partial(reads.run, store, task_id), ids := sorted(run_ids, reverse=True))
+    statuses = [run_status(task_id, run_id, run) for run_id, run in zip(ids, found, strict=True) if run]
+    return sorted((yield from with_unserved_roles(store, statuses)), key=lambda run: run.changed, reverse=True)
+
+
+def _effects(store: Store, task_id: str, chosen: list[Address], steps: list[StepStatus]) -> Op[list[Effect]]:
+    """With those that its steps wait on."""
+    blocking = {Address.parse(step.effect) for step in steps if step.effect}
+    found = yield from describe_all(store, [*{*chosen, *blocking, *(yield from reads.requests(store, task_id))}])
+    return sorted(found, key=lambda effect: (effect.changed, effect.id), reverse=True)
 
 
 def state_of(runs: list[RunStatus]) -> RunState | None:

@@ -1,4 +1,4 @@
-"""What a task has besides its report, a page of each: kept signals, items, events, and the schedule that started it."""
+"""What a task has besides its report: kept signals, items, events, and the schedule that started it."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from .report import Report
 
 
 class Surroundings(NamedTuple):
-    """Items and events are the last ones, newest first."""
+    """Items are the last ones, newest first."""
 
     signals: Listing[KeptSignal]
     items: dict[str, Listing[lists.ListItem]]  # of each namespace whose head is an append
     run_id: str | None  # the current run, whose events these are
-    events: Listing[Event]
+    events: list[Event]
     schedule: schedules.Outlook | None
 
 
@@ -25,11 +25,11 @@ def surroundings(fence: MemFence, task: Report, heads: list[Entry], rows: int) -
     paging, nothing = Paging(rows), Listing[Any]([], False)
     signals = task.unless_damaged(partial(waiting.kept_signals, fence, paging, task.task_id), nothing)
     items = {
-        head.mem_ns: task.unless_damaged(partial(lists.items, fence, paging, task.task_id, head.mem_ns), nothing)
+        head.mem_ns: lists.last_items(fence, paging, task.task_id, head.mem_ns, task.add_damage)
         for head in heads
         if head.appended
     }
-    run_id = events.current_run(task.runs).run_id if task.runs else None
-    told = task.unless_damaged(partial(events.lasting, fence, paging, task.task_id, run_id), None) if run_id else None
-    said = told.page if told and events.has_said_anything(told) else nothing
-    return Surroundings(signals, items, run_id, said, schedules.behind(fence, task.task_id))
+    run = events.current_run(task.runs) if task.runs else None
+    told = task.unless_damaged(partial(events.lasting, fence, run), None) if run else None
+    said = told.events if told and told.has_said_anything else []
+    return Surroundings(signals, items, run.run_id if run else None, said, schedules.behind(fence, task.task_id))

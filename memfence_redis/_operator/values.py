@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import Any, NotRequired, TypedDict
 
@@ -12,6 +12,7 @@ from .._store import canonical
 from .._util.text import json_values
 from ..errors import InvalidInput
 from ..models import Entry
+from .marks import Piece, marked
 
 _LONGEST_ALIGNED = 1000  # aligning two lists takes quadratic time or worse
 _ABSENT = object()
@@ -84,6 +85,16 @@ def parse(text: str, name: str) -> Any:
     return values[0]
 
 
+def tags_in(texts: Iterable[str]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for name, equals, value in (text.partition("=") for text in texts):
+        if not equals:
+            raise InvalidInput(f"The tag {name[:80]!r} has no value.", "Write it like invoice=INV-77.")
+        if tags.setdefault(name, value) != value:
+            raise InvalidInput(f"The tag {name[:80]!r} has two values.", "A run has one value for each name.")
+    return tags
+
+
 class Change(TypedDict):
     """Something added has no `before`, and something removed no `after`."""
 
@@ -111,6 +122,14 @@ def changes(before: Any, after: Any, path: str = "payload") -> Iterator[Change]:
                 yield from changes(*pair, f"{path}[{was if now is None else now}]")
     else:
         yield {"path": path, "before": before, "after": after}
+
+
+def sides(change: Change) -> tuple[list[Piece], list[Piece]]:
+    """What was there and what is, to be read. A side that is absent has no pieces."""
+    old, new = (revealed(pretty(change.get(side))) if side in change else "" for side in ("before", "after"))
+    if old and new:
+        return marked(old, new)
+    return [Piece(old, False)] if old else [], [Piece(new, False)] if new else []
 
 
 def _unequal_spans(old: list[str], new: list[str]) -> list[tuple[range, range]]:

@@ -44,6 +44,16 @@ def value_of(text: str, name: str) -> Any:
     return value
 
 
+def require_an_answer(typed: str | None) -> None:
+    if not (typed and typed.strip()):
+        raise InvalidInput("The answer is blank, so nothing was sent.", 'If you mean no value, write null, or "".')
+
+
+def asks_a_question(fence: MemFence, task_id: str, name: str) -> bool:
+    first = islice(each_of(fence, awaited.waits, task_id, None), _WAITS_SEARCHED)
+    return any(wait.name == name and wait.state == "open" and wait.question_id for wait in first)
+
+
 def answer(fence: MemFence, task_id: str, step_id: int, number: int, name: str, value: Any, key: str) -> Sent:
     """A signal for one wait that a person saw, refused if that has ended. For a question, Redis checks that too."""
     wait = open_wait(fence, task_id, step_id, number)

@@ -33,6 +33,7 @@ def register(app: typer.Typer) -> None:
 
 def effects(
     task_id: Annotated[str | None, typer.Argument(metavar="[TASK]", help="This task's, closed ones too.")] = None,
+    key: Annotated[str | None, typer.Option(help="Only the one that its provider knows by this effect_key.")] = None,
     limit: Limit = 20,
     page: Page = 1,
     url: Url = None,
@@ -42,15 +43,18 @@ def effects(
     """List the open effects: awaiting approval, running, or in doubt."""
     with common.connect(url, prefix) as fence:
         task_id = task_id and search.task_meant(fence, task_id)
-        found, more = listings.effects(fence, Paging(limit, page), task_id)
+        if key is None:
+            found, more = listings.effects(fence, Paging(limit, page), task_id)
+        else:
+            found, more = search.effects_meant(fence, key.strip(), task_id), False
         conflicts = [] if as_json else [ask(fence, conflicting_calls, effect) for effect in found]
-        queues = fence.queues() if task_id is None and not (found or as_json) else []
-        asked = attention.survey(fence, queues)
+        needs = None if task_id or key or found or as_json else attention.needs(fence, fence.queues())
     if as_json:
         common.print_json(found)
     elif not found:
         output.no_rows("No open effects." if task_id is None else "No effects.", page)
-        output.stuck_steps(queues, asked)
+        if needs:
+            output.needs_a_person(needs)
     else:
         for effect, at_odds in zip(found, conflicts, strict=True):
             _print_effect(effect, at_odds)
@@ -69,6 +73,9 @@ def _print_effect(effect: Effect, conflicts: list[ConflictingCall]) -> None:
         "version": effect.version,
         "called by": origin and f"{origin.agent_id}, in step {origin.step_id} of task {origin.task_id}",
         "key": effect.key and revealed(effect.key),
+        "effect_key": effect.effect_key,
+        "times out": effect.times_out and f"{output.ago(effect.times_out)}, and is then denied",
+        "untrusted": effect.untrusted and f"its step had read {revealed(effect.untrusted)}",
         "arguments": effect.arguments is not None and to_judge(effect.arguments),
         "result": effect.state == "done" and not effect.erased and clipped(to_judge(effect.result), 400),
         "erased" if effect.erased else "error": effect.error,
@@ -105,7 +112,7 @@ def approve(
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """Let an effect run, once, with the arguments it was listed with. A step that waits for it resumes by itself."""
+    """Let an effect run, once, with the arguments it was listed with. Its step resumes, also after a time-out."""
     _decide(effect_id, "approved", url, prefix, as_json, by=by, expect=expect)
 
 

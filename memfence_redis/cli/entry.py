@@ -20,8 +20,10 @@ _MODULES = (
     "tasks",
     "revisions",
     "history",
+    "attention",
     "effects",
     "runs",
+    "stopping",
     "signals",
     "schedules",
     "memory",
@@ -32,6 +34,7 @@ _MODULES = (
     "migrate",
     "load",
     "ui",
+    "mcp",
 )
 
 

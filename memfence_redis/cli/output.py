@@ -10,11 +10,11 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from .._operator.attention import Survey, unserved
+from .._operator.attention import NOUNS, Needs
 from .._operator.findings import Finding, counted
 from .._operator.lists import ListItem
 from .._operator.values import clipped, compact, gist, pretty, revealed
-from ..models import Entry, QueueStatus, RunStatus
+from ..models import Entry, RunStatus
 from .common import plain, print_json
 
 _STATES = {
@@ -30,7 +30,7 @@ _STATES = {
     "dead": "red",
     "denied": "red",
 }
-_IDS = "step", "rev", "branch"  # columns whose numbers are copied into commands, so they get no commas
+_IDS = "#", "step", "rev", "branch"  # columns whose numbers are copied into commands, so they get no commas
 _LEAST_PROSE = 20
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -126,19 +126,23 @@ def ago(timestamp: str) -> str:
     return f"{duration(max(seconds, 0))} ago" if seconds > -1 else f"in {duration(-seconds)}"
 
 
-def stuck_steps(queues: Sequence[QueueStatus], found: Survey) -> None:
-    """Where to find the steps that need a person, whatever the state of their runs."""
-    for depth, noun in ("dead", "dead letter"), ("blocked", "blocked step"):
-        if count := sum(getattr(queue, depth) for queue in queues):
-            note(f"{counted(count, noun)}: see `memfence runs --steps {depth}`.")
-    for role, held in unserved(queues).items():
+def needs_a_person(needs: Needs) -> None:
+    """Where to find the steps that need one, whatever the state of their runs."""
+    places = {"dead_letter": "runs --steps dead", "question": "questions", "blocked": "attention"}
+    for kind, count in needs.counts.items():
+        if count:
+            note(f"{counted(count, NOUNS[kind])}: see `memfence {places.get(kind, 'effects')}`.")
+    held_up(needs)
+
+
+def held_up(needs: Needs) -> None:
+    for role in needs.paused:
+        note(f"{role} is paused: its steps wait for `memfence resume {shlex.quote(role)}`.")
+    for role, held in needs.unserved.items():
         runs = f"memfence runs --steps {held} --role {shlex.quote(role)}"
         note(f"Steps of {role} are {held}, and no live worker serves that role: see `{runs}`.")
-    if found.asked:
-        least = "At least " if found.unsearched else ""
-        note(f"{least}{counted(len(found.asked), 'open question')}: see `memfence questions`.")
-    elif found.unsearched:
-        note(f"Not searched for questions: {counted(found.unsearched, 'step')}. `memfence questions` does that.")
+    if needs.schedules:
+        note(f"{counted(len(needs.schedules), 'schedule')} overdue or damaged: see `memfence schedules`.")
 
 
 def finding(found: Finding) -> None:
@@ -187,19 +191,19 @@ def runs(found: Iterable[RunStatus], *, with_task: bool) -> None:
     def row(run: RunStatus) -> tuple[Any, ...]:
         branches = f"{run.branches_ended:,}/{run.branches:,}" if run.branches else None
         progress = f"{run.landed:,}/{run.steps:,}", branches, ago(run.changed)
-        standing = None if run.priority == "normal" else run.priority, run.group
+        tags = " ".join(f"{name}={value}" for name, value in run.tags.items())
+        standing = None if run.priority == "normal" else run.priority, run.group, tags
         ids = run.task_id if with_task else None, run.run_id
         return *ids, run.role, state(run.state), *standing, *progress, headline(run.reason)
 
-    columns = "task", "run", "role", "state", "priority", "group", "steps", "branches", "changed", "reason"
-    table(columns, map(row, found), spare=("branches", "steps", "role", "run", "changed"))
+    columns = "task", "run", "role", "state", "priority", "group", "tags", "steps", "branches", "changed", "reason"
+    table(columns, map(row, found), spare=("branches", "steps", "tags", "role", "run", "changed"))
 
 
-def items(found: Sequence[ListItem], longest: int = sys.maxsize) -> None:
-    """They come newest first, and are printed oldest first."""
-
+def items(found: Sequence[ListItem], longest: int | None = None) -> None:
     def row(item: ListItem) -> tuple[object, ...]:
         trust = text(item.trust, "magenta") if item.trust == "untrusted" else None
-        return item.mem_rev, item.agent_id, ago(item.timestamp), trust, clipped(compact(item.value), longest)
+        value = text(item.damage, "red") if item.damage else clipped(compact(item.value), longest or sys.maxsize)
+        return item.position, item.mem_rev, item.agent_id, item.timestamp and ago(item.timestamp), trust, value
 
-    table(("rev", "written by", "when", "trust", "item"), map(row, reversed(found)), spare=("when",))
+    table(("#", "rev", "written by", "when", "trust", "item"), map(row, found), spare=("when",))

@@ -12,7 +12,8 @@ from .._operator.findings import counted
 from .._operator.follower import Follower, time_of
 from .._operator.listings import Paging
 from .._operator.lookups import revision
-from ..errors import InvalidInput, Unavailable
+from .._operator.marks import Piece
+from ..errors import InvalidInput, MemFenceError, Unavailable
 from ..models import Entry, RunStatus
 from . import common, events, output
 from .common import DEFAULT_PREFIX, AsJson, Limit, Namespace, Page, Prefix, TaskId, Url
@@ -73,6 +74,9 @@ def _by_item(entry: Entry) -> Iterator[Entry]:
 def items(
     task_id: TaskId,
     mem_ns: Namespace,
+    start: Annotated[
+        int | None, typer.Option("--from", min=1, help="Start at this position. Later pages go on from there.")
+    ] = None,
     limit: Limit = 20,
     page: Page = 1,
     url: Url = None,
@@ -80,16 +84,20 @@ def items(
     as_json: AsJson = False,
 ) -> None:
     """Show the last items of a list, oldest first. Later pages go further back."""
+    first, damage = start + (page - 1) * limit if start else -page * limit, list[MemFenceError]()
     with common.connect(url, prefix) as fence:
         task_id = search.task_meant(fence, task_id)
-        found, more = lists.items(fence, Paging(limit, page), task_id, mem_ns)
+        found, total = lists.items(fence, task_id, mem_ns, limit, first, damage.append)
     if as_json:
-        common.print_json([item._asdict() for item in reversed(found)])
+        common.print_json([item._asdict() for item in found])
     elif found:
         output.items(found)
+        output.note(f"Items {found[0].position} to {found[-1].position} of {total:,}.")
     else:
-        output.say("No items to show.")
-    output.next_page(more, page)
+        output.say(f"No items to show. The list has {total:,}.")
+    output.next_page(first + limit <= total if start else page * limit < total, page)
+    if damage:
+        raise damage[0]
 
 
 def diff(
@@ -115,11 +123,18 @@ def diff(
         output.say(output.text(f"{sign} {mem_ns} revision {entry.mem_rev}, {by}", "bold"))
     for change in changes:
         output.say(output.text(change["path"], "cyan"))
-        for side, sign, colour in ("before", "-", "red"), ("after", "+", "green"):
-            if side in change:
-                lines = values.pretty(change.get(side)).replace("\n", f"\n{sign} ")
-                output.say(output.text(f"{sign} {lines}", colour, lines=True))
+        for pieces, sign, colour in zip(values.sides(change), "-+", ("red", "green"), strict=True):
+            if pieces:
+                output.say(output.text(f"{sign} ", colour), *(_piece(piece, sign, colour) for piece in pieces))
     return None if changes else output.say("The payloads are the same.")
+
+
+def _piece(piece: Piece, sign: str, colour: str) -> object:
+    """A change is marked as by `git diff --word-diff`, so that it also shows without colours."""
+    text = piece.text.replace("\n", f"\n{sign} ")
+    if piece.is_changed:
+        return output.text(f"[-{text}-]" if sign == "-" else f"{{+{text}+}}", f"bold {colour}", lines=True)
+    return output.text(text, colour, lines=True)
 
 
 def tail(

@@ -1,28 +1,35 @@
-"""Commands about runs: `runs`, `submit`, `cancel` and `retry`."""
+"""Commands about runs: `runs` and `submit`."""
 
 from enum import StrEnum
 from typing import Annotated, cast, get_args
 
 import typer
 
-from .._operator import attention, decisions, listings, search
-from .._operator.findings import counted
+from .._operator import listings, locating, search
+from .._operator.findings import command
 from .._operator.listings import Paging
-from .._operator.values import parse, pretty
+from .._operator.values import parse, pretty, tags_in
 from .._util.hints import IfBusy
-from ..errors import InvalidInput, MemFenceError, RunFailed
+from ..errors import InvalidInput, RunFailed
 from ..models import Priority
 from . import common, output
-from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, TaskId, Url
+from .common import DEFAULT_PREFIX, AsJson, InState, Limit, Page, Prefix, Url
 from .output import headline
 
-RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run. By default, all that it applies to.")]
 PriorityChoice = StrEnum("PriorityChoice", get_args(Priority))  # type: ignore[misc]
 BusyChoice = StrEnum("BusyChoice", get_args(IfBusy))  # type: ignore[misc]
 
 
 def register(app: typer.Typer) -> None:
-    common.add(app, "Look", runs, "runs --state failed", "runs --steps dead", "runs user:42 --json")
+    common.add(
+        app,
+        "Look",
+        runs,
+        "runs --state failed",
+        "runs --tag invoice=INV-77",
+        "runs --steps dead",
+        "runs user:42 --json",
+    )
     common.add(
         app,
         "Run",
@@ -31,8 +38,6 @@ def register(app: typer.Typer) -> None:
         "submit support --file message.json --task user:42 --key message-7",
         """submit chat '"Never mind."' --task chat:ada --if-busy cancel --priority high --group acme""",
     )
-    common.add(app, "Decide", retry, "retry user:42", "retry user:42 --step 7 --fresh")
-    common.add(app, "Decide", cancel, "cancel user:42", "cancel user:42 9f2c41d07be35a68")
 
 
 def runs(
@@ -41,23 +46,24 @@ def runs(
     steps: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Those with steps in this column of `queues`, such as dead.")
     ] = None,
-    role: Annotated[str | None, typer.Option(help="With --steps: only this role's steps.")] = None,
+    role: Annotated[str | None, typer.Option(help="Those that began with it. With --steps, its steps.")] = None,
+    group: Annotated[str | None, typer.Option(help="Only this group's.")] = None,
+    tags: Annotated[list[str] | None, typer.Option("--tag", metavar="NAME=VALUE", help="Only those with it.")] = None,
     limit: Limit = 20,
     page: Page = 1,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, the most recently changed first."""
-    if (steps and (state or task_id)) or (role and not steps):
-        raise InvalidInput(
-            "Those options do not go together.", "Give --steps, perhaps with --role; or TASK and --state."
-        )
+    """List runs, newest first."""
+    if steps and (state or task_id or group or tags):
+        raise InvalidInput("Those options do not go together.", "With --steps, give no filter but --role.")
     if steps:
         return _runs_holding(steps, role, Paging(limit, page), url, prefix, as_json)
     with common.connect(url, prefix) as fence:
         task_id = task_id and search.task_meant(fence, task_id)
-        found, more = listings.runs(fence, Paging(limit, page), task_id, common.run_state(state))
+        wanted = listings.RunFilter(task_id, common.run_state(state), role, group, tags_in(tags or ()))
+        found, more = listings.runs(fence, Paging(limit, page), wanted)
     if as_json:
         common.print_json(found)
     elif found:
@@ -69,7 +75,7 @@ def runs(
 
 def _runs_holding(depth: str, role: str | None, paging: Paging, url: str | None, prefix: str, as_json: bool) -> None:
     with common.connect(url, prefix) as fence:
-        found, more = attention.runs_holding(fence, paging, depth, role)
+        found, more = locating.runs_holding(fence, paging, depth, role)
     if as_json:
         common.print_json([one.run for one in found])
     elif found:
@@ -97,6 +103,9 @@ def submit(
     max_depth: Annotated[int | None, typer.Option(help="Refuse if so many of the role's steps wait.")] = None,
     priority: Annotated[PriorityChoice | None, typer.Option(help="Within its role. By default, normal.")] = None,
     group: Annotated[str | None, typer.Option(help="Such as a tenant's id. Groups take turns.")] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="NAME=VALUE", help="To find the run by. Repeat it for more.")
+    ] = None,
     if_busy: Annotated[
         BusyChoice | None, typer.Option(help="If the task has an unfinished run of this role. By default, queue.")
     ] = None,
@@ -124,6 +133,7 @@ def submit(
             trust="untrusted" if untrusted else "trusted",
             priority=cast(Priority, priority.value if priority else "normal"),
             group=group,
+            tags=tags_in(tags or ()),
             if_busy=cast(IfBusy, if_busy.value if if_busy else "queue"),
         )
         ids, said = {"task_id": run.task_id, "run_id": run.run_id}, f"Submitted run {run.run_id} of task {run.task_id}"
@@ -132,7 +142,10 @@ def submit(
             output.note(said)
         else:
             output.outcome(as_json, ids, said)
-        if not any(queue.role == role and queue.workers for queue in fence.queues()):
+        queues = [queue for queue in fence.queues() if queue.role == role]
+        if any(queue.paused for queue in queues):
+            output.note(f"{role} is paused. The step waits for `{command('resume', role)}`.")
+        if not any(queue.workers for queue in queues):
             output.note(f"No live worker serves {role}. The step waits for one: see `memfence worker`.")
         if not waits:
             return
@@ -146,38 +159,3 @@ def submit(
         common.print_json(ids | {"state": "done", "result": result})
     else:
         print(common.plain(result if isinstance(result, str) else pretty(result), lines=True))
-
-
-def cancel(
-    task_id: TaskId,
-    run_id: RunId = None,
-    url: Url = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    as_json: AsJson = False,
-) -> None:
-    """Stop a task's unfinished runs, and discard their steps and all dead letters."""
-    with common.connect(url, prefix) as fence:
-        task_id = search.task_meant(fence, task_id)
-        stopped = decisions.cancel_runs(fence, task_id, run_id)
-    if not stopped:
-        raise MemFenceError("There is nothing to cancel.", "No run is unfinished or has dead letters.")
-    output.outcome(as_json, {"task_id": task_id, "cancelled": stopped}, f"Cancelled {counted(len(stopped), 'run')}.")
-
-
-def retry(
-    task_id: TaskId,
-    run_id: RunId = None,
-    step: Annotated[int | None, typer.Option(help="Only this step, which may also be waiting to retry.")] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Forget the steps' memos and pinned reads.")] = False,
-    budget: Annotated[int | None, typer.Option(help="The most steps that the run may have in all.")] = None,
-    url: Url = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    as_json: AsJson = False,
-) -> None:
-    """Send dead letters and blocked steps round again. Effects that are done are not repeated."""
-    with common.connect(url, prefix) as fence:
-        task_id = search.task_meant(fence, task_id)
-        retried = decisions.retry_runs(fence, task_id, run_id, step, fresh=fresh, budget=budget)
-    if not retried:
-        raise MemFenceError("There is nothing to retry.", "`memfence show` lists the task's dead and blocked steps.")
-    output.outcome(as_json, {"task_id": task_id, "retried": retried}, f"Sent {counted(retried, 'step')} round again.")

@@ -10,14 +10,15 @@ from .._operator import events, search
 from .._operator.awaited import KeptSignal, Wait
 from .._operator.families import few_of
 from .._operator.findings import Finding, command, counted
-from .._operator.listings import Listing
+from .._operator.listings import Listing, Paging
+from .._operator.lists import ListItem
 from .._operator.lookups import Archived, NotFound, revision
 from .._operator.report import INCIDENTS, Report, read_heads, report
 from .._operator.surroundings import Surroundings, surroundings
 from .._operator.values import clipped, to_judge
 from ..client import MemFence
 from ..errors import InvalidInput
-from ..models import Effect, Entry, Event, Incident, StepStatus
+from ..models import Effect, Entry, Incident, StepStatus
 from . import common, output, schedules
 from .common import DEFAULT_PREFIX, AsJson, Prefix, TaskId, Url
 
@@ -56,9 +57,9 @@ def show(
         names = written if everything or as_json else few_of(written, _BRANCHES, _NAMESPACES)
         names += [name for name in written if task.namespaces[name].mem_rev is None and name not in names]
         heads = read_heads(fence, task, names)
-        around = surroundings(fence, task, heads, _ROWS_OF_ALL if everything else _ROWS)
+        around = surroundings(fence, task, heads, rows := _ROWS_OF_ALL if everything else _ROWS)
     if as_json:
-        return common.print_json(_fields(task, heads, around))
+        return common.print_json(_fields(task, heads, around, rows))
     return _print_task(task, heads, around, len(written) - len(names), everything)
 
 
@@ -79,7 +80,7 @@ def _print_archived(task_id: str, exports: list[str], as_json: bool) -> None:
     return None
 
 
-def _fields(task: Report, heads: list[Entry], around: Surroundings) -> dict[str, Any]:
+def _fields(task: Report, heads: list[Entry], around: Surroundings, most: int) -> dict[str, Any]:
     return vars(task) | {
         "findings": [finding._asdict() for finding in task.findings],
         "namespaces": [place._asdict() for place in task.namespaces.values()],
@@ -91,7 +92,7 @@ def _fields(task: Report, heads: list[Entry], around: Surroundings) -> dict[str,
             name: {"rows": [item._asdict() for item in reversed(rows)], "more": more}
             for name, (rows, more) in around.items.items()
         },
-        "events": {"run_id": around.run_id, "rows": around.events.rows[::-1], "more": around.events.more},
+        "events": {"run_id": around.run_id, "rows": around.events[-most:], "more": len(around.events) > most},
         "schedule": around.schedule and around.schedule.fields(),
     }
 
@@ -100,10 +101,18 @@ def _report(fence: MemFence, task_id: str) -> Report:
     try:
         return report(fence, task_id)
     except NotFound as error:
-        if not isinstance(error, Archived) and (found := search.matches(fence, task_id)):
+        if not isinstance(error, Archived) and (found := [*map(_suggestion, search.matches(fence, task_id))]):
             more = " `memfence tasks START` lists more." if len(found) > _ROWS else ""
-            error.tip = f"Did you mean {' or '.join(map(repr, found[:_ROWS]))}?{more}"
+            error.tip = f"Did you mean {' or '.join(found[:_ROWS])}?{more}"
         raise
+
+
+def _suggestion(match: search.Match) -> str:
+    if match.effect_id:
+        return f"an effect, which `memfence effects --key {match.effect_id}` shows"
+    if match.run_id:
+        return f"a run of {match.task_id!r}, which `{command('history', match.task_id or '', match.run_id)}` shows"
+    return repr(match.task_id)
 
 
 def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: int, everything: bool) -> None:
@@ -134,7 +143,10 @@ def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: 
         output.heading("Memory")
         output.entries(sorted(heads, key=lambda head: head.timestamp))
         more(hidden)
-    print_items = output.items if everything else partial(output.items, longest=200)
+
+    def print_items(newest_first: list[ListItem]) -> None:
+        output.items(newest_first[::-1], None if everything else 200)
+
     for name, items in around.items.items():
         part(f"Items of {name}", items, print_items, f"earlier ones: {command('items', task.task_id, name)}")
     if everything:
@@ -146,7 +158,8 @@ def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: 
     section("Waits and children", task.waits, _waits)
     part("Signals that no wait has taken", around.signals, _signals, f"and more{'' if everything else ': add --all'}")
     tail = command("tail", task.task_id, around.run_id or "").replace(" tail ", " tail --events ", 1)
-    part(f"Events of run {around.run_id}", around.events, _events, f"earlier ones: {tail}")
+    lines = Paging(_ROWS_OF_ALL if everything else _ROWS).take(reversed(events.lines(around.events)))
+    part(f"Events of run {around.run_id}", lines, partial(_events, everything), f"earlier ones: {tail}")
     section("Effects", task.effects, _effects)
     section("Refused writes and takeovers", task.incidents[::-1], _incidents)
     for step in task.steps if everything else ():
@@ -165,7 +178,7 @@ def _print_task(task: Report, heads: list[Entry], around: Surroundings, hidden: 
 def _steps(steps: list[StepStatus]) -> None:
     def row(step: StepStatus) -> tuple[object, ...]:
         who = step.step_id, step.role, output.state(step.state), step.branch
-        detail = step.worker if step.state == "running" else output.headline(step.error)
+        detail = step.worker if step.state == "running" else output.headline(step.error or step.reason)
         return *who, step.failures or None, step.crashes or None, step.until and output.ago(step.until), detail
 
     output.table(("step", "role", "state", "branch", "failures", "crashes", "until", "detail"), map(row, steps))
@@ -190,10 +203,10 @@ def _signals(signals: list[KeptSignal]) -> None:
     output.table(("name", "place", "trust", "value"), map(row, signals))
 
 
-def _events(newest_first: list[Event]) -> None:
+def _events(whole: bool, newest_first: list[events.Line]) -> None:
     output.table(
         ("step", "kind", "data"),
-        ((event.step_id, event.kind, clipped(events.gist(event), 200)) for event in reversed(newest_first)),
+        ((step_id, kind, text if whole else clipped(text, 200)) for step_id, kind, text in reversed(newest_first)),
     )
 
 

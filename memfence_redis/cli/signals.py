@@ -36,7 +36,8 @@ def questions(
 ) -> None:
     """List the open questions of all tasks, each with the command that answers it."""
     with common.connect(url, prefix) as fence:
-        found, more = attention.questions(fence, Paging(limit, page))
+        items, more = attention.items(fence, Paging(limit, page), ["question"])
+    found = [(item.about.task_id or "", item.wait) for item in items if item.wait]
     if as_json:
         common.print_json([{"task_id": task_id, **wait._asdict()} for task_id, wait in found])
     elif not found:
@@ -69,6 +70,8 @@ def signal(
     label = cast(Trust, trust.value if trust else "trusted")
     with common.connect(url, prefix) as fence:
         task_id = task_id if force else search.task_meant(fence, task_id)
+        if reply_to or waiting.asks_a_question(fence, task_id, name):
+            waiting.require_an_answer(given)
         sent = waiting.send(fence, task_id, name, value, key=key, trust=label, reply_to=reply_to, force=force)
         said = waiting.story_of(sent, name, value)
         output.outcome(as_json, {"task_id": task_id, "name": name, **sent._asdict()}, said)

@@ -61,21 +61,21 @@ def queues(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = F
     """Show each role's depth, the age of its oldest queued step, and its live workers."""
     with common.connect(url, prefix) as fence:
         found = fence.queues()
-        asked = None if as_json else attention.survey(fence, found)
-    if asked is None:
+        needs = None if as_json else attention.needs(fence, found)
+    if needs is None:
         return common.print_json(found)
     if not found:
         return output.say(f"No step has been sent under the prefix {prefix!r}.")
-    unserved = attention.unserved(found)
     output.table(
-        ("role", *DEPTHS, "unreadable", "oldest", "workers"),
+        ("role", *DEPTHS, "unreadable", "oldest", "paused", "workers"),
         (
             (
                 queue.role,
                 *(getattr(queue, depth) for depth in DEPTHS),
                 queue.unreadable or None,
                 output.duration(queue.oldest) if queue.queued else "-",
-                len(queue.workers) or output.text("none", "bold red" if queue.role in unserved else "dim"),
+                output.text("paused", "bold yellow") if queue.paused else None,
+                len(queue.workers) or output.text("none", "bold red" if queue.role in needs.unserved else "dim"),
             )
             for queue in found
         ),
@@ -83,7 +83,7 @@ def queues(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: AsJson = F
     if workers := sorted({worker for queue in found for worker in queue.workers}):
         output.say()
         output.table(("worker", "roles"), ((w, ", ".join(q.role for q in found if w in q.workers)) for w in workers))
-    return output.stuck_steps(found, asked)
+    return output.needs_a_person(needs)
 
 
 def expire(
@@ -119,12 +119,14 @@ def delete(
 ) -> None:
     """Remove a task now: its memory, runs, steps, in-step effects, and its exports in the archive."""
     with common.connect(url, prefix) as fence:
+        seen = None
         if not yes and sys.stdin.isatty():
+            seen = fence.task_version(task_id)  # so that a run which arrives during the question is not lost
             if called := deletion.business_effects(fence, task_id):
                 fate = "Those that it ran lose their arguments and results." if erase_effects else _KEPT
                 output.note(f"It called {counted(called, 'effect')} under business keys. {fate}")
             typer.confirm(f"Delete task {common.plain(task_id)} for good?", abort=True, err=True)
-        left = deletion.delete(fence, task_id, erase_effects=erase_effects)
+        left = deletion.delete(fence, task_id, erase_effects=erase_effects, expect=seen)
     said = deletion.story_of(left, task_id, erase_effects=erase_effects)
     output.outcome(as_json, {"task_id": task_id, "deleted": True, **left._asdict()}, said)
 

@@ -115,7 +115,7 @@ def test_damage_hides_nothing_else_and_verify_finds_it(cli, client, one_backend)
     shown = cli("show", "t")
     assert shown.code == 0 and "fine" in shown.out and "memfence verify t" in shown.out
     logged = cli("log", "t", "--json")
-    assert (logged.code, [entry["payload"] for entry in logged.json]) == (1, ["fine"])
+    assert (logged.code, [entry["payload"] for entry in logged.json]) == (1, [1, "fine"])
     checked = cli("verify", "--all", "--json")
     assert (checked.code, checked.json["problems"][0]["mem_ns"]) == (1, "bad")
     assert cli("rebuild", "t", "bad").code == 1

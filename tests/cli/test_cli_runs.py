@@ -119,7 +119,7 @@ def test_cancel_discards_the_dead_branches_of_a_done_run(cli, client):
     with Worker(app, client):
         status = client.submit("split", None, task_id="t").wait(60)
     assert status.state == "done" and [step.state for step in client.steps("t")] == ["dead"]
-    assert _api.task(client, _api.Fields({"task": "t"}))["runs"][0]["has_steps"]  # so the page offers it too
+    assert _api.task(client, _api.Fields({"task": "t"}, None))["runs"][0]["has_steps"]  # so the page offers it too
     assert cli("cancel", "t").code == 0
     assert client.steps("t") == [] and [run.state for run in client.runs("t")] == ["done"]
     assert cli("cancel", "t").code == 1

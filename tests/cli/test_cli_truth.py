@@ -11,7 +11,7 @@ from stuck_tasks import app, commit_all, repaired, split, stuck
 from test_cli_runs import advised
 
 from memfence_redis import MemFence, Unavailable, Worker
-from memfence_redis._operator import attention, inspection, search, values
+from memfence_redis._operator import inspection, locating, search, values
 from memfence_redis._operator.listings import Paging
 from memfence_redis._runs import erasure, runs
 from memfence_redis._store import reads
@@ -46,7 +46,7 @@ def test_a_mismatch_gives_both_calls_and_only_commands_that_work(cli, working):
     for amount in 96, 97, 98:
         stuck(working, "cashier", amount, str(amount))
     (finding,) = cli("show", "second", "--json").json["findings"]
-    assert "arguments were not kept" in finding["text"] and "also falls on 1 more step" in finding["text"]
+    assert 'charge {"amount":80} is done' in finding["text"] and "also falls on 1 more step" in finding["text"]
 
     stuck(working, "payer", {"amount": 1}, "asker")
     stuck(working, "payer", {"amount": 2}, "other")
@@ -80,9 +80,9 @@ def test_an_error_that_names_its_input_does_not_bury_a_rare_one(cli, working):
     assert "EOFError" in cli("show", "t").out.partition("more: add --all")[0]
 
 
-def test_an_old_dead_letter_is_searched_for_once(backend, prefix, monkeypatch):
+def test_an_old_dead_letter_is_found_without_a_search(backend, prefix, monkeypatch):
     def found(depth, role=None):
-        return [holder.run.task_id for holder in attention.runs_holding(fence, Paging(15), depth, role).rows]
+        return [holder.run.task_id for holder in locating.runs_holding(fence, Paging(15), depth, role).rows]
 
     repaired.clear()
     monkeypatch.setattr(inspection, "_RUNS_AT_ONCE", 2)

@@ -151,16 +151,15 @@ def test_show_says_what_each_step_waits_for_and_what_the_task_keeps(cli, client)
     assert "early" in cli("show", "only a signal").out
 
 
-def test_every_open_question_is_found_however_many_steps_only_sleep(backend, prefix, monkeypatch):
-    monkeypatch.setattr(attention, "RUNS_SEARCHED", 2)
+def test_every_open_question_is_found_however_many_steps_only_sleep(backend, prefix):
     with MemFence.from_url(backend.url, prefix=prefix) as fence:
         with Worker(app, fence):
             for number in range(9):
                 fence.submit("listener" if number > 2 else "support", task_id=f"t{number}")
             eventually(lambda: sum(queue.parked for queue in fence.queues()) == 9)
-        assert attention.survey(fence, fence.queues(), 2).unsearched == 7
-        pages = [attention.questions(fence, Paging(2, number)) for number in (1, 2)]
-        assert sorted(task_id for page in pages for task_id, _ in page.rows) == ["t0", "t1", "t2"]
+        assert attention.needs(fence, fence.queues()).counts["question"] == 3
+        pages = [attention.items(fence, Paging(2, number), ["question"]) for number in (1, 2)]
+        assert sorted(item.about.task_id for page in pages for item in page.rows if item.wait) == ["t0", "t1", "t2"]
         assert [page.more for page in pages] == [True, False]
 
 
@@ -198,15 +197,9 @@ def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatc
     assert ask(client, awaited.inboxes, "t") == []
 
 
-def test_no_page_of_events_holds_one_that_was_retracted(client):
-    run = park(client, "stammerer")
-    pages = [events.lasting(client, Paging(2, number), "t", run.run_id).page for number in (1, 2, 3)]
-    assert [[events.gist(event) for event in page.rows] for page in pages] == [
-        ['"last"', "30 events taken back"],
-        ['"first"'],
-        [],
-    ]
-    assert [page.more for page in pages] == [True, False, False]
+def test_no_line_of_events_holds_one_that_was_retracted(client):
+    told = events.lasting(client, park(client, "stammerer").status())
+    assert [line.text for line in events.lines(told.events)] == ["first", "30 events taken back", "last"]
 
 
 def test_a_wait_that_can_take_no_signal_is_not_called_open(client, one_backend):

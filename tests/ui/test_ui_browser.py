@@ -1,93 +1,19 @@
 """The web view in headless Chromium."""
 
-import contextlib
+# ruff: noqa: F811 (imported fixtures)
+
 import re
-import shutil
-from urllib.parse import urlencode
 
 import pytest
+from browsing import ask_for_refund, browser, context, decide, expect, press, refresh, search, visit, visiting  # noqa: F401
 from cli import stuck_tasks
 from cli.stuck_tasks import BIG, ODD_TEXT, commit_all, repaired, split, stuck
 from harness import eventually
 
 from memfence_redis import App, ApprovalRequired, MemFence, NotOwner, Worker
 from memfence_redis._embedded.server import Server
-from memfence_redis._operator import attention, schedules
+from memfence_redis._operator import schedules
 from memfence_redis._store.keys import entry_field
-from memfence_redis.ui import serve
-
-pytest.importorskip("starlette")
-pytest.importorskip("uvicorn")
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-
-FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    binary = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not binary:
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        options = {"executable_path": binary, "args": [f"--disable-{flag}" for flag in FLAGS]}
-        with contextlib.closing(driver.chromium.launch(**options)) as started:
-            yield started
-
-
-@pytest.fixture(scope="module")
-def context(browser):
-    with contextlib.closing(browser.new_context()) as shared:
-        yield shared
-
-
-@contextlib.contextmanager
-def visiting(context, fence):
-    """Opens the overview or a task. No script may fail, break the page's policy or ask another server."""
-    repaired.clear()
-    problems = []
-    with serve(fence) as url, contextlib.closing(context.new_page()) as page:
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Failed to load resource" in line.text or problems.append(line.text))
-        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
-
-        def go(task_id=None):
-            page.goto(f"{url}#{urlencode({'task': task_id}) if task_id else ''}")
-            # Only the fragment may have changed, and then the last page's buttons are there a moment longer.
-            expect(page).to_have_title(f"{task_id} · memfence" if task_id else "memfence")
-            return page
-
-        yield go
-    assert problems == []
-
-
-@pytest.fixture
-def visit(context, client):
-    with Worker(stuck_tasks.app, client), visiting(context, client) as go:
-        yield go
-
-
-def press(page, label, within="main"):
-    page.locator(within).get_by_role("button", name=label, exact=True).first.click()
-
-
-def decide(page, label, typed=None, meanwhile=lambda: None):
-    press(page, label)
-    if typed:
-        page.locator("dialog textarea").fill(typed)
-    meanwhile()
-    press(page, label, "dialog")
-
-
-def refresh(page):
-    page.evaluate("dispatchEvent(new Event('refresh'))")
-
-
-def ask_for_refund(fence, key):
-    with pytest.raises(ApprovalRequired) as asked:
-        fence.effect(stuck_tasks.refund, {"order": key, "amount": 80}, key=key, agent_id="support")
-    return asked.value.effect_id
 
 
 def test_the_overview_is_live_and_approves_exact_arguments(visit, client):
@@ -234,7 +160,7 @@ def test_a_dialog_that_is_closed_in_flight_says_so_and_leaves_the_next_alone(vis
     press(page, "Deny")
     eventually(lambda: page.title() and held)  # routes are only handled during a call to the browser
     held[0].continue_()
-    expect(page.locator("#said")).to_contain_text("Approved refund")
+    expect(page.locator("#said")).to_contain_text('Approved refund {"order":"a","amount":80}')
     expect(page.locator("dialog h2")).to_be_visible()
 
 
@@ -290,7 +216,7 @@ def test_a_mismatch_shows_the_new_call_and_leads_to_the_task_that_it_blocks(visi
     page.locator(".waiting .conflict a").click()
     expect(page.locator("h1")).to_have_text("second")
     press(page, "It is that call")
-    expect(page.locator("dialog")).to_contain_text("The earlier call's arguments were not kept")
+    expect(page.locator("dialog")).to_contain_text(re.compile("The earlier call's arguments.*80"))
     press(page, "It is that call", "dialog")
     expect(page.locator(".heading .badge")).to_have_text("done")
     assert run.result(0) == {"charged": 80}
@@ -312,7 +238,8 @@ def test_whatever_needs_a_person_is_counted_and_reachable(visit, client):
     refresh(page)
     expect(page.locator(".needs")).to_contain_text("2 dead letters")
     page.locator(".queues a.dead").click()
-    expect(page.locator(".holders a")).to_have_text(["running", "partial"])
+    expect(page.locator(".holders a")).to_have_count(2)
+    expect(page.locator(".holders")).to_contain_text("the run is running")
     page.get_by_role("link", name="partial").click()
     expect(page.locator(".findings h2")).to_have_text("What needs a person")
     repaired.add("partial")
@@ -356,19 +283,15 @@ def test_every_branch_can_be_reached_and_keeps_its_number(visit, client):
 
 
 def test_search_focus_reload_and_back(visit, client):
-    def search(text):
-        page.get_by_label("Task id").fill(text)
-        page.keyboard.press("Enter")
-
     commit_all(client, "user:41", "chat", "one", "two", "three")
     commit_all(client, "user:42", "plan", 1)
     page = visit()
     press(page, "failed")
-    search("user:42 ")
+    search(page, "user:42 ")
     expect(page.locator("h1")).to_have_text("user:42")
     page.go_back()
     expect(page.locator("[aria-pressed=true]")).to_have_text("failed")
-    search("user:4")
+    search(page, "user:4")
     expect(page.locator(".found a")).to_have_text(["user:41", "user:42"])
     page.get_by_role("link", name="user:41").click()
     page.get_by_label("Filter namespaces").fill("ch")
@@ -404,17 +327,6 @@ def test_a_question_is_counted_and_answered_once(visit, client):
     assert second.result(60) == BIG
 
 
-def test_steps_that_were_not_searched_for_questions_are_not_called_nothing(visit, client, monkeypatch):
-    monkeypatch.setattr(attention, "RUNS_SEARCHED", 1)
-    for task_id in "ab":
-        client.submit("fetcher", "slow", task_id=task_id)
-    eventually(lambda: sum(queue.parked for queue in client.queues()) == 2)
-    page = visit()
-    expect(page.locator(".waiting .empty")).to_have_text([re.compile("Not searched for questions: 1 step")])
-    press(page, "Search them all")
-    expect(page.locator(".waiting .empty")).to_have_text(["Nothing needs a decision."])
-
-
 def test_a_role_without_a_worker_needs_a_person_though_nothing_is_queued(context, client):
     with Worker(stuck_tasks.app, client):
         client.submit("fetcher", "slow", task_id="t")
@@ -446,7 +358,7 @@ def test_a_task_shows_its_waits_signals_events_and_items(visit, client):
     expect(page.locator(".items .value").last).to_contain_text("<b id=odd>")
     assert page.locator("#odd").count() == 0
     press(page, "Earlier", ".items")
-    expect(page.locator(".items .value")).to_have_text(['"turn 0"', '"turn 1"'])
+    expect(page.locator(".items .value")).to_have_text([f'"turn {turn}"' for turn in range(15)])
     client.append("t", "chat", ["newest"], agent_id="writer")
     page.locator(".tracks .revision").nth(2).click()
     page.get_by_label("compared with").fill("1")

@@ -47,11 +47,18 @@ def test_it_needs_the_token_and_a_loopback_name(url):
 def test_only_the_page_itself_can_decide(url, client):
     with pytest.raises(ApprovalRequired) as asked:
         client.effect(refund, {"order": 1, "amount": 80}, key="k", agent_id="support")
-    body, own = json.dumps({"id": asked.value.effect_id}), f"http://{urlsplit(url).netloc}"
+    body = json.dumps({"id": asked.value.effect_id, "expect": next(client.effects()).version})
+    own = f"http://{urlsplit(url).netloc}"
     for headers in {}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:9"}:
         assert fetch(f"{url}api/approve", body, **headers)[0] == 403
     assert fetch(f"{url}api/approve?id={asked.value.effect_id}")[0] == 405
-    for malformed in "", "[]", '{"id": 7}', '{"id": "\\ud800"}':
+    for malformed in (
+        "",
+        "[]",
+        '{"id": 7}',
+        '{"id": "\\ud800", "expect": "1"}',
+        json.dumps({"id": asked.value.effect_id}),
+    ):
         assert fetch(f"{url}api/approve", malformed, Origin=own)[0] == 400
     assert [effect.state for effect in client.effects()] == ["pending"]
     assert fetch(f"{url}api/approve", body, Origin=own)[0] == 200

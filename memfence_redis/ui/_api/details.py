@@ -1,6 +1,5 @@
 """What is selected on a task's page, in full."""
 
-from functools import partial
 from itertools import islice
 
 from ..._effects.listing import find_effect
@@ -10,7 +9,7 @@ from ..._operator.lookups import NotFound, revision
 from ...client import MemFence
 from ...errors import Damaged
 from . import shapes
-from .fields import Fields, Reply
+from .fields import PAGE, Fields, Reply
 
 _ROWS = 100
 
@@ -29,16 +28,19 @@ def entry(fence: MemFence, fields: Fields) -> Reply:
         "parents": found.parents[:_ROWS],
         "parent_count": len(found.parents),
         "against": against,
-        "changes": [{k: v if k == "path" else shapes.text_of(v) for k, v in one.items()} for one in changes[:_ROWS]],
+        "changes": [*map(shapes.change, changes[:_ROWS])],
         "more_changes": len(changes) > _ROWS,
         "problem": problem,
     }
 
 
 def items(fence: MemFence, fields: Fields) -> Reply:
-    """A list as it is now, from its end."""
-    read = partial(lists.items, fence, task_id=fields.text("task"), mem_ns=fields.text("mem_ns"))
-    return fields.page("items", read, shapes.item)
+    """A list as it is now: from the position `item` on, or else its end."""
+    place, first = (fields.text("task"), fields.text("mem_ns")), fields.number("item", 0)
+    rows, total = lists.items(fence, *place, PAGE, first or -PAGE, lambda shown_in_its_row: None)
+    if first and not rows:
+        rows, total = lists.items(fence, *place, PAGE, -PAGE, lambda shown_in_its_row: None)
+    return {"rows": [*map(shapes.item, rows)], "total": total, "size": PAGE}
 
 
 def effect(fence: MemFence, fields: Fields) -> Reply:

@@ -12,15 +12,21 @@ PAGE = 15
 
 
 class Fields:
-    """A query string's or a form's fields, all of them text."""
+    """A query string's or a form's fields, all of them text, and who sent it. Without a `user`, it is whoever
+    started the server."""
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
-        self._fields = fields
+    def __init__(self, fields: Mapping[str, Any], user: str | None) -> None:
+        self._fields, self.user = fields, user
 
     def text(self, name: str) -> str:
         value = self._fields.get(name, "")
         if not isinstance(value, str):
             raise InvalidInput(f"{name} is not text.", "Send every field as a string.")
+        return value
+
+    def required(self, name: str) -> str:
+        if not (value := self.text(name)):
+            raise InvalidInput(f"{name} is missing.", "Reload the page.")
         return value
 
     def number(self, name: str, default: int, least: int = 0, most: int = 10**12) -> int:

@@ -3,9 +3,11 @@
 from ..._effects.decisions import last_decision
 from ..._operator import awaited, search, waiting
 from ..._operator.asking import ask
+from ..._operator.causes import causes
 from ..._operator.findings import counted
 from ..._operator.lookups import named_runs
 from ...client import MemFence
+from .actions import task_of_fork
 from .fields import Fields, Reply
 
 Found = tuple[str, bool]  # what to say, and whether that is final
@@ -13,7 +15,8 @@ Found = tuple[str, bool]  # what to say, and whether that is final
 
 def outcome(fence: MemFence, fields: Fields) -> Reply:
     """Given the `action` and its fields. Until the reply is `final`, it is worth asking again."""
-    finders = {"answer": _of_answer, "delete": _of_delete, "retry": _of_run, "cancel": _of_run}
+    finders = {"answer": _of_answer, "delete": _of_delete, "retry": _of_run, "cancel": _of_run, "fork": _of_fork}
+    finders |= {"retry_all": _of_cause, "cancel_all": _of_cause, "pause": _of_role, "resume": _of_role}
     said, final = finders.get(fields.text("action"), _of_decision)(fence, fields)
     return {"said": said, "final": final}
 
@@ -45,6 +48,23 @@ def _of_delete(fence: MemFence, fields: Fields) -> Found:
     if search.exists(fence, fields.text("task")):
         return "So far the task, or some of it, is still there.", False
     return "The task is gone.", True
+
+
+def _of_fork(fence: MemFence, fields: Fields) -> Found:
+    if search.exists(fence, task_id := task_of_fork(fields)):
+        return f"It was forked to task {task_id}.", True
+    return "So far there is no fork.", False
+
+
+def _of_cause(fence: MemFence, fields: Fields) -> Found:
+    wanted, until = (fields.text("role"), fields.text("cause")), fields.number("until", 0, most=10**13)
+    left = sum(one.died <= until for cause in causes(fence) if cause[:2] == wanted for one in cause.letters)
+    return f"Of those, there {'still is' if left == 1 else 'now are'} {counted(left, 'dead letter')}.", not left
+
+
+def _of_role(fence: MemFence, fields: Fields) -> Found:
+    is_paused = any(queue.paused for queue in fence.queues() if queue.role == fields.text("role"))
+    return f"The role is {'' if is_paused else 'not '}paused.", is_paused == (fields.text("action") == "pause")
 
 
 def _of_run(fence: MemFence, fields: Fields) -> Found:

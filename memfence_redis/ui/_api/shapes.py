@@ -2,26 +2,30 @@
 
 from typing import Any
 
-from ..._operator import events, values
+from ..._operator import conversations, values
 from ..._operator.asking import ask
 from ..._operator.awaited import KeptSignal, Wait
 from ..._operator.conflicts import conflicting_calls
-from ..._operator.findings import about_effect
+from ..._operator.events import Line
+from ..._operator.findings import about_effect, has_timed_out
 from ..._operator.lists import ListItem
 from ..._operator.locating import Holder
 from ...client import MemFence
-from ...models import Effect, Event, StepStatus
+from ...models import Effect, StepStatus
 from .fields import Reply
 
 _LONGEST_TEXT = 200_000
 _LONGEST_ROW = 4000
+_MOST_MESSAGES, _MOST_PIECES = 500, 2000
 
 
 def text_of(value: Any) -> str:
-    text = values.pretty(value)
+    return values.revealed(_cut(values.pretty(value)))
+
+
+def _cut(text: str) -> str:
     more = len(text) - _LONGEST_TEXT
-    rest = f"\n… and {more:,} more characters: see the command line." if more > 0 else ""
-    return values.revealed(text[:_LONGEST_TEXT]) + rest
+    return f"{text[:_LONGEST_TEXT]}\n... and {more:,} more characters: see the command line." if more > 0 else text
 
 
 def _row_of(value: Any) -> str:
@@ -37,7 +41,8 @@ def effect(fence: MemFence, found: Effect) -> Reply:
         "has_invisible": values.revealed(stored) != stored,
         "result": text_of(found.result) if found.state == "done" and not found.erased else None,
         "erased": found.erased,
-        "needs": finding and finding.kind,
+        "needs": "timed_out" if has_timed_out(found) else finding and finding.kind,
+        "untrusted": found.untrusted and values.revealed(found.untrusted),
         "conflicts": [
             conflict._asdict() | {"account": values.revealed(conflict.account)}
             for conflict in ask(fence, conflicting_calls, found)
@@ -63,14 +68,33 @@ def signal(found: KeptSignal) -> Reply:
 
 
 def item(found: ListItem) -> Reply:
-    return found._asdict() | {"value": _row_of(found.value)}
+    said = conversations.latest(conversations.messages_in(found.value), _MOST_MESSAGES, _LONGEST_ROW)
+    return found._asdict() | {"value": _row_of(found.value), "messages": [message._asdict() for message in said]}
 
 
-def event(found: Event) -> Reply:
-    """Text that was emitted stays as it is, so that the page can join its pieces."""
-    is_text = found.kind == "data" and isinstance(found.data, str)
-    data = values.clipped(found.data if is_text else events.gist(found), _LONGEST_ROW)
-    return dict(found) | {"data": data, "is_text": is_text}
+def line(found: Line) -> Reply:
+    return found._asdict() | {"text": _cut(found.text)}
+
+
+def value(stored: Any) -> Reply | None:
+    """In full, and also as a text or a conversation if it is one."""
+    if stored is None:
+        return None
+    said = conversations.messages_in(stored)
+    return {
+        "json": text_of(stored),
+        "text": _cut(stored) if isinstance(stored, str) else None,
+        "messages": [{"role": role, "text": _cut(text)} for role, text in said[-_MOST_MESSAGES:]],
+        "earlier": max(len(said) - _MOST_MESSAGES, 0),
+    }
+
+
+def change(found: values.Change) -> Reply:
+    before, after = (
+        [{"text": _cut(text), "is_changed": is_changed} for text, is_changed in side[:_MOST_PIECES]]
+        for side in values.sides(found)
+    )
+    return {"path": found["path"], "before": before, "after": after}
 
 
 def holder(found: Holder) -> Reply:

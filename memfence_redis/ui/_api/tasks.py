@@ -2,23 +2,26 @@
 
 from functools import partial
 
-from ..._operator import deletion, events, schedules, search, waiting
+from ..._operator import events, schedules, search, waiting
+from ..._operator.asking import ask
 from ..._operator.findings import Finding, can_retry
-from ..._operator.listings import Listing, Paging
+from ..._operator.listings import Paging
 from ..._operator.report import Report, report
+from ..._runs.listing import run_status
+from ..._store import reads
 from ...client import MemFence
-from ...models import Event
 from . import shapes
-from .fields import Fields, Reply
+from .fields import PAGE, Fields, Reply
 from .timeline import timeline
 
-_PAGE_OF_EVENTS = 200
+_PAGE_OF_EVENTS = 50
 
 
 def task(fence: MemFence, fields: Fields) -> Reply:
     """Each list that `pages` names is one page, and `pages` says which."""
-    found = report(fence, search.task_meant(fence, fields.text("task")))
-    task_id = found.task_id
+    task_id, runs_needed = search.task_meant(fence, fields.text("task")), Paging(PAGE, fields.number("runs", 0) + 1)
+    version = fence.task_version(task_id)  # first, so that it is no newer than what is shown
+    found = report(fence, task_id, runs_needed.rows_needed, fields.number("depth", 20, 1, 1280) + 1)
     # These come before the findings, since they may add damage to them.
     drawn = timeline(fence, found, fields)
     told = found.unless_damaged(partial(_events, fence, found, fields), None)
@@ -33,45 +36,44 @@ def task(fence: MemFence, fields: Fields) -> Reply:
     pages = {
         "findings": fields.page_of("findings", found.findings, finding),
         "steps": fields.page_of("steps", sorted(found.steps, key=lambda step: not can_retry(step)), shapes.step),
-        "runs": fields.page_of("runs", found.runs, lambda run: dict(run) | {"has_steps": run.run_id in with_steps}),
+        "runs": fields.page_of("runs", found.runs, lambda run: dict(run) | {"has_steps": run.run_id in with_steps})
+        | {"total": found.run_count},
         "waits": fields.page_of("waits", found.waits, partial(shapes.wait, task_id)),
         "signals": signals,
     }
     rows = {name: page.pop("rows") for name, page in pages.items()}
     shown = {event.get("id") for track in drawn["tracks"] for event in track["events"]}
     shown |= {row["effect_id"] for row in rows["findings"]}
+    acted_on = {row["run_id"] for row in (*rows["findings"], *rows["steps"])}
     schedule = schedules.behind(fence, task_id)
     return {
         **drawn,
         **rows,
         "pages": pages,
         "task_id": task_id,
+        "version": version,
+        "versions": {run.run_id: run.version for run in found.runs if run.run_id in acted_on},
         "state": found.state,
         "heading": found.heading,
         "effects": {effect.id: shapes.effect(fence, effect) for effect in found.effects if effect.id in shown},
         "events": told,
         "schedule": schedule and schedule.fields(),
         "totals": {
-            "runs": len(found.runs),
+            "runs": found.run_count,
             "steps": len(found.steps),
             "namespaces": len(found.namespaces),
-            "business_effects": deletion.business_effects(fence, task_id),
+            "business_effects": found.business_effects,
             "in_doubt": sum(effect.state == "unknown" and not effect.key for effect in found.effects),
         },
     }
 
 
 def _events(fence: MemFence, found: Report, fields: Fields) -> Reply | None:
-    """Those of the `run` that was chosen; or else of the current one, if it has said anything."""
+    """Those of the run that was chosen; or else of the current one, if it has said anything."""
     if not found.runs:
         return None
-    chosen = next((run.run_id for run in found.runs if run.run_id == fields.text("run")), None)
-    run_id, told = chosen or events.current_run(found.runs).run_id, list[events.Told]()
-
-    def read(paging: Paging) -> Listing[Event]:
-        told.append(events.lasting(fence, paging, found.task_id, run_id))
-        return told[-1].page
-
-    page = fields.page("events", read, shapes.event, _PAGE_OF_EVENTS)
-    is_wanted = chosen or page["page"] or events.has_said_anything(told[-1])
-    return page | {"run_id": run_id, "expired": told[-1].expired} if is_wanted else None
+    chosen = ask(fence, reads.run, found.task_id, fields.text("events_of")) if fields.text("events_of") else None
+    run = run_status(found.task_id, fields.text("events_of"), chosen) if chosen else events.current_run(found.runs)
+    told = events.lasting(fence, run)
+    page = fields.page_of("events", events.lines(told.events), shapes.line, _PAGE_OF_EVENTS)
+    return page | {"run_id": run.run_id, "expired": told.expired} if chosen or told.has_said_anything else None

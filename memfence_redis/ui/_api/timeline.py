@@ -1,16 +1,17 @@
 """A task laid out as tracks: one for each namespace, with its events in the order they happened."""
 
 from collections import defaultdict
-from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
+from ..._operator import logs
 from ..._operator.families import family, few_of, sort_key
 from ..._operator.findings import about_effect
-from ..._operator.lookups import intact
 from ..._operator.report import INCIDENTS, Report
 from ..._operator.values import gist
 from ...client import MemFence
+from ...errors import MemFenceError
+from ...models import Entry
 from .fields import Fields, Reply
 
 _MOST_TRACKS = 200
@@ -51,24 +52,30 @@ def timeline(fence: MemFence, task: Report, fields: Fields) -> Reply:
 
 
 def _revisions(fence: MemFence, task: Report, name: str, depth: int, drawn: set[str]) -> dict[str, Any]:
-    problems = len(task.findings)
-    newest = partial(fence.history, task.task_id, name, reverse=True, limit=depth)
-    events: list[Event] = [
-        {
-            "kind": "bridge" if entry.parents else "revision",
-            "at": entry.timestamp,
-            "agent_id": entry.agent_id,
-            "mem_rev": entry.mem_rev,
-            "untrusted": entry.trust == "untrusted",
-            "text": gist(entry.payload),
-            "parents": [[parent.mem_ns, parent.mem_rev] for parent in entry.parents if parent.mem_ns in drawn],
-        }
-        for entry in (intact(newest, task.add_damage) if name in task.namespaces else ())
-    ][::-1]
+    damage: list[MemFenceError] = []
+    log = logs.newest_first(fence, task.task_id, name, depth, damage.append) if name in task.namespaces else ()
+    events = [_event(found, drawn) for found in islice(log, depth)][::-1]
+    for error in damage[:1]:  # its track marks the others
+        task.add_damage(error)
     for earlier, later in pairwise(events):
         later["at"] = max(earlier["at"], later["at"])  # writers' clocks differ, but the chain's order is certain
     earlier_count = events[0]["mem_rev"] - 1 if len(events) == depth else 0
-    return {"events": events, "earlier": earlier_count, "damaged": len(task.findings) > problems}
+    return {"events": events, "earlier": earlier_count, "damaged": bool(damage)}
+
+
+def _event(found: Entry | logs.Lost, drawn: set[str]) -> Event:
+    if isinstance(found, logs.Lost):
+        return {"kind": "lost", "at": "", "mem_rev": found.mem_rev, "text": found.error.args[0]}
+    return {
+        "kind": "bridge" if found.parents else "revision",
+        "at": found.timestamp,
+        "agent_id": found.agent_id,
+        "mem_rev": found.mem_rev,
+        "appended": found.appended,
+        "untrusted": found.trust == "untrusted",
+        "text": gist(found.payload),
+        "parents": [[parent.mem_ns, parent.mem_rev] for parent in found.parents if parent.mem_ns in drawn],
+    }
 
 
 def _effects_and_incidents(task: Report) -> dict[str, list[Event]]:

@@ -2,15 +2,19 @@
 // A page is { element, load(), show(data) }, perhaps with a `title`; one that is `once` is not refreshed.
 
 import { address } from "./address.js";
-import { fill, updateTimes } from "./dom.js";
+import { fill, redraw, updateTimes } from "./dom.js";
 import { findPage } from "./find.js";
+import { historyPage } from "./history.js";
 import { holdersPage } from "./holders.js";
+import { effectPage } from "./inspector.js";
 import { overviewPage } from "./overview.js";
 import { answered, failed, opened } from "./pulse.js";
+import { learnRights, rights } from "./server.js";
 import { taskPage } from "./task.js";
 
-const PAGES = { task: taskPage, steps: holdersPage, find: findPage }; // the first field that the address has decides
-const [main, prefix, find] = ["main", "#prefix", "#find"].map((selector) => document.querySelector(selector));
+// The first of these fields that the address has decides.
+const PAGES = { run: historyPage, task: taskPage, effect: effectPage, steps: holdersPage, find: findPage };
+const [main, prefix, user, find] = ["main", "#prefix", "#user", "#find"].map((selector) => document.querySelector(selector));
 let page, timer;
 let latest = 0;
 
@@ -18,14 +22,15 @@ async function load() {
   clearTimeout(timer);
   const mine = ++latest;
   const started = performance.now();
-  const { data, error } = await page.load().then((data) => ({ data }), (error) => ({ error }));
+  const { data, error } = await Promise.all([page.load(), learnRights()]).then(([data]) => ({ data }), (error) => ({ error }));
   if (mine !== latest) return;
   // A large task is asked less often, and a hidden tab not at all. How long a failure took says nothing of the size.
   const pause = error ? 1000 : Math.max(1000, 3 * (performance.now() - started));
   if (!document.hidden && (error || !page.once)) timer = setTimeout(load, pause);
   if (error) return failed(error);
   answered();
-  fill(prefix, data.prefix);
+  redraw(prefix, rights.prefix);
+  redraw(user, rights.user);
   page.show(data);
   updateTimes();
 }

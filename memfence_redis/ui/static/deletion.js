@@ -9,6 +9,7 @@ const part = (heading, ...points) => h("div", {}, h("b", {}, heading), h("ul", {
 const body = ({ runs, steps, namespaces, business_effects, in_doubt }) => [
   part("What goes, for good",
     `Its memory: ${counted(namespaces, "namespace")}, with every revision.`,
+    "Its history, and any exports of it in the archive.",
     `Its ${counted(runs, "run")} and ${counted(steps, "unfinished step")}, with their results, events, signals and requests for approval.`,
     ["The records of its effects that have no business key.",
       in_doubt > 0 && h("span.warning", {}, ` That includes ${counted(in_doubt, "effect")} still in doubt.`)]),
@@ -23,9 +24,9 @@ const body = ({ runs, steps, namespaces, business_effects, in_doubt }) => [
         "Their keys, tools and decisions stay, and a later call under such a key fails until it is given a result.")),
 ];
 
-export const deleteButton = (task, totals) =>
+export const deleteButton = (task, totals, expect) =>
   h("div.buttons", {}, decision({
-    label: "Delete task", subject: task, dismiss: "Keep it", kind: "danger", action: "delete", fields: { task },
+    label: "Delete task", subject: task, dismiss: "Keep it", kind: "danger", action: "delete", fields: { task, expect },
     question: `Delete ${task}?`,
     body: () => body(totals),
     done(said) {

@@ -1,7 +1,7 @@
 // An effect as it is put to a person, and what they can decide about it.
 
 import { decision } from "./dialog.js";
-import { facts, h, taskLink } from "./dom.js";
+import { clipped, facts, h, oneLine, taskLink, time } from "./dom.js";
 
 export const calledBy = ({ origin }) =>
   origin && [`${origin.agent_id}, in step ${origin.step_id} of `, taskLink(origin.task_id)];
@@ -10,7 +10,15 @@ export const conflictsOf = (effect) =>
   effect.conflicts.map((conflict) =>
     h("p.conflict", {}, `It blocks ${conflict.role}, in step ${conflict.step_id} of `, taskLink(conflict.task_id), ". ", conflict.account));
 
+export const cautionsOf = (effect) => [
+  effect.untrusted && ["pending", "timed_out"].includes(effect.needs) && h("p.warning", {}, `Its step is untrusted: it had read ${effect.untrusted}.`),
+  effect.times_out && h("p.warning", {}, "It times out ", time(effect.times_out), ", and is then denied."),
+];
+
+export const providerKey = (effect) => h("code", { title: "What its tool was given, and may have passed to its provider" }, effect.effect_key);
+
 export const request = (effect, kind = "") => [
+  cautionsOf(effect),
   effect.has_invisible && h("p.warning", {}, "It holds characters that cannot be seen, shown here as \\u and four digits."),
   conflictsOf(effect),
   effect.needs === "mismatch" && !effect.arguments && h("p.warning", {}, "The earlier call's arguments were not kept."),
@@ -51,17 +59,21 @@ function choices({ tool, needs, conflicts }) {
     consequence: "The new call goes ahead, under its tool's policy. The earlier one stays done, so both may have happened.",
   };
   const mismatch = conflicts.some((conflict) => conflict.may_be_new) ? [same, distinct] : [same];
-  return { pending: [approve, deny], unknown: [happened, didNot], duplicate: [noted], mismatch }[needs];
+  const late = {
+    ...approve, label: "Approve late", question: `Let ${tool} run, though its request timed out?`,
+    consequence: "It may then run once, with exactly these arguments. If its step has failed for want of it, that is retried.",
+  };
+  return { pending: [approve, deny], timed_out: [late], unknown: [happened, didNot], duplicate: [noted], mismatch }[needs];
 }
 
 export const effectButtons = (effect) =>
   effect.needs && h("div.buttons", {}, choices(effect).map((choice) => decision({
     ...choice,
-    subject: effect.tool,
+    subject: `${effect.tool} ${clipped(oneLine(effect.arguments), 80)}`.trim() + (effect.origin ? ` in ${effect.origin.task_id}` : ""),
     fields: { id: effect.id, expect: effect.version },
     body: () => [
       h("p", {}, choice.consequence),
-      facts({ "called by": calledBy(effect), key: effect.key, "times run": effect.runs || null, error: effect.error }),
+      facts({ "called by": calledBy(effect), key: effect.key, effect_key: effect.runs > 0 && providerKey(effect), "times run": effect.runs || null, error: effect.error }),
       request(effect, "whole"),
     ],
   })));

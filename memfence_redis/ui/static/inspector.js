@@ -1,8 +1,8 @@
 // The selected event in full: a revision, an effect, or a refused write.
 
 import { viewOf } from "./address.js";
-import { badge, empty, facts, h, region, time } from "./dom.js";
-import { calledBy, effectButtons, request } from "./effects.js";
+import { badge, empty, facts, h, region, time, title } from "./dom.js";
+import { calledBy, effectButtons, providerKey, request } from "./effects.js";
 import { itemsSection } from "./items.js";
 import { revisionBadges, revisionPanes } from "./revision.js";
 import { ask } from "./server.js";
@@ -17,12 +17,19 @@ const effectPanes = (effect) =>
       when: time(effect.changed),
       "times run": String(effect.runs),
       key: effect.key,
+      effect_key: providerKey(effect),
       "decided by": effect.decided_by,
       reason: effect.reason,
       [effect.erased ? "erased" : "error"]: effect.error,
       id: h("code", {}, effect.id),
     }),
     h("div.request", {}, request(effect)));
+
+// For an effect that no task's page shows.
+export function effectPage(id) {
+  const element = region("section.inspector", (effect) => [title(effect.tool, badge(effect.state), effectButtons(effect)), effectPanes(effect)]);
+  return { title: "Effect", element, load: () => ask("effect", { id }), show: element.show };
+}
 
 const incidentPanes = (event) =>
   h("div.panes", {}, facts({ writer: event.agent_id, step: event.step_id, when: time(event.at), what: event.text }));
@@ -47,13 +54,15 @@ export function inspector(mark) {
   const numbers = h("div.buttons", {}, h("label", {}, "revision", revision), h("label", {}, "compared with", against));
   const element = h("section.inspector", { hidden: "" }, h("div.title", {}, heading, numbers), body);
   const items = itemsSection();
-  let [task, tracks, asking, settled] = [null, [], null, null];
+  let [task, tracks, asking, settled, isNew] = [null, [], null, null, true];
 
   function draw(kind, data) {
     [element.hidden, numbers.hidden] = [false, !chosen.rev];
     heading.show(kind, data);
     body.show(kind, data);
-    items.follow(kind === "revision" && data.items_from !== null ? data : null);
+    // A revision that cannot be read must not hide the rest of its list.
+    const isList = kind === "revision" ? data.items_from !== null : drawnEvent((e) => e.mem_rev && e.appended);
+    items.follow(isList && chosen.rev ? { task, mem_ns: chosen.ns } : null);
   }
 
   const drawnEvent = (matches) => tracks.find((track) => track.mem_ns === chosen.ns)?.events.find(matches);
@@ -97,6 +106,8 @@ export function inspector(mark) {
   function show(id, drawn) {
     [task, tracks] = [id, drawn];
     items.update();
+    if (isNew && chosen.effect) update().then(() => element.scrollIntoView({ block: "nearest" })); // a link has led to it
+    isNew = false;
     if (chosen.rev || chosen.effect || chosen.at) return update();
     const written = tracks.flatMap((track) => track.events.filter((e) => e.mem_rev).map((e) => [track.mem_ns, e]));
     if (!written.length) return;

@@ -2,19 +2,33 @@
 
 import { viewOf } from "./address.js";
 import { badge, empty, h, region, table, time, title } from "./dom.js";
-import { pagerFromEnd } from "./pager.js";
+import { pageButtons } from "./pager.js";
 import { ask } from "./server.js";
+import { conversation } from "./values.js";
+
+function content({ damage, messages, value }) {
+  if (damage) return h("p.value.problem", {}, damage);
+  return messages.length ? h("div.value", { title: value }, conversation(messages)) : h("code.value", {}, value);
+}
 
 const row = (item) => [
-  item.mem_rev, item.agent_id, time(item.timestamp), item.trust === "untrusted" && badge(item.trust), h("code.value", {}, item.value),
+  item.position, item.mem_rev, item.agent_id, item.timestamp && time(item.timestamp), item.trust === "untrusted" && badge(item.trust), content(item),
 ];
 
+// A page is named by its first item, so new ones do not move it. Only the last page follows the list's end.
+function pages(view, { rows, total, size }) {
+  const [first, last] = [rows[0].position, rows.at(-1).position];
+  const from = (item) => view.change({ item: item + size > total ? 0 : Math.max(item, 1) });
+  const earlier = ["Earlier", first > 1, () => from(first - size)];
+  return pageButtons(first, last, total, earlier, ["Later", last < total, () => from(last + 1)], total > size && from);
+}
+
 export function itemsSection() {
-  const view = viewOf({ items: 0 });
+  const view = viewOf({ item: 0 });
   const element = region("section.items", (name, list) => list && [
-    title(`Items of ${name}`, h("span.muted", {}, "as the list is now"), pagerFromEnd(view, "items", list)),
+    title(`Items of ${name}`, h("span.muted", {}, "as the list is now"), list.rows?.length > 0 && pages(view, list)),
     list.rows?.length
-      ? table(["#revision", "written by", "when", "trust?", "item"], list.rows.toReversed().map(row))
+      ? table(["#no.", "#revision", "written by", "when", "trust?", "item"], list.rows.map(row), list.rows.map((item) => item.position))
       : empty(list.problem ?? "It is empty."),
   ]);
   let [place, asking] = [null, null];
@@ -30,9 +44,9 @@ export function itemsSection() {
     element.show(fields?.mem_ns, list);
   }
 
-  function follow(entry) {
-    if (place && place.mem_ns !== entry?.mem_ns) view.change({ items: 0 });
-    place = entry && { task: entry.task_id, mem_ns: entry.mem_ns };
+  function follow(list) {
+    if (place && place.mem_ns !== list?.mem_ns) view.change({ item: 0 });
+    place = list;
     update();
   }
 

@@ -1,22 +1,26 @@
-// The buttons for a list that comes a page at a time. `name` is the view's field for it.
+// The buttons for a list that comes a page at a time. Both are always there, so neither takes the other's place.
 
 import { h, number } from "./dom.js";
 
-const turner = (view, name, list) => (label, by) =>
-  h("button", { type: "button", "data-key": `${name} ${label}`, onclick: () => view.change({ [name]: list.page + by }) }, label);
-
-export function pager(view, name, list, [back, on] = ["Previous", "Next"]) {
-  if (!list.page && !list.more) return null;
-  const turn = turner(view, name, list);
-  const rows = `${number(list.first)}–${number(list.first + list.rows.length - 1)}`;
-  return h("div.buttons", {},
-    h("span.muted", {}, list.total ? `${rows} of ${number(list.total)}` : rows),
-    list.page > 0 && turn(back, -1),
-    list.more && turn(on, 1));
-}
-
 export const BY_AGE = ["Newer", "Older"];
 
-// For a list that is read from its end and shown oldest first, where row numbers would mislead.
-export const pagerFromEnd = (view, name, list) =>
-  h("div.buttons", {}, list.more && turner(view, name, list)("Earlier", 1), list.page > 0 && turner(view, name, list)("Later", -1));
+const turn = (label, isPossible, onclick) => h("button", { type: "button", disabled: !isPossible && "", onclick }, label);
+
+// `back` and `on` are each a label, whether there is such a page, and what turns to it. `jump` takes a row's number.
+export function pageButtons(first, last, total, back, on, jump) {
+  const onchange = ({ target }) => target.value && jump(Math.min(Math.max(Math.round(target.value), 1), total));
+  return h("div.buttons.pager", {},
+    h("span.muted", {}, `${number(first)}–${number(last)}`, total > 0 && ` of ${number(total)}`),
+    jump && h("input", { type: "number", min: 1, max: total, placeholder: "go to", "aria-label": "Go to number", onchange }),
+    turn(...back), turn(...on));
+}
+
+// `name` is the view's field for the page. In a list that grows at its top, `newest` holds the later pages in place.
+export function pager(view, name, list, [back, on] = ["Previous", "Next"], newest = null) {
+  if (!list.page && !list.more) return null;
+  const held = (page) => newest && { [`${name}_until`]: !page ? "" : list.page ? view.fields[`${name}_until`] : newest };
+  const to = (page) => () => view.change({ [name]: page, ...held(page) });
+  const jump = list.size && ((row) => to(Math.floor((row - 1) / list.size))());
+  return pageButtons(list.first, list.last ?? list.first + list.rows.length - 1, list.total,
+    [back, list.page > 0, to(list.page - 1)], [on, list.more, to(list.page + 1)], jump);
+}

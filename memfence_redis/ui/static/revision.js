@@ -2,27 +2,10 @@
 
 import { badge, button, empty, facts, h, number, time } from "./dom.js";
 
-const WORDS = /(?<=\s)(?=\S)/;
+const side = (pieces, kind) =>
+  pieces.length > 0 && h(`pre.${kind}`, {}, pieces.map(({ text, is_changed }) => (is_changed ? h("mark", {}, text) : text)));
 
-// Both sides of a change, with the words between their common start and their common end marked.
-function sides(before, after) {
-  if (before === undefined || after === undefined) return [before, after];
-  const [old, now] = [before.split(WORDS), after.split(WORDS)];
-  const shorter = Math.min(old.length, now.length);
-  let [start, end] = [0, 0];
-  while (start < shorter && old[start] === now[start]) start++;
-  while (end < shorter - start && old.at(-1 - end) === now.at(-1 - end)) end++;
-  if (start + end === 0) return [before, after];
-  return [old, now].map((words) => {
-    const part = (from, to) => words.slice(from, to).join("");
-    return [part(0, start), h("mark", {}, part(start, words.length - end)), part(words.length - end)];
-  });
-}
-
-function change({ path, before, after }) {
-  const [old, now] = sides(before, after);
-  return h("div.change", {}, h("code", {}, path), old && h("pre.before", {}, old), now && h("pre.after", {}, now));
-}
+const change = ({ path, before, after }) => h("div.change", {}, h("code", {}, path), side(before, "before"), side(after, "after"));
 
 const hash = (value) => h("code", { title: value }, value.slice(0, 16));
 

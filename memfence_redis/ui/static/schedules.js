@@ -14,5 +14,5 @@ function lastRun({ started, task_id: task, last_run }) {
 
 export function schedulesTable(schedules) {
   const row = (one) => [h("b", {}, one.name), one.role, one.timing, next(one), lastRun(one), one.last !== one.started && one.last && time(one.last)];
-  return table(["schedule", "role", "timing", "next run", "last run", "skipped?"], schedules.map(row));
+  return table(["schedule", "role", "timing", "next run", "last run", "skipped?"], schedules.map(row), schedules.map((one) => one.name));
 }

@@ -1,4 +1,4 @@
-// Paths are relative, so each carries the token that is in the page's own address.
+// Paths are relative, so each carries the token or the prefix that is in the page's own address.
 // An error's `kind` is its class in Python. With no proper reply it is OutcomeUnknown: the server may have acted.
 
 const LONGEST_ACTION = 30_000;
@@ -10,13 +10,14 @@ async function request(path, options) {
     response = await fetch(`api/${path}`, options);
     text = await response.text();
   } catch {
-    throw failure("memfence ui does not answer. If it was restarted, open the new address that it printed.", "OutcomeUnknown");
+    throw failure("The server does not answer. Load the page again; if `memfence ui` was restarted, at its new address.", "OutcomeUnknown");
   }
   if (!response.headers.get("content-type")?.includes("json")) {
-    throw failure(text, response.status < 500 ? "Refused" : "OutcomeUnknown");
+    const isPlain = response.headers.get("content-type")?.includes("text/plain"); // or it may be a login page
+    throw failure(isPlain ? text : `Something else answered, with status ${response.status}. Load the page again.`, response.status < 500 ? "Refused" : "OutcomeUnknown");
   }
   const reply = JSON.parse(text);
-  if (!response.ok) throw failure(reply.error, reply.kind);
+  if (!response.ok) throw failure(reply.error ?? text, reply.kind ?? (response.status < 500 ? "Refused" : "OutcomeUnknown"));
   return reply;
 }
 
@@ -27,5 +28,9 @@ export const act = (name, fields) =>
     method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(fields),
     signal: AbortSignal.timeout(LONGEST_ACTION),
   });
+
+// Who is signed in, and which actions to offer. The server checks each one again.
+export const rights = {};
+export const learnRights = async () => rights.may || Object.assign(rights, await ask("rights", {}));
 
 export const refresh = () => dispatchEvent(new Event("refresh"));

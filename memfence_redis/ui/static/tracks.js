@@ -1,8 +1,9 @@
 // A track for each namespace, with time running from left to right. The server says which column each event is in.
 
-import { clipped, empty, fill, h, number, svg } from "./dom.js";
+import { clipped, empty, h, number, redraw, svg, whenReleased } from "./dom.js";
 
 const ROW = 48; // as the height of .name in tracks.css
+const NAMES = 170; // as the width of .names
 const RAIL = 18;
 const MARGIN = 14;
 const [NARROWEST, WIDEST] = [66, 150];
@@ -10,6 +11,7 @@ const LETTER = 6.2;
 const SHAPES = {
   revision: (width) => svg("rect.shape", { x: -width / 2, y: -11, width, height: 22, rx: 11 }),
   bridge: (width) => svg("rect.shape", { x: -width / 2, y: -11, width, height: 22, rx: 4 }),
+  lost: (width) => SHAPES.revision(width),
   effect: () => svg("path.shape", { d: "M0-13 13 0 0 13-13 0Z" }),
   incident: () => svg("circle.shape", { r: 10 }),
 };
@@ -39,6 +41,7 @@ export function legend() {
 
 function describe(mem_ns, event) {
   if (event.kind === "effect") return `${event.tool}: ${event.state}${event.erased ? ", and erased" : ""}`;
+  if (event.kind === "lost") return event.text;
   if (event.kind === "incident") return `${event.agent_id} was ${event.text}`;
   return `${mem_ns} revision ${event.mem_rev} by ${event.agent_id}: ${event.text}`;
 }
@@ -83,7 +86,7 @@ function drawing(tracks, columns, room, select) {
         "data-key": keyOf(track.mem_ns, event), onclick: choose,
         onkeydown: (press) => ["Enter", " "].includes(press.key) && (press.preventDefault(), choose()),
       };
-      const label = svg("text.label", { y: 25 }, clipped(event.erased ? `erased ${event.tool}` : event.tool ?? event.agent_id, Math.floor(pitch / LETTER)));
+      const label = svg("text.label", { y: 25 }, clipped(event.erased ? `erased ${event.tool}` : event.tool ?? event.agent_id ?? "unreadable", Math.floor(pitch / LETTER)));
       const [tip, halo] = [svg("title", {}, describe(track.mem_ns, event)), svg("circle.halo", { r: 17 })];
       events.push(svg(classesOf(event), attributes, tip, halo, glyph(event), label));
     }
@@ -104,16 +107,14 @@ export function tracksView(select) {
     const signature = JSON.stringify([tracks, element.clientWidth]);
     if (signature === drawn) return;
     drawn = signature;
-    if (!tracks.length) return fill(element, empty("No revisions to show."));
+    if (!tracks.length) return redraw(element, empty("No revisions to show."));
     // Follows the newest events, unless the reader has scrolled back.
     const { scrollLeft, scrollTop } = element;
     const following = scrollLeft + element.clientWidth >= element.scrollWidth - 4;
-    const names = h("div.names", {}, tracks.map(name));
-    fill(element, names);
-    element.append(drawing(tracks, columns, element.clientWidth - names.offsetWidth - 1, select));
+    redraw(element, h("div.names", {}, tracks.map(name)), drawing(tracks, columns, element.clientWidth - NAMES - 1, select));
     element.scrollTo(following ? element.scrollWidth : scrollLeft, scrollTop);
     mark(selected);
   }
 
-  return { element, show, mark };
+  return { element, mark, show: (...data) => whenReleased(element, () => show(...data)) };
 }

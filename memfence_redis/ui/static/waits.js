@@ -40,7 +40,7 @@ export function waitsTable(waits) {
     h("div.value", {}, detail(wait)),
     wait.kind === "signal" && wait.state === "open" && answerButton(wait),
   ];
-  return table(["#step", "role", "waits for", "state", "until?", "detail", ""], waits.map(row));
+  return table(["#step", "role", "waits for", "state", "until?", "detail", ""], waits.map(row), waits.map((wait) => `${wait.step_id} ${wait.number}`));
 }
 
 export function signalsTable(signals) {
