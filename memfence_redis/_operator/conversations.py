@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .values import clipped, compact
 
 _PARTS = {"system-prompt": "system", "user-prompt": "user", "text": "assistant", "thinking": "reasoning"}
+_OUTCOMES = "result", "json", "model"
 _HOLDERS = "messages", "prompt", "output"
 
 
@@ -29,6 +30,8 @@ def messages_in(value: Any) -> list[Message]:
     if isinstance(value.get("text"), str) and isinstance(value.get("usage"), dict):
         said = [Message("assistant", value["text"])] if value["text"] else []
         return [*said, *_calls_in(value.get("reply"))]
+    if isinstance(outcome := value.get("$outcome"), dict):  # what a tool gave, as its framework wraps it
+        return [Message("tool", _text(next((outcome[name] for name in _OUTCOMES if name in outcome), outcome)))]
     if isinstance(choices := value.get("choices"), list):
         return messages_in([choice.get("message") for choice in choices if isinstance(choice, dict)])
     held = (messages_in(value[name]) for name in _HOLDERS if isinstance(value.get(name), list))

@@ -50,6 +50,7 @@ class Recent(NamedTuple):
     run_ids: list[str]
     run_count: int
     effects: list[Address]
+    effect_count: int
     business_effects: int  # how many it has called
     lost_heads: list[str]
 
@@ -96,7 +97,8 @@ def _pick(store: Store, task_id: str, most_runs: int, most_effects: int) -> Op[R
         effects.add(*of_effects)
     called = yield from reads.business_effects(store, task_id)
     shared = yield from _newest_or_open(store, called, most_effects)
-    return Recent(runs.names, runs.count, [*(Address(key, task_id) for key in effects.names), *shared], len(called), [])
+    chosen = [*(Address(key, task_id) for key in effects.names), *shared]
+    return Recent(runs.names, runs.count, chosen, effects.count + len(called), len(called), [])
 
 
 def _newest_or_open(store: Store, called: list[Address], most: int) -> Op[list[Address]]:

@@ -10,11 +10,11 @@ from .._effects.listing import describe_all
 from .._memory.listing import Standing
 from .._redis.requests import Op, for_each
 from .._runs.listing import run_status, with_unserved_roles
-from .._store import reads
+from .._store import reads, records
 from .._store.addresses import Address
 from .._store.store import Store
 from ..client import MemFence
-from ..errors import MemFenceError
+from ..errors import Damaged, MemFenceError
 from ..models import Effect, Entry, Incident, RunState, RunStatus, StepStatus
 from . import awaited
 from .asking import ask, each_of
@@ -22,7 +22,7 @@ from .awaited import Wait
 from .conflicts import conflicting_calls
 from .families import sort_key
 from .findings import Finding, about_damage, about_locks, about_lost_heads, about_waits, explain
-from .logs import UNREADABLE
+from .logs import UNREADABLE, OnDamage
 from .lookups import no_task, standings
 from .recent import recent
 
@@ -51,6 +51,7 @@ class Report:
     incidents: list[Incident]
     waits: list[Wait]
     run_count: int
+    effect_count: int
     business_effects: int  # how many it has called
 
     @property
@@ -87,19 +88,23 @@ def report(fence: MemFence, task_id: str, most_runs: int = _ALL, most_effects: i
     task_id = engine_of(fence).store.task_id(task_id)
     findings: list[Finding] = []
 
+    def note(error: MemFenceError) -> None:
+        _add_damage(findings, about_damage(task_id, error.args[0]))
+
     def unless_damaged(read: Callable[[], Iterable[T]]) -> list[T]:
         try:
             return list(read())
         except UNREADABLE as error:
             if not engine_of(fence).store.layout:  # it is the store that cannot be used
                 raise
-            _add_damage(findings, about_damage(task_id, error.args[0]))
+            note(error)
             return []
 
     places = unless_damaged(lambda: standings(fence, task_id))
     chosen = recent(fence, task_id, [place.mem_ns for place in places if place.mem_rev != 0], most_runs, most_effects)
     steps = unless_damaged(lambda: fence.steps(task_id))
-    runs = unless_damaged(lambda: ask(fence, _runs, task_id, {*chosen.run_ids, *(step.run_id for step in steps)}))
+    run_ids = {*chosen.run_ids, *(step.run_id for step in steps)}
+    runs = unless_damaged(lambda: ask(fence, _runs, task_id, run_ids, note))
     incidents = unless_damaged(lambda: fence.incidents(task_id))
     effects = unless_damaged(lambda: ask(fence, _effects, task_id, chosen.effects, steps))
     if chosen.lost_heads:
@@ -117,7 +122,7 @@ def report(fence: MemFence, task_id: str, most_runs: int = _ALL, most_effects: i
     findings += about_locks(places, steps)
     findings.sort(key=lambda finding: not finding.stuck)
     namespaces = {place.mem_ns: place for place in sorted(places, key=lambda place: sort_key(place.mem_ns))}
-    counts = max(chosen.run_count, len(runs)), chosen.business_effects
+    counts = max(chosen.run_count, len(runs)), max(chosen.effect_count, len(effects)), chosen.business_effects
     return Report(task_id, state_of(runs), findings, namespaces, runs, steps, effects, incidents, waits, *counts)
 
 
@@ -126,8 +131,15 @@ def read_heads(fence: MemFence, task: Report, names: list[str]) -> list[Entry]:
     return [head for name in names if (head := task.unless_damaged(partial(fence.head, task.task_id, name), None))]
 
 
-def _runs(store: Store, task_id: str, run_ids: set[str]) -> Op[list[RunStatus]]:
-    found = yield from for_each(partial(reads.run, store, task_id), ids := sorted(run_ids, reverse=True))
+def _runs(store: Store, task_id: str, run_ids: set[str], on_damage: OnDamage) -> Op[list[RunStatus]]:
+    def read(run_id: str) -> Op[records.Run | None]:
+        try:
+            return (yield from reads.run(store, task_id, run_id))
+        except Damaged as error:
+            on_damage(error)
+            return None
+
+    found = yield from for_each(read, ids := sorted(run_ids, reverse=True))
     statuses = [run_status(task_id, run_id, run) for run_id, run in zip(ids, found, strict=True) if run]
     return sorted((yield from with_unserved_roles(store, statuses)), key=lambda run: run.changed, reverse=True)
 

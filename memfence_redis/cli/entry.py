@@ -34,7 +34,6 @@ _MODULES = (
     "migrate",
     "load",
     "ui",
-    "mcp",
 )
 
 

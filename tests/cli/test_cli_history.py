@@ -146,6 +146,7 @@ def test_a_conversation_is_recognised(value):
     usage = {"input_tokens": 1200, "output_tokens": 7}
     reply = {"text": "On it.", "usage": usage, "reply": {"output": value}}
     assert (messages_in(reply), usage_in(reply)) == ([("assistant", "On it."), CALL], "1,200 tokens in, 7 out")
+    assert messages_in({"$outcome": {"result": "ok", "kind": "tool_return"}}) == [("tool", "ok")]
 
 
 def test_other_values_are_no_conversation():

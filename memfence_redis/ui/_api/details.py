@@ -24,7 +24,7 @@ def entry(fence: MemFence, fields: Fields) -> Reply:
     except (NotFound, Damaged) as error:
         problem = str(error)
     return dict(found) | {
-        "payload": shapes.text_of(found.payload),
+        "payload": shapes.value(found.payload) or {"json": "null", "messages": []},
         "parents": found.parents[:_ROWS],
         "parent_count": len(found.parents),
         "against": against,

@@ -26,8 +26,10 @@ def run(fence: MemFence, fields: Fields) -> Reply:
             past = history.step(fence, status, past.step.step_id, of_calls.numbers(), first)
             calls = _page(of_calls, past.last_call)
         rows.append(_step(past) | {"can_fork": past.can_fork and not gone, "page": calls})
+    may_have_steps = status.state == "done" and status.landed < status.steps  # dead branches, to be discarded
+    has_steps = may_have_steps and any(step.run_id == status.run_id for step in fence.steps(status.task_id))
     return {
-        "run": dict(status) | {"has_steps": status.landed < status.steps},
+        "run": dict(status) | {"has_steps": has_steps},
         "steps": _page(paging, status.steps) | {"rows": rows, "more": more},
         "gone": gone,
         "answer": shapes.value(history.answer(fence, status)),
@@ -63,7 +65,7 @@ def _page(paging: Paging, total: int) -> Reply:
 
 def _step(past: history.Past) -> Reply:
     step = past.step
-    return _row(step, step.input, step.error) | {
+    return _row(step, [step.input], step.error) | {
         **{name: getattr(step, name) for name in ("step_id", "role", "branch", "parent", "trust")},
         "failures": len(step.errors),
         "calls": [*map(_call, step.calls)],
@@ -72,14 +74,16 @@ def _step(past: history.Past) -> Reply:
 
 
 def _call(call: PastCall) -> Reply:
-    shown = call.result if call.arguments is None else call.arguments
+    shown = [call.result] if call.arguments is None else [call.arguments, call.result]
     named = {name: getattr(call, name) for name in ("number", "kind", "name", "inside", "child")}
     return _row(call, shown, call.error) | named | {"usage": conversations.usage_in(call.result)}
 
 
-def _row(part: PastStep | PastCall, shown: Any, error: str | None) -> Reply:
-    said = conversations.latest(conversations.messages_in(shown))
-    gist = "" if said or shown is None else shown if isinstance(shown, str) else values.compact(shown)
+def _row(part: PastStep | PastCall, shown: list[Any], error: str | None) -> Reply:
+    """The first value gives its gist, and the last any messages."""
+    first, said = shown[0], conversations.latest(conversations.messages_in(shown[-1]))
+    is_told = first is None or (said and len(shown) == 1)
+    gist = "" if is_told else first if isinstance(first, str) else values.compact(first)
     return {
         **{name: getattr(part, name) for name in ("state", "started", "ended")},
         "took": history.took(part),

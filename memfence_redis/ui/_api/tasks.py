@@ -21,7 +21,7 @@ def task(fence: MemFence, fields: Fields) -> Reply:
     """Each list that `pages` names is one page, and `pages` says which."""
     task_id, runs_needed = search.task_meant(fence, fields.text("task")), Paging(PAGE, fields.number("runs", 0) + 1)
     version = fence.task_version(task_id)  # first, so that it is no newer than what is shown
-    found = report(fence, task_id, runs_needed.rows_needed, fields.number("depth", 20, 1, 1280) + 1)
+    found = report(fence, task_id, runs_needed.rows_needed, 3 * fields.number("depth", 20, 1, 1280))
     # These come before the findings, since they may add damage to them.
     drawn = timeline(fence, found, fields)
     told = found.unless_damaged(partial(_events, fence, found, fields), None)

@@ -45,7 +45,8 @@ def timeline(fence: MemFence, task: Report, fields: Fields) -> Reply:
             {"mem_ns": p.mem_ns, "owners": p.owners, "locked_by": p.locked_by, **tracks[p.mem_ns]} for p in places
         ],
         "columns": columns,
-        "has_earlier": any(track["earlier"] or len(others[name]) > depth for name, track in tracks.items()),
+        "has_earlier": task.effect_count > len(task.effects)
+        or any(track["earlier"] or len(others[name]) > depth for name, track in tracks.items()),
         "hidden": len(matching) - len(names),
         "page": page,
     }

@@ -8,7 +8,10 @@ const turn = (label, isPossible, onclick) => h("button", { type: "button", disab
 
 // `back` and `on` are each a label, whether there is such a page, and what turns to it. `jump` takes a row's number.
 export function pageButtons(first, last, total, back, on, jump) {
-  const onchange = ({ target }) => target.value && jump(Math.min(Math.max(Math.round(target.value), 1), total));
+  function onchange({ target }) {
+    if (target.value) jump(Math.min(Math.max(Math.round(target.value), 1), total));
+    target.value = "";
+  }
   return h("div.buttons.pager", {},
     h("span.muted", {}, `${number(first)}–${number(last)}`, total > 0 && ` of ${number(total)}`),
     jump && h("input", { type: "number", min: 1, max: total, placeholder: "go to", "aria-label": "Go to number", onchange }),

@@ -1,6 +1,7 @@
 // One revision in full, with its diff.
 
 import { badge, button, empty, facts, h, number, time } from "./dom.js";
+import { valueView } from "./values.js";
 
 const side = (pieces, kind) =>
   pieces.length > 0 && h(`pre.${kind}`, {}, pieces.map(({ text, is_changed }) => (is_changed ? h("mark", {}, text) : text)));
@@ -36,5 +37,6 @@ export function revisionPanes(entry, open) {
       h("div.changes", {}, entry.changes.map(change)),
       entry.more_changes && empty("There are more: see memfence diff."),
       !entry.changes.length && empty(entry.problem ?? "The payloads are the same.")),
-    h("div", {}, h("h3", {}, isAppend ? "The items that it appended" : "Payload"), h("pre.payload", {}, entry.payload)));
+    h("div", {}, h("h3", {}, isAppend ? "The items that it appended" : "Payload"),
+      entry.payload.messages.length ? h("div.changes", {}, valueView(entry.payload)) : h("pre.payload", {}, entry.payload.json)));
 }
