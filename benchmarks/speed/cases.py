@@ -49,6 +49,11 @@ class Case(NamedTuple):
 
 
 CASES = (
+    Case("agents.memfence", "turn:capacity", once=True),
+    Case("agents.bare", "streaming:bare", "XADD and XREAD", once=True),
+    Case("agents.dbos", "streaming:dbos", "DBOS streams", once=True, needs="postgres"),
+    Case("turn", "turn:alone", once=True),
+    Case("waiting", "turn:waiting", once=True),
     Case("commit.memfence", "writes:commit"),
     Case("commit.watch", "by_hand:commit", "WATCH/MULTI"),
     Case("commit.redis-py", "transport:commit", ON_REDIS_PY),

@@ -18,6 +18,7 @@ local function review(run_id, first)
     run.severed, run.discard_from = true, math.min(run.discard_from or first, first)
     set_timer(discard_timer(run_id), now())
     name_to_wake(discard_timer(run_id))
+    tell_workers()
   end
 end
 

@@ -4,14 +4,14 @@
 --#include changes
 
 local function event_field(run_id, number)
-  return 'event:' .. run_id .. ':' .. number
+  return ('event:%s:%d'):format(run_id, number)
 end
 
 -- `text` starts with the kind. An event of the run itself has no step. Returns the event's number.
-local function add_event(run_id, run, text, step_id, previous)
+local function add_event(run_id, run, text, speaker, previous)
   run.events, T.new_events = (run.events or 0) + 1, T.new_events or {}
   T.new_events[run_id] = true
-  put(K.data, event_field(run_id, run.events), (step_id or 0) .. ' ' .. (previous or 0) .. ' ' .. text)
+  put(K.data, event_field(run_id, run.events), ('%s %d '):format(speaker or '0', previous or 0) .. text)
   return run.events
 end
 
@@ -21,8 +21,20 @@ local function question_of(wait)
   return event and event:match('\n(.*)') or wait.asked
 end
 
--- Wakes the run's readers. It is only a hint: they read the run itself, and look again now and then regardless.
+-- It is only a hint: whoever is woken reads what is stored, and looks again now and then regardless.
+local function hint(stream, topic)
+  later('XADD', stream, 'MAXLEN', '~', '1000', '*', 'of', topic)
+  later('PEXPIRE', stream, '60000')
+end
+
 local function tell_readers(run_id)
-  later('XADD', K.changes, 'MAXLEN', '~', 1000, '*', 'run', run_id .. ':' .. A.task)
-  later('PEXPIRE', K.changes, 60000)
+  hint(K.changes, run_id .. ':' .. A.task)
+end
+
+-- Some of the task's running steps may no longer act. Their workers find out which by renewing them.
+local function tell_workers()
+  if not T.told_workers then
+    T.told_workers = true
+    hint(K.stops, A.task)
+  end
 end

@@ -55,6 +55,7 @@ local function stop_run(id, state, reason)
   local run = change_run(id)
   run.stopped, run.error = state, reason
   set_timer(run_timer(id), now())
+  tell_workers()
 end
 
 -- Why that many more steps would pass the run's budget, if they would. Without one of its own, a run has room for wide

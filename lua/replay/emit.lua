@@ -1,11 +1,11 @@
 -- Adds a step's events to its run. An attempt counts its own from 0, and these start at `first`. Those that are
 -- already stored are skipped, so running it twice does no harm.
--- keys: memory data work records due runs changes
+-- keys: memory data work records due changes
 -- args: step claim first count most events_kept
 -- blobs: events...
 -- outcomes: emitted full lost
 --#include claim
---#include run
+--#include events
 
 local EVEN_WHEN_FULL = 262144 -- the bytes of a step's events that a full server takes, so that the step can end
 
@@ -29,24 +29,29 @@ if not step then
   return { '{"outcome":"lost"}' }
 end
 local replay, stored = step.replay, step.running.emitted or 0
-local run, last = change_run(step.run), A.first + A.count
+local run, last = get(K.records, 'run:' .. step.run), A.first + A.count
 if (run.events or 0) - (run.events_expired or 0) + last - stored > A.most then
   return { '{"outcome":"full"}' }
 end
 local said = { ['0'] = replay.event or 0 } -- by owner, its last event
+local speaker = ('%d'):format(step.id)
 for number = math.max(stored, A.first), last - 1 do
   local text = B.events(number - A.first)
   local owner = text:match('^%a+ (%d+)')
   local previous = said[owner] or redis.call('HGET', K.data, numbered_field('said', step.id, owner)) or 0
-  local speaker = replay.spoke and step.id or step.id .. lineage(child_of(step), (run.events or 0) + 1)
-  said[owner], replay.spoke = add_event(step.run, run, text, speaker, previous), (replay.spoke or 0) + #text
+  local named = replay.spoke and speaker or speaker .. lineage(child_of(step), (run.events or 0) + 1)
+  said[owner], replay.spoke = add_event(step.run, run, text, named, previous), (replay.spoke or 0) + #text
 end
 replay.event, said['0'] = said['0'] > 0 and said['0'] or nil, nil
 for owner, number in pairs(said) do
-  put(K.data, numbered_field('said', step.id, owner), tostring(number))
+  put(K.data, numbered_field('said', step.id, owner), ('%d'):format(number))
 end
 step.running.emitted, run.events_kept = math.max(stored, last), A.events_kept
-put(K.work, 'step:' .. step.id, step)
+put(K.work, step_field(step.id), step)
+put(K.records, 'run:' .. step.run, run) -- whose state no event changes
+if run.watched then
+  tell_readers(step.run)
+end
 if (replay.spoke or 0) <= EVEN_WHEN_FULL then
   redis.call('HDEL', K.work, '') -- a write that takes no memory, so that a full server takes the rest
 else

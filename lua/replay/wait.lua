@@ -3,7 +3,7 @@
 -- only for its `timeout`. With `again`, one that has failed or timed out begins anew. In a fork, a signal may
 -- come from the lists of its `precedents`.
 -- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step claim roles asks drops heard deepest events_kept
 -- args: reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: texts...

@@ -1,5 +1,5 @@
 -- Clears a page of what a step that has gone has left of its journal.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step
 -- outcomes: cleared more
 -- reply: wake

@@ -5,7 +5,7 @@
 -- In a store with an archive, a task expires only at the `version` that was `archived`. Until then it is `unarchived`,
 -- and waits for a caller to `archive` it: to "claim" it unless another has, or to "take" it at any rate.
 -- keys: receipt memory data work records due tasks runs counts open changes ready lines attention labels
--- keys: left lapses archiving
+-- keys: left lapses archiving stops
 -- args: cursor roles start? erase? erased? archive? archived? expect?
 -- outcomes: deleted more checking kept missing unarchived outdated stale
 -- reply: cursor need wake erase version expires has_archive
@@ -72,6 +72,9 @@ return transition(function()
       return { outcome = 'missing', has_archive = has_archive }
     elseif redis.call('ZREM', K.archiving, A.task) == 1 and has_archive and readable and task then
       redis.call('HSET', K.receipt, 'deleted ' .. task.incarnation, ('%d'):format(now())) -- it goes as a receipt does
+    end
+    if not readable or (task and task.open > 0) then
+      tell_workers()
     end
     A.cursor = '0'
     redis.call('UNLINK', K.memory, K.data)

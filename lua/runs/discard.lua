@@ -1,6 +1,6 @@
 -- Brings a page of a run's steps into line with their children's fates: it removes, halts or resumes them.
 -- Dead letters stay, for a person to see.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: run roles
 -- outcomes: discarded more
 -- reply: need wake

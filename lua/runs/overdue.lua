@@ -1,5 +1,5 @@
 -- Discards a child whose time is up, whether or not its parent runs again. A halted one is left to its parent.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: child
 -- outcomes: timed_out unchanged
 -- reply: wake

@@ -1,7 +1,7 @@
 -- Sends a dead, blocked or paused step round again. A dead letter joins the end of its lane with all its attempts.
 -- With `fresh`, the step forgets its memos and pinned reads. Once a child's call has failed, only its parent can ask
 -- for it again: the reply names the `parent`, if that is a dead letter too. `expect` is the run's version.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step roles fresh? expect?
 -- outcomes: redriven unchanged stale
 -- reply: parent wake

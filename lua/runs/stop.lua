@@ -1,7 +1,7 @@
 -- Stops a run, so that none of its steps can act, then removes them a page a call. Without `cancel` it stops only a
 -- run that is past its deadline. Its outbox steps stay, since what they submit has landed. So do, for now,
 -- those that are finishing their tools before the run's successor starts.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: run cursor roles cancel? expect?
 -- outcomes: stopped more unchanged stale
 -- reply: cursor need first wake

@@ -1,7 +1,7 @@
 -- Starts a run with its first step, for the one role in `roles`. A run that exists already is left as it is,
 -- and is the same only if it is `of` the same.
 -- `if_busy` is cancel or reject, for the task's running and blocked runs of that role.
--- keys: receipt memory data work records due tasks runs counts changes ready lines attention labels
+-- keys: receipt memory data work records due tasks runs counts changes ready lines attention labels stops
 -- args: run roles of? inherited? delay? budget? deadline? full? retention? if_busy? priority? group? history?
 -- args: tags?
 -- blobs: input

@@ -1,6 +1,6 @@
 -- Acts on a step's timer: promotes it when due, takes it over when its lease has lapsed. With `settled`, frees
 -- a step that is blocked on that effect. If the step is still blocked, the caller should look at its `effect`.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step roles settled?
 -- outcomes: woken taken_over blocked early gone
 -- reply: effect wake

@@ -1,7 +1,7 @@
 -- Lands a step: its write, its result, its follow-ups, its arrival at a join and its acknowledgement.
 -- `sends` and `fans` name their inputs by number. With `claimant`, the caller also begins its one follow-up, if that
 -- could be queued at once and the admission rule has no say, since no priority or group is involved.
--- keys: receipt memory data work records due runs counts changes ready lines attention
+-- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step claim roles reads? untrusted? journal? taken? write? sends? fans? inherited? drift? retention?
 -- args: claimant? grows?
 -- blobs: entry? result? inputs...

@@ -16,6 +16,8 @@ from ..errors import Damaged, InvalidInput
 from ..models import Entry
 from . import heads, history
 
+_FEW, _SMALL = 64, 16_000  # so many appends, after one of so many characters, are read without a script
+
 
 class Replaced(Exception):
     """The items of an entry are gone, and the namespace has gone on without them to this head."""
@@ -65,16 +67,19 @@ def unfold(store: Store, head: Entry, last: int | None = None) -> Op[Entry]:
     if head.items_from is None or len(head.payload) >= wanted:
         return head
     revisions, seal = range(head.mem_rev, head.items_from - 1, -1), head.seal
+    is_small = len(repr(head.payload)) <= _SMALL
     parts, count = list[list[Any]](), 0
     while revisions and count < wanted:
         # As many revisions as should do, if they are like those seen so far.
         each = max(1, count / len(parts) if parts else len(head.payload))
         page = revisions[: math.ceil(min((wanted - count) / each, reads.PAGE))]
-        stored = yield from history.stored_page(store, head.task_id, head.mem_ns, page)
+        stored = yield from (reads.few_entries if is_small and len(page) <= _FEW else history.stored_page)(
+            store, head.task_id, head.mem_ns, page
+        )
         for rev, raw in zip(page, stored, strict=False):
             if raw is None or seals.seal_of(raw) != seal:
                 raise (yield from _why_broken(store, head, rev))
-            parts.append(store.sealer.open(head.task_id, head.mem_ns, rev, raw).payload)
+            parts.append(store.sealer.payload(head.task_id, head.mem_ns, rev, raw))
             seal, count = seals.previous_seal_of(raw), count + len(parts[-1])
         revisions = revisions[len(stored) :]
     return head.model_copy(update={"payload": [item for part in reversed(parts) for item in part]})

@@ -1,8 +1,10 @@
 """The asyncio driver: one connection for each node, however many callers."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -82,7 +84,7 @@ class Async:
             return await _invoke(request)
         if isinstance(request, Sleep):
             if request.unless:
-                return await asyncio.wait([asyncio.wrap_future(request.unless)], timeout=request.seconds)
+                return await _sleep_unless(request.unless, request.seconds)
             return await asyncio.sleep(request.seconds)
         if isinstance(request, Pipeline):
             return await asyncio.gather(*map(self._once, request.calls))
@@ -213,6 +215,22 @@ class Async:
                 link.loop.call_soon_threadsafe(link.close)
             else:
                 link.close()
+
+
+async def _sleep_unless(done: Future[Any], seconds: float) -> None:
+    """A reader does this for each page of events, and asyncio.wait() would cost as much as the read."""
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    timer = loop.call_later(seconds, woken.set)
+    done.add_done_callback(wake)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
 
 
 async def _invoke(request: Invoke) -> Outcome:

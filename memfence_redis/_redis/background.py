@@ -21,7 +21,8 @@ from .topology import Topology
 
 SWEEP_SECONDS = 1.25
 _BATCH_WAIT = 0.5
-_SEND_WITHIN = 0.01  # what comes meanwhile is sent along
+_SEND_WITHIN, _SEND_EVERY, _SEND_EARLY = 0.005, 0.11, 0.01  # the first piece; later ones; and those that go along
+_HEAR_WITHIN = 0.1  # so that many stops in one task cost its other steps one renewal
 _ARCHIVE_WITHIN = 5.0
 _LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
 
@@ -101,7 +102,7 @@ class Background:
         self._sweeper = PerProcess(partial(Chore, "memfence-sweep", self._sweep))
         self._room_maker = PerProcess(partial(Chore, "memfence-room", lambda: self._finish(make_room(self._full))))
         self._archiver = PerProcess(partial(Chore, "memfence-archive", lambda: self._finish(archive())))
-        self._senders = PerProcess(set[Callable[[], Op[bool]]])
+        self._senders = PerProcess(dict[Callable[[], Op[int | None]], float])
         self._sender = PerProcess(partial(Chore, "memfence-send", self._send))
         self._listener = PerProcess(partial(Listener, topology))
         self.sweep_every = SWEEP_SECONDS
@@ -144,19 +145,22 @@ class Background:
     def sweep_within(self, seconds: float) -> None:
         self._sweeper().run_within(seconds)
 
-    def send_soon(self, send_some: Callable[[], Op[bool]]) -> None:
-        """Runs the operation shortly, and again for as long as it says that there is more."""
+    def send_soon(self, send_some: Callable[[], Op[int | None]]) -> None:
+        """Runs the operation at once, and then at intervals until it has nothing to send. It says how much is left."""
         if send_some not in self._senders():
-            self._senders().add(send_some)
+            self._senders()[send_some] = 0
             self._sender().run_within(_SEND_WITHIN)
 
-    def _send(self) -> float:
-        senders = self._senders()
-        due = [senders.pop() for _ in range(len(senders))]
-        replies = self._sends.run(in_lockstep(send_some() for send_some in due))
-        senders.update(send_some for send_some, more in zip(due, replies, strict=True) if more is True)
-        # After a failure, what is unsent goes with the sender's next piece, or with its next call to Redis.
-        return 0 if True in replies else _SEND_WITHIN if senders else 3600
+    def _send(self) -> float | None:
+        senders, now = self._senders(), time.monotonic()
+        due = [send_some for send_some, at in senders.copy().items() if at <= now + _SEND_EARLY]
+        for send_some in due:
+            del senders[send_some]  # first, so that a piece that comes too late for this call asks for another
+        for send_some, left in zip(due, self._sends.run(in_lockstep(each() for each in due)), strict=True):
+            # After a failure, what is unsent goes with the sender's next piece, or with its next call to Redis.
+            if isinstance(left, int):
+                senders[send_some] = 0 if left else now + _SEND_EVERY
+        return min(waiting) - time.monotonic() if (waiting := senders.copy().values()) else None
 
     def _finish(self, op: Op[Any]) -> Any:
         with contextlib.suppress(MemFenceError):
@@ -167,8 +171,9 @@ class Background:
         for lease in self._leases().copy():
             if now >= lease.ends:
                 lease.end(overdue=True)
-            elif lease.due <= now + 0.3 * lease.interval:
+            elif lease.due <= now + 0.3 * lease.interval or (lease.watch and lease.watch.changed.done()):
                 due.append(lease)
+                self._watch(lease)
         # A silent shard or connection is given up while there is still time to renew on another.
         self._renewals.batch_wait = min([_BATCH_WAIT, *(lease.seconds / 4 for lease in due)])
         replies = self._renewals.run(in_lockstep(lease.renew() for lease in due)) if due else []
@@ -182,6 +187,13 @@ class Background:
                 lease.end(overdue=False)
         wake = min((min(lease.due, lease.ends) for lease in self._leases().copy()), default=now + 3600)
         return wake - time.monotonic()
+
+    def _watch(self, lease: Lease) -> None:
+        """Before it is renewed, or a stop just after that would be missed."""
+        if lease.stops and (not lease.watch or lease.watch.changed.done()):
+            watch = lease.watch = lease.stops()
+            watch.changed.add_done_callback(lambda _: self._leases() and self._renewer().run_within(_HEAR_WITHIN))
+            self._listener().add(watch)
 
     def _sweep(self) -> float:
         try:

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -23,36 +24,32 @@ class Listener:
 
     def __init__(self, topology: Topology) -> None:
         self._topology, self._lock = topology, threading.Lock()
-        self._watches = defaultdict[str, dict[bytes, set[Watch]]](dict)
+        self._watches = defaultdict[str, dict[bytes, list[weakref.ref[Watch]]]](dict)
         self._listening: dict[_Streams, Wire | None] = {}
         self._apart, self._closed = topology.sharded, False
 
     def add(self, watch: Watch) -> None:
         streams = tuple(each for each in watch.streams if each[0] == watch.stream) if self._apart else watch.streams
         with self._lock:
-            self._watches[watch.stream].setdefault(watch.topic, set()).add(watch)
-            watch.on_release, self._closed = self._remove, False
-            if streams not in self._listening:
-                with contextlib.suppress(NoThread):  # the watcher looks by itself now and then
+            self._closed = False
+            with contextlib.suppress(NoThread):  # the watcher looks by itself now and then
+                if streams not in self._listening:
                     start_thread("memfence-listen", lambda: self._listen(streams))
                     self._listening[streams] = None
-
-    def _remove(self, watch: Watch) -> None:
-        with self._lock:
-            topics = self._watches[watch.stream]
-            topics.get(watch.topic, set()).discard(watch)
-            if not topics.get(watch.topic, True):
-                del topics[watch.topic]
+                self._watches[watch.stream].setdefault(watch.topic, []).append(weakref.ref(watch))
 
     def _wake(self, stream: str, topics: set[bytes] | None = None) -> None:
         with self._lock:
             watched = self._watches[stream]
-            woken = [watch for topic in list(watched if topics is None else topics) for watch in watched.pop(topic, ())]
-        for watch in woken:
+            woken = [held() for topic in list(watched if topics is None else topics) for held in watched.pop(topic, ())]
+        for watch in filter(None, woken):
             watch.changed.set_result(None)
 
     def _is_needed(self, streams: _Streams) -> bool:
         with self._lock:
+            for stream, _ in streams:
+                live = ((topic, [held for held in each if held()]) for topic, each in self._watches[stream].items())
+                self._watches[stream] = {topic: watches for topic, watches in live if watches}
             is_split = self._apart and len(streams) > 1
             if not (self._closed or is_split) and any(self._watches[stream] for stream, _ in streams):
                 return True

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Op: TypeAlias = Generator[Any, Any, T]
 # A page of a listing, and the operation that fetches the next.
 Page: TypeAlias = tuple[list[T], "Op[Any] | None"]
+FIRST_RENEWAL = 0.6
 SLOTS = 16384
 RESEND_WINDOW = 300.0  # seconds for which Redis keeps a receipt
 
@@ -67,19 +68,14 @@ class Sleep:
     unless: Future[None] | None = None  # ends it early
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Watch:
-    """Asks for `changed` to be set when `topic` is next added to `stream`, or may have been."""
+    """Asks for `changed` to be set when `topic` is next added to `stream`, or may have been. It lasts while held."""
 
     streams: tuple[tuple[str, int], ...]  # all that could be watched, with their slots
     stream: str
     topic: bytes
     changed: Future[None] = field(default_factory=Future)
-    on_release: Callable[["Watch"], None] | None = None
-
-    def release(self) -> None:
-        if self.on_release:
-            self.on_release(self)
 
 
 @dataclass(slots=True)
@@ -116,7 +112,8 @@ class Lease:
     seconds: float
     limit: float | None = None
     on_end: Callable[[bool], object] | None = None  # told whether it was the limit, rather than a lapse
-    at_least_every: float = float("inf")  # for a holder that must soon hear if it is stopped
+    stops: Callable[[], Watch] | None = None  # for a holder that must soon hear if it is stopped
+    watch: Watch | None = None
     kept_in: "set[Lease] | None" = None
     due: float = 0
     ends: float = float("inf")
@@ -124,7 +121,8 @@ class Lease:
 
     @property
     def interval(self) -> float:
-        return min(self.seconds / 3, self.at_least_every)
+        """One that can be stopped is watched from its first renewal on, which most never come to."""
+        return min(self.seconds / 3, FIRST_RENEWAL) if self.stops and not self.watch else self.seconds / 3
 
     @property
     def inherited(self) -> bool:
@@ -136,6 +134,7 @@ class Lease:
         return self in (self.kept_in or ()) and not self.inherited
 
     def release(self) -> None:
+        self.watch = None
         if self.kept_in:
             self.kept_in.discard(self)
 

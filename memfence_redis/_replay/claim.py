@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._redis.requests import Op
+from .._redis.requests import Op, Watch
 from .._store import places, records, seals, timers
 from .._store.addresses import Address, StepId
 from .._store.store import Store
@@ -141,6 +141,10 @@ class Claim:
             "dedupe_key": seals.dedupe_key(self.task_id, self.step_id, self.start_hash),
             "timestamp": seals.timestamp(self.began),
         }
+
+    def watch_for_stops(self) -> Watch:
+        assert self.store.layout
+        return self.store.layout.watch("stops", self.task_id, self.task_id)
 
     def renew(self, milliseconds: int | None = None) -> Op[bool]:
         return (yield from self.extend(self.lease_ms if milliseconds is None else milliseconds)) == "renewed"

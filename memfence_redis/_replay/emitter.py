@@ -145,12 +145,12 @@ class Emitter:
     def flush(self) -> Op[None]:
         """Before anything that a replay would skip is stored, its events are."""
         emitted = self._sent + len(self._unsent)
-        while self._sent < emitted and (yield from self.send_some()):
+        while self._sent < emitted and (yield from self.send_some()) is not None:
             pass
         self.require_room()
 
-    def send_some(self) -> Op[bool]:
-        """Returns whether there is more to send."""
+    def send_some(self) -> Op[int | None]:
+        """Returns how many did not fit in, or None if it could send nothing."""
         claim, events, size = self._claim, [], 0
         with self._lock:
             first = self._sent
@@ -158,8 +158,9 @@ class Emitter:
                 events.append(event)
                 if (size := size + len(event)) > _BATCH_BYTES:
                     break
+            left = len(self._unsent) - len(events)
         if not events or self._is_full:
-            return False
+            return None
         args: EmitArgs = {
             "step": claim.step_id,
             "claim": claim.id,
@@ -177,7 +178,7 @@ class Emitter:
             while outcome == "emitted" and self._sent < first + len(events):
                 self._unsent.popleft()
                 self._sent += 1
-            return outcome == "emitted" and bool(self._unsent)
+        return left if outcome == "emitted" else None
 
 
 def _retracted_by(events: Iterable[StoredEvent]) -> set[int]:

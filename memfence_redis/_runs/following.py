@@ -37,26 +37,30 @@ def deadline(timeout: float | None) -> float:
 
 
 def follow(
-    run: RunRef, give_up: float, found_in: Callable[[records.Run, list[bytes]], T], after: int | None = None
+    run: RunRef,
+    give_up: float,
+    found_in: Callable[[records.Run, list[bytes], Watch | None], T],
+    after: int | None = None,
+    watch: Watch | None = None,
 ) -> Op[tuple[records.Run, T]]:
-    """Reads the run, and its events `after` that number, until something is found in them or the time is up."""
+    """Reads the run, and its events `after` that number, until something is found in them or the time is up.
+
+    With the `watch` of a read that left nothing unread, it first waits for a change.
+    """
     layout, pause = (yield from run.store.open()), _FIRST_LOOK
-    stream = layout.partition_of(run.task_id).key("changes")
     while True:
-        watch = Watch(layout.change_streams, stream, f"{run.run_id}:{run.task_id}".encode())
-        try:
-            if time.monotonic() < give_up:
-                yield watch  # first, or a change just after the read would be missed
-            reply = yield from _read(run, after)
-            if "run" not in reply:
-                raise run.missing()
-            found, left = found_in(reply["run"], reply["events"]), give_up - time.monotonic()
-            if found or left <= 0:
-                return reply["run"], found
+        if watch and not watch.changed.done() and (left := give_up - time.monotonic()) > 0:
             yield Sleep(min(left, pause), unless=watch.changed)
             pause = min(2 * pause, _LONGEST_SLEEP)
-        finally:
-            watch.release()
+        if (not watch or watch.changed.done()) and time.monotonic() < give_up:
+            watch = layout.watch("changes", run.task_id, f"{run.run_id}:{run.task_id}")
+            yield watch  # first, or a change just after the read would be missed
+        reply = yield from _read(run, after)
+        if "run" not in reply:
+            raise run.missing()
+        found = found_in(reply["run"], reply["events"], watch)
+        if found or time.monotonic() >= give_up:
+            return reply["run"], found
 
 
 def _read(run: RunRef, after: int | None) -> Op[FollowReply]:
@@ -82,8 +86,8 @@ def _unknown(run: RunRef, after: object) -> InvalidInput:
     )
 
 
-def _next_events(run: RunRef, after: EventId | None, give_up: float) -> Op[Page[Event]]:
-    def page_from(record: records.Run, stored: list[bytes]) -> Page[Event] | None:
+def _next_events(run: RunRef, after: EventId | None, give_up: float, watch: Watch | None = None) -> Op[Page[Event]]:
+    def page_from(record: records.Run, stored: list[bytes], watch: Watch | None) -> Page[Event] | None:
         last, expired, state = record.get("events", 0), record.get("events_expired", 0), record["state"]
         if after and after.number > last:
             raise _unknown(run, after)
@@ -105,9 +109,10 @@ def _next_events(run: RunRef, after: EventId | None, give_up: float) -> Op[Page[
             )
         if position.number == last and state not in ("running", "blocked"):
             return found, None
-        return (found, _next_events(run, position, give_up)) if found or stored else None
+        watch = watch if position.number == last else None
+        return (found, _next_events(run, position, give_up, watch)) if found or stored else None
 
-    _, page = yield from follow(run, give_up, page_from, after.number if after else 0)
+    _, page = yield from follow(run, give_up, page_from, after.number if after else 0, watch)
     if page is None:
         raise TimeoutError(f"Run {run.run_id} has not ended in time. Go on with after= and its last event's id.")
     return page

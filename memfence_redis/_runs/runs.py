@@ -120,7 +120,7 @@ def wait(run: RunRef, timeout: float | None) -> Op[RunStatus]:
 
 
 def _wait(run: RunRef, give_up: float, *, for_reconcilers: bool) -> Op[RunStatus]:
-    def has_stopped(record: records.Run, _: object) -> bool:
+    def has_stopped(record: records.Run, *_: object) -> bool:
         settling = for_reconcilers and record["state"] == "blocked" and "reconciling" in record
         return not (record["state"] == "running" or settling)
 

@@ -3,9 +3,9 @@
 from binascii import crc32
 from functools import cache
 from itertools import count
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from .._redis.requests import SLOTS, slot_of
+from .._redis.requests import SLOTS, Watch, slot_of
 
 TASK_KEYS = ("memory", "data", "work", "records")
 ROLE_KEYS = ("permits", "pace", "waiters", "passed")
@@ -19,6 +19,7 @@ _SHARED_KEYS = ("due", "tasks", "runs", "open", "counts", "changes", "ready", "l
 KEY_ORDER = (
     *OWNED_KEYS,
     *_SHARED_KEYS,
+    "stops",
     "attention",
     "labels",
     "notices",
@@ -100,7 +101,12 @@ class Partition(NamedTuple):
 class Layout:
     def __init__(self, prefix: str, partitions: int) -> None:
         self.partitions = tuple(Partition(f"{prefix}:{{{tag}}}:", slot_of(tag)) for tag in tags(partitions))
-        self.change_streams = tuple((partition.key("changes"), partition.slot) for partition in self.partitions)
+        self._hints = {
+            name: tuple((each.key(name), each.slot) for each in self.partitions) for name in ("changes", "stops")
+        }
+
+    def watch(self, stream: Literal["changes", "stops"], task_id: str, topic: str) -> Watch:
+        return Watch(self._hints[stream], self.partition_of(task_id).key(stream), topic.encode())
 
     def partition_of(self, name: str) -> Partition:
         return self.partitions[crc32(name.encode()) % len(self.partitions)]

@@ -139,6 +139,11 @@ def entries(store: Store, task_id: str, wanted: Iterable[tuple[str, int]]) -> Op
     return _values(store, task_id, [entry_field(mem_ns, rev) for mem_ns, rev in islice(wanted, PAGE)])
 
 
+def few_entries(store: Store, task_id: str, mem_ns: str, revisions: range) -> Op[list[bytes | None]]:
+    """All of them, however large. A script, which could stop early, takes ten times as long."""
+    return _ask(store, task_id, "HMGET", "data", *(entry_field(mem_ns, rev) for rev in revisions))
+
+
 def entry(store: Store, task_id: str, mem_ns: str, mem_rev: int) -> Op[bytes | None]:
     return (yield from _values(store, task_id, [entry_field(mem_ns, mem_rev)]))[0]
 

@@ -292,7 +292,13 @@ class Sealer:
             hashes = stored.mem_hash.hex(), stored.prev_hash.hex(), stored.seal.hex()
             return _entry(task_id, mem_ns, stored.fields, *hashes, canonical.decode(stored.payload))
         except (ValueError, LookupError, TypeError):  # anyone can make a plain seal, over anything
-            raise Damaged(f"Revision {mem_rev} of {mem_ns!r} in task {task_id!r} does not match its seal.") from None
+            raise _unsealed(task_id, mem_ns, mem_rev) from None
+
+    def payload(self, task_id: str, mem_ns: str, mem_rev: int, raw: bytes | None) -> Any:
+        try:
+            return canonical.decode(self.verified(task_id, mem_ns, mem_rev, raw).payload)
+        except ValueError:
+            raise _unsealed(task_id, mem_ns, mem_rev) from None
 
     def floor(self, task_id: str, mem_ns: str, first: int, seal: str) -> bytes:
         """The note that pruning leaves: which entry is now the oldest. Sealed, or anyone could cut history."""
@@ -313,6 +319,10 @@ class Sealer:
         except (ValueError, TypeError, AttributeError):
             pass
         raise Damaged(f"The note of what was pruned from {mem_ns!r} in task {task_id!r} does not match its seal.")
+
+
+def _unsealed(task_id: str, mem_ns: str, mem_rev: int) -> Damaged:
+    return Damaged(f"Revision {mem_rev} of {mem_ns!r} in task {task_id!r} does not match its seal.")
 
 
 def _message(task_id: str, mem_ns: str, link: bytes, mem_hash: bytes, metadata: bytes) -> bytes:

@@ -37,7 +37,6 @@ from .setbacks import setback_for
 _TIME_SLICE = 0.1
 # Where there have lately been priorities or groups, every step waits its turn: a full worker would not hear of them.
 _LINES_LINGER = 60
-_HEARS_WITHIN = 0.6  # that its run was stopped
 _TOOLS_GRACE = 3
 _NO_HOOKS = contextlib.nullcontext()
 
@@ -115,7 +114,7 @@ class Attempt:
         step = self._step = RunningStep(claim, begun, (*hooks.installed, *context.hooks))
         step.resources = context.resources
         on_end = partial(self._lease_ended, asyncio.get_running_loop())
-        lease = Lease(claim.renew, claim.lease_ms / 1000, self.role.timeout, on_end, _HEARS_WITHIN)
+        lease = Lease(claim.renew, claim.lease_ms / 1000, self.role.timeout, on_end, claim.watch_for_stops)
         context.engine.background.keep(lease)
         write, failure = None, None
         with _inside(step.hooks, claim) if step.hooks else _NO_HOOKS:

@@ -47,7 +47,7 @@ async def _call_each(chains: int, run_chain: Callable[[int], Awaitable[Payload]]
     await asyncio.gather(*map(call, range(chains)))
 
 
-def _configure_dbos(bench: Bench) -> Any:
+def configure_dbos(bench: Bench) -> Any:
     """With no Conductor key and no exporter, it talks only to Postgres."""
     from dbos import DBOS
 
@@ -68,7 +68,7 @@ def _configure_dbos(bench: Bench) -> Any:
 def dbos_queued(bench: Bench) -> Figures:
     from dbos import DBOSClient
 
-    dbos, tally = _configure_dbos(bench), Tally(bench.sized(400))
+    dbos, tally = configure_dbos(bench), Tally(bench.sized(400))
 
     @dbos.step()
     def link(body: Payload) -> Payload:
@@ -91,7 +91,7 @@ def dbos_queued(bench: Bench) -> Figures:
 
 
 async def dbos_called(bench: Bench) -> Figures:
-    dbos, tally = _configure_dbos(bench), Tally(bench.sized(400))
+    dbos, tally = configure_dbos(bench), Tally(bench.sized(400))
 
     @dbos.step()
     async def link(body: Payload) -> Payload:
