@@ -21,7 +21,7 @@ SLOW := test_processes or to_the_baseline or ten_thousand or killed_at_random or
 LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
 	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
 
-.PHONY: demo test test-all test-installs test-newest test-lowest test-python lint pins
+.PHONY: demo test test-all test-installs test-real-model test-newest test-lowest test-python lint pins
 
 demo: .venv/demo.installed
 	@$(BIN)/memfence demo $(ARGS)
@@ -45,6 +45,13 @@ test-newest: | $(BIN)/pip
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/$@
 	$(BIN)/uv pip install --quiet --refresh --python .venv/$@ --editable ".[dev,langgraph,pydantic-ai,openai-agents,mcp,encrypt]"
 	.venv/$@/bin/pytest --few -n 4 --dist worksteal $(FRAMEWORK_TESTS) -k "not ($(OTHER_SERVERS) or killed_agent)" $(ARGS)
+
+# The example chat and each framework, with a real small model. It needs llama-server on PATH, and Chromium.
+test-real-model: .venv/dev.installed
+	$(INSTALL) uv
+	test -f .venv/small.gguf || $(BIN)/uv run --no-project --with gguf,huggingface-hub,ml-dtypes,safetensors \
+		python tests/real_model/make_gguf.py HuggingFaceTB/SmolLM2-360M-Instruct .venv/small.gguf
+	MEMFENCE_TEST_GGUF=.venv/small.gguf $(BIN)/pytest tests/real_model/adapters.py tests/real_model/chat.py $(ARGS)
 
 # On the lowest versions that pyproject.toml allows.
 test-lowest: | $(BIN)/pip

@@ -14,8 +14,12 @@ from .scripts import FIND, HEAD, PRUNE, PruneArgs
 from .typed import as_model
 
 
-def stored_page(store: Store, task_id: str, mem_ns: str, revisions: range) -> Op[list[bytes | None]]:
+def stored_page(
+    store: Store, task_id: str, mem_ns: str, revisions: range, seem_small: bool = False
+) -> Op[list[bytes | None]]:
     """The first of these revisions, and as many more as make a page."""
+    if seem_small and len(revisions) <= 64:
+        return reads.few_entries(store, task_id, mem_ns, revisions)
     return reads.entries(store, task_id, ((mem_ns, rev) for rev in revisions))
 
 

@@ -16,7 +16,7 @@ from ..errors import Damaged, InvalidInput
 from ..models import Entry
 from . import heads, history
 
-_FEW, _SMALL = 64, 16_000  # so many appends, after one of so many characters, are read without a script
+_SMALL = 16_000  # characters in the last append
 
 
 class Replaced(Exception):
@@ -73,9 +73,7 @@ def unfold(store: Store, head: Entry, last: int | None = None) -> Op[Entry]:
         # As many revisions as should do, if they are like those seen so far.
         each = max(1, count / len(parts) if parts else len(head.payload))
         page = revisions[: math.ceil(min((wanted - count) / each, reads.PAGE))]
-        stored = yield from (reads.few_entries if is_small and len(page) <= _FEW else history.stored_page)(
-            store, head.task_id, head.mem_ns, page
-        )
+        stored = yield from history.stored_page(store, head.task_id, head.mem_ns, page, is_small)
         for rev, raw in zip(page, stored, strict=False):
             if raw is None or seals.seal_of(raw) != seal:
                 raise (yield from _why_broken(store, head, rev))

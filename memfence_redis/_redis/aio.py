@@ -16,7 +16,7 @@ from .._util.callables import is_async
 from .._util.outcomes import Outcome, awaited, outcome_of
 from .._util.process import PerProcess
 from .._util.threads import NoThread, in_thread, running_loop
-from ..errors import MemFenceError
+from ..errors import MemFenceError, OutcomeUnknown, Unavailable
 from . import failures
 from .batching import Batcher
 from .dialer import Node
@@ -87,8 +87,19 @@ class Async:
                 return await _sleep_unless(request.unless, request.seconds)
             return await asyncio.sleep(request.seconds)
         if isinstance(request, Pipeline):
-            return await asyncio.gather(*map(self._once, request.calls))
+            sending = (
+                self._surely(call) if request.insists and call.writes else self._once(call) for call in request.calls
+            )
+            return await asyncio.gather(*sending)
         return self._background(request)
+
+    async def _surely(self, call: Call) -> Any:
+        try:
+            return await self.call(call)
+        except (Unavailable, OutcomeUnknown):
+            raise
+        except MemFenceError as error:
+            return error
 
     async def _once(self, call: Call) -> Any:
         try:

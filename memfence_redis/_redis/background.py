@@ -192,8 +192,12 @@ class Background:
         """Before it is renewed, or a stop just after that would be missed."""
         if lease.stops and (not lease.watch or lease.watch.changed.done()):
             watch = lease.watch = lease.stops()
-            watch.changed.add_done_callback(lambda _: self._leases() and self._renewer().run_within(_HEAR_WITHIN))
+            watch.changed.add_done_callback(self._hear)
             self._listener().add(watch)
+
+    def _hear(self, _: object) -> None:
+        if self._leases():  # or else the client has closed
+            self._renewer().run_within(_HEAR_WITHIN)
 
     def _sweep(self) -> float:
         try:

@@ -14,7 +14,7 @@ from tenacity import Retrying
 from .._util.outcomes import Outcome, awaited, outcome_of, run_to_completion
 from .._util.process import PerProcess
 from .._util.threads import in_thread
-from ..errors import MemFenceError, OutcomeUnknown
+from ..errors import MemFenceError, OutcomeUnknown, Unavailable
 from . import failures
 from .dialer import Node
 from .failures import Resending, Retry
@@ -130,10 +130,21 @@ class Blocking:
         if isinstance(request, Sleep):
             return wait([request.unless], request.seconds) if request.unless else time.sleep(request.seconds)
         if isinstance(request, Pipeline):
-            return self._batch(request.calls)
+            replies = self._batch(request.calls)
+            return list(map(self._made_sure, request.calls, replies)) if request.insists else replies
         if isinstance(request, BatchMember):
             return self.run(request.send([request.member]))[0]
         return self._background(request)
+
+    def _made_sure(self, call: Call, reply: Any) -> Any:
+        """Sent again, a write gives the outcome that it had, and waits for the replicas."""
+        if not call.writes or (
+            isinstance(reply, MemFenceError) and not isinstance(reply, Unavailable | OutcomeUnknown)
+        ):
+            return reply
+        node, replicas = self.topology.known(call.slot), self._replicas if call.confirm_key else None
+        is_unconfirmed = replicas and (node is None or replicas.known(node) != 0)
+        return self.call(call) if is_unconfirmed or isinstance(reply, MemFenceError) else reply
 
     def call(self, call: Call) -> Any:
         started = time.time()

@@ -48,6 +48,7 @@ class Pipeline:
     """Calls that are sent together, once. Each gets its reply, or the MemFenceError that stands for it."""
 
     calls: list[Call]
+    insists: bool = False  # writes are sent again and confirmed, as they would be alone
 
 
 @dataclass(slots=True)
@@ -201,7 +202,7 @@ def to_the_end(op: Op[T], request: Any = None) -> Op[T]:
         return done.value  # type: ignore[no-any-return]
 
 
-def in_lockstep(ops: Iterable[Op[T]]) -> Op[list[T | MemFenceError]]:
+def in_lockstep(ops: Iterable[Op[T]], *, insists: bool = False) -> Op[list[T | MemFenceError]]:
     """Runs operations that only make calls side by side, a batch a round. Gives each one's result or error."""
     replies: dict[Op[T], Any] = dict.fromkeys(ops)
     results = replies.copy()
@@ -214,14 +215,14 @@ def in_lockstep(ops: Iterable[Op[T]]) -> Op[list[T | MemFenceError]]:
                 results[op] = done.value
             except MemFenceError as error:
                 results[op] = error
-        replies = dict(zip(calls, (yield Pipeline(list(calls.values()))), strict=True)) if calls else {}
+        replies = dict(zip(calls, (yield Pipeline(list(calls.values()), insists)), strict=True)) if calls else {}
     return list(results.values())
 
 
 def for_each(read: Callable[[S], Op[T]], subjects: Sequence[S]) -> Op[list[T]]:
-    """Reads about all the subjects in lockstep. One that fails is read again alone, with the usual patience."""
+    """Deals with all the subjects in lockstep. One that fails is begun again alone, with the usual patience."""
     results = []
-    for subject, result in zip(subjects, (yield from in_lockstep(map(read, subjects))), strict=True):
+    for subject, result in zip(subjects, (yield from in_lockstep(map(read, subjects), insists=True)), strict=True):
         results.append((yield from read(subject)) if isinstance(result, MemFenceError) else result)
     return results
 

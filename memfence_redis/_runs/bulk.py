@@ -14,7 +14,6 @@ from .labels import RunLabels
 
 _PAGE = 200
 _UNFINISHED: tuple[RunState, ...] = ("running", "blocked", "failed")
-Progress = Callable[[int, int], object]
 """Is told how many runs have been dealt with, and how many there are."""
 
 
@@ -89,26 +88,22 @@ def to_cancel(store: Store, wanted: Filter) -> Op[list[Found]]:
     return list(found.values())
 
 
-def retry(store: Store, found: Sequence[Found], fresh: bool, progress: Progress | None = None) -> Op[int]:
+def retry(store: Store, found: Sequence[Found], fresh: bool) -> Op[int]:
     """Returns how many steps."""
 
     def one(each: Found) -> Op[int]:
         return runs.redrive(RunRef(store, each.task_id, each.run_id), each.steps, fresh, with_parents=True)
 
-    return sum((yield from _in_pages(one, found, progress)))
+    return sum((yield from _in_pages(one, found)))
 
 
-def cancel(store: Store, found: Sequence[Found], progress: Progress | None = None) -> Op[int]:
+def cancel(store: Store, found: Sequence[Found]) -> Op[int]:
     """Returns how many runs."""
-    return sum((yield from _in_pages(lambda each: stopping.stop(store, *each[:2], cancel=True), found, progress)))
+    return sum((yield from _in_pages(lambda each: stopping.stop(store, *each[:2], cancel=True), found)))
 
 
-def _in_pages(
-    act: Callable[[Any], Op[Any]], subjects: Sequence[Any], progress: Progress | None = None
-) -> Op[list[Any]]:
+def _in_pages(act: Callable[[Any], Op[Any]], subjects: Sequence[Any]) -> Op[list[Any]]:
     results: list[Any] = []
     while page := subjects[len(results) : len(results) + _PAGE]:
         results += yield from for_each(act, page)
-        if progress:
-            progress(len(results), len(subjects))
     return results

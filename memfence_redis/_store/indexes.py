@@ -15,7 +15,7 @@ T = TypeVar("T")
 DescribeRuns = Callable[[list[tuple[str, str]]], Op[list[T]]]
 _PAGE = 100
 # A score is a time. In the index of runs, each state has a band of scores of its own, as in lua/lib/run.lua.
-BAND = _BAND = 10**13
+BAND = 10**13
 _RUN_RANK: dict[RunState, int] = {"running": 0, "blocked": 1, "failed": 2, "cancelled": 3, "done": 4}
 
 

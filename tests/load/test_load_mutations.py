@@ -150,7 +150,7 @@ MUTATIONS = {
         "put(K.data, numbered_field('said'",
         "select(1, K.data, numbered_field('said'",
     ),
-    "events are linked": ("true-stream/cut-off-memo", "lib/events", "(previous or 0)", "0"),
+    "events are linked": ("true-stream/cut-off-memo", "lib/events", "previous or 0", "0"),
     "each attempt counts anew": (
         "true-stream/shorter-replay",
         "lib/start",

@@ -96,7 +96,7 @@ def test_concurrent_appenders_all_land_once_and_in_their_own_order(client):
 
 def test_the_last_items_cost_the_same_however_long_the_list_is(client, monkeypatch):
     pages, read = [], history.stored_page
-    monkeypatch.setattr(history, "stored_page", lambda *args: pages.append(len(args[-1])) or read(*args))
+    monkeypatch.setattr(history, "stored_page", lambda *args: pages.append(len(args[3])) or read(*args))
     for n in range(50):
         add(client, n, n)
     assert client.items("t", "chat", last=5) == [47, 48, 48, 49, 49] and pages == [3]

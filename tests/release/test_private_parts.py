@@ -47,7 +47,7 @@ GUARDED = {
     "_agent_instance _agent_ref _invoke_tool_impl _last_agent": "run_agent() refuses before it asks the model",
 }
 DOCUMENTED = {"_asdict", "_replace", "_fields", "_exit"}  # of named tuples and os
-LOOK_ALIKES = {"_origin", "_output", "_type", "_error"}  # one of our own, and the ends of longer words
+LOOK_ALIKES = {"_origin", "_output", "_type", "_error", "_until"}  # one of our own, and the ends of longer words
 PRIVATE = re.compile(r"_[A-Za-z]\w+|__[a-z]\w*[a-z]|__(pydantic|dataclass|agents)_\w+")
 
 
