@@ -26,7 +26,7 @@ def _options() -> argparse.Namespace:
     size("--scale", type=float, default=1, metavar="X", help="multiplies the amount of work")
     size("--quick", action="store_true", help="a tenth of the work: shows that all runs, not how fast")
     add("--in-process", action="store_true", help="run all but the peers in this process, for a profiler")
-    add("--markdown", type=Path, metavar="FILE", help="write the table, with the hardware")
+    add("--markdown", type=Path, metavar="FILE", help="write the table for the manual, with the hardware")
     add("--chart", type=Path, metavar="FILE", help="write an SVG bar chart")
     options = parser.parse_args()
     if options.quick:
@@ -52,7 +52,7 @@ def main() -> str | None:
     try:
         with Server(options.server, settings=SERVER_SETTINGS) as server:
             results = run(cases, server, options.rounds, options.scale, in_process=options.in_process)
-            text = f"{report.table(rows(results))}\n\n{report.conditions(server, cases, options.rounds)}"
+            text = f"\n\n{report.conditions(server, cases, options.rounds)}"
     except subprocess.CalledProcessError:
         return "A peer could not be installed; see above. --only runs the cases that do not need it."
     except (MemFenceError, OSError) as error:
@@ -61,9 +61,9 @@ def main() -> str | None:
         text += f"\nRun at {options.scale:g} times the standard amount of work."
     if results.failed:
         text += f"\nFailed, and missing from the table: {', '.join(results.failed)}."
-    print(text)
+    print(report.table(rows(results)) + text)
     if options.markdown:
-        report.write_markdown(options.markdown, text)
+        report.write_markdown(options.markdown, report.table(rows(results), for_manual=True) + text)
     if options.chart:
         options.chart.write_text(chart(results), encoding="utf-8")
     return "Some cases failed; their errors are above." if results.failed else None

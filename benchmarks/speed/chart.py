@@ -44,7 +44,7 @@ def chart(results: Results) -> str:
                 y += _LINE
                 shapes += _bar(y, label, rates, scale)
             y += _LINE + 12
-    note = "Per second; longer is better. Bars are medians and lines are ranges. Each group has its own scale."
+    note = "Agents at once, or operations a second. Longer is better. Lines are ranges. Each group has its own scale."
     height = y + _MARGIN
     return "\n".join(
         [

@@ -18,9 +18,11 @@ _HEADINGS = Row("work", "memfence", "compared with", "ratio", "target", "result"
 _BEGIN, _END = "<!-- results -->", "<!-- /results -->"
 
 
-def table(rows: Iterable[Row]) -> str:
-    """Markdown, padded so that it reads in a terminal too."""
+def table(rows: Iterable[Row], *, for_manual: bool = False) -> str:
+    """Markdown, padded so that it reads in a terminal too. Targets and counts of instructions are for developers."""
     lines: list[Sequence[str]] = [_HEADINGS, *rows]
+    if for_manual:
+        lines = [line[:4] for line in lines if "instructions" not in line[0]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

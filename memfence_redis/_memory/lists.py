@@ -55,7 +55,7 @@ def items_of(unfolded: Entry, last: int | None, model: Any) -> list[Any]:
     found = unfolded.payload or []
     found = found if last is None else found[max(0, len(found) - last) :]
     if model is None:
-        return [canonical.own_copy(item) for item in found]
+        return list(canonical.copier(found, found)())
     adapter_for(model)  # a type that cannot work is refused while the list is still empty
     where, tip = f"from the end of {unfolded.mem_ns!r}", "Pass one item's type as model=, or read without it."
     return [canonical.read_as(item, model, f"Item {len(found) - at} {where}", tip) for at, item in enumerate(found)]

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -20,7 +20,7 @@ in_framework = ContextVar("in_framework", default=False)
 class Tasks:
     def __init__(self) -> None:
         self.live: dict[object, Watched] = {}
-        self.held: dict[object, int] = Counter()  # the tasks and threads that are in a call which is held
+        self.held: dict[object, int] = defaultdict(int)  # the tasks and threads that are in a call which is held
         self.stirs = 0  # rises whenever any other takes a step
         self.loop: asyncio.AbstractEventLoop | None = None
         self.root: asyncio.Task[Any] | None = None

@@ -120,4 +120,4 @@ def _next_events(run: RunRef, after: EventId | None, give_up: float, watch: Watc
 
 def _event(position: EventId, kind: str, data: Any, step: int = 0) -> Event:
     data = data or HELD_UP if kind == "blocked" else data
-    return Event.model_construct(id=str(position), kind=cast(EventKind, kind), data=data, step_id=step or None)
+    return Event(id=str(position), kind=cast(EventKind, kind), data=data, step_id=step or None)

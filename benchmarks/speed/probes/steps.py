@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from unittest import mock
 
-from memfence_redis import App, AsyncMemFence, Step, Worker
+from memfence_redis import App, AsyncMemFence, Limits, Step, Worker
 
 from .bench import CHAIN_LENGTH, CHAINS, CONCURRENCY, Bench, Chains, Figures, expect, payload
 
@@ -57,8 +57,8 @@ async def run_chains(
     return {"rate": rate, "server_us": 1e6 * server_seconds / chains.steps}
 
 
-async def chained(bench: Bench) -> Figures:
-    async with AsyncMemFence.from_url(bench.url) as fence:
+async def chained(bench: Bench, limits: Limits | None = None) -> Figures:
+    async with AsyncMemFence.from_url(bench.url, limits=limits or Limits()) as fence:
         return await run_chains(bench, fence, [f"task-{n}" for n in range(bench.sized(CHAINS))])
 
 
@@ -68,8 +68,9 @@ def all_through_the_queue() -> AbstractContextManager[object]:
 
 
 async def queued(bench: Bench) -> Figures:
+    """Without history, like the job queues that it is set against."""
     with all_through_the_queue():
-        return await chained(bench)
+        return await chained(bench, Limits(history_kept=0))
 
 
 def note_taker() -> App:

@@ -6,7 +6,10 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+import redis.asyncio
+
 from .bench import Bench, Figures, expect
+from .engines import configure_dbos
 
 MESSAGE = {"role": "assistant", "content": "The parcel left the depot on Monday. " * 26}  # 1 KB
 REPLIES, TOKENS, GAP = 3, 200, 0.02
@@ -61,8 +64,6 @@ async def capacity(
 
 async def bare(bench: Bench) -> Figures:
     """An XADD for each token, and a blocking XREAD for each reader. It keeps nothing else of the turn."""
-    import redis.asyncio
-
     client = redis.asyncio.Redis.from_url(bench.url, max_connections=10_000)
 
     async def speak(name: str) -> None:
@@ -85,8 +86,6 @@ async def bare(bench: Bench) -> Figures:
 
 async def dbos(bench: Bench) -> Figures:
     """A workflow of three steps that write to its stream, and two more for the tools."""
-    from .engines import configure_dbos
-
     dbos = configure_dbos(bench)
 
     @dbos.step()
