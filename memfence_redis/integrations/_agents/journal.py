@@ -30,6 +30,10 @@ class Journal:
     def has_one_ending(self, suffix: str) -> bool:
         return any(memo.endswith(suffix) for memo in self._journal.memos)
 
+    def keyed(self, digest: str) -> str:
+        """A name is not encrypted, so one that is made from a user's value must not let anyone try guesses."""
+        return self._step._claim.store.vault.keyed(digest)
+
     def can_hold(self, value: Any) -> bool:
         """Not NaN, a lone surrogate or very deep nesting. It leaves room for what a value is wrapped in."""
         try:

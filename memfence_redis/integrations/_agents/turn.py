@@ -176,7 +176,8 @@ class Turn:
             )
             return stored.pack({"name": self._place, **said}, self.journal)
 
-        value = await self.step.memo(self.step.numbered(f"{OPENING}{digest(repr((agent, prompt)))}"), packed)
+        asked = self.journal.keyed(digest(repr((agent, prompt))))
+        value = await self.step.memo(self.step.numbered(f"{OPENING}{asked}"), packed)
         opening = stored.opening(value)
         self.name, self.is_from_0_2 = opening["name"], "is_from_0_2" in opening
         if self.name in (begun := _begun.setdefault(self.step, set())):

@@ -13,15 +13,32 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from memfence_redis import Denied, InvalidInput, Tool
+from memfence_redis import AsyncMemFence, Denied, InvalidInput, MemFence, Tool
+from memfence_redis._redis.requests import Op
+from memfence_redis._store.vault import Vault
 
 from ._drive import Rule
 
+_PREFIX = "langgraph:"
 _NOTE: Tool[..., Any] = Tool(dict, name="langgraph_note", idempotent=True)
 
 
 def key_of(*parts: Any) -> str:
-    return f"langgraph:{sha256(json.dumps(parts).encode()).hexdigest()}"
+    return _PREFIX + sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _key_of_values(*parts: Any) -> Rule[str]:
+    """A key is not encrypted, so it must not let anyone try guesses at a user's values."""
+    vault = yield _vault_of
+    return _PREFIX + str(vault.keyed(key_of(*parts).removeprefix(_PREFIX)))
+
+
+def _vault_of(fence: MemFence | AsyncMemFence) -> Any:
+    def opened() -> Op[Vault]:
+        yield from fence._store.open(create=True)  # only the store knows whether it is encrypted
+        return fence._store.vault
+
+    return (fence._engine.aio if isinstance(fence, AsyncMemFence) else fence._engine.blocking).run(opened())
 
 
 def note(key: str, value: Any, keep: float | None) -> Rule[Any]:
@@ -46,7 +63,7 @@ def as_first_parsed(
 ) -> Rule[dict[str, Any]]:
     """A default_factory or a validator can make something new each time the model's arguments are parsed."""
     form = _form(parsed)
-    first = yield from note(key_of(key, json.dumps(_form(given), sort_keys=True)), form, keep)
+    first = yield from note((yield from _key_of_values(key, json.dumps(_form(given), sort_keys=True))), form, keep)
     try:
         restored: dict[str, Any] = _restored(parsed, first)
         if _form(restored) == first:

@@ -10,6 +10,7 @@ import pytest
 
 pytest.importorskip("langgraph")
 
+from harness import stored_keys
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -18,8 +19,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from saver_agent import THREAD
 from saver_graphs import ainvoke, invoke
 
-from memfence_redis import ApprovalRequired, ConfigError, EffectMismatch, InvalidInput, tool
+from memfence_redis import ApprovalRequired, ConfigError, EffectMismatch, InvalidInput, MemFence, tool
+from memfence_redis._store.addresses import business_address
 from memfence_redis.integrations.langgraph import MemFenceSaver, effect_tool
+from memfence_redis.integrations.langgraph._notes import key_of
 
 GO = {"messages": "go"}
 
@@ -169,3 +172,15 @@ def unresolved(to: "Missing"): ...  # noqa: F821
 def test_what_cannot_be_described_is_refused(client, function, cause):
     with pytest.raises(InvalidInput, match=cause):
         effect_tool(client, function)
+
+
+@pytest.mark.parametrize(("call", "encrypt"), [(invoke, True), (ainvoke, True), (invoke, False)])
+def test_an_encrypted_store_holds_no_plain_hash_of_the_arguments(client, one_backend, call, encrypt):
+    def greet(name: Annotated[str, AfterValidator(str.upper)]) -> str:
+        """Greets."""
+        return name
+
+    with MemFence.from_url(client.url, prefix=client.prefix, secret="s", encrypt=encrypt) as fence:
+        call(calling(fence, greet, {"name": "ada"}, key=lambda name: "greeting"), GO, THREAD)
+    guess = business_address(client.prefix, "langgraph_note", key_of("greeting", '{"name": "ada"}')).key
+    assert (guess in repr(list(stored_keys(one_backend, client.prefix)))) == (not encrypt)
