@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import eventually, lasting, unwrapped
 
 from memfence_redis import App, InvalidInput, Limits, MemFence, NoRetry, RunFailed, Worker, current_step, tool
+from memfence_redis._redis import background
 from memfence_redis._runs import following
 
 
@@ -213,3 +215,41 @@ def test_a_step_that_dies_before_it_comes_to_a_finished_memo_keeps_that_memos_ev
         down.clear()
         run.retry()
         assert lasting(run.events(timeout=10)) == ["Hel", "lo"]
+
+
+def test_the_first_token_goes_at_once_and_later_ones_together(client, monkeypatch):
+    monkeypatch.setattr(background, "_SEND_EVERY", 3600)
+    monkeypatch.setattr(following, "_FIRST_LOOK", 3600)
+    app, heard, pages, read = App(), threading.Event(), [], following._read
+
+    def counted(run, after):
+        reply = yield from read(run, after)
+        pages.append(len(reply["events"]))
+        return reply
+
+    @app.role("a")
+    def a(step):
+        say("first")
+        assert heard.wait(30)
+        eventually(lambda: any(step._engine.background._senders().values()))
+        for number in range(20):
+            say(number), time.sleep(0.001)
+
+    with Worker(app, client):
+        monkeypatch.setattr(following, "_read", counted)
+        events = iter(client.submit("a").events(timeout=30))
+        assert next(events).data == "first"
+        heard.set()
+        assert [event.data for event in events] == [*range(20), "done"]
+    assert [size for size in pages if size] in ([1, 21], [1, 20, 1])
+
+
+def test_a_reader_that_is_abandoned_leaves_no_watch(client):
+    app = App()
+    app.role("a")(lambda step: step.wait("go", question="?"))
+    with Worker(app, client):
+        events = iter(client.submit("a").events(timeout=30))
+        assert next(events).kind == "question"
+    watches = client._engine.background._listener()._watches
+    del events
+    assert not any(held() for topics in watches.copy().values() for each in topics.copy().values() for held in each)
