@@ -45,7 +45,8 @@ UNCONFIRMED = (
 # Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
 _FOR_VOLUME = "--processes 2 --fault-every 1.5" + " --fault drop,cut,flush" * 6
 EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
-EVERYTHING_EVERY = 6  # seeds
+ARCHIVE = "--processes 2 --concurrency 16 --fault-every 0.8 --scenario archive"
+EVERYTHING_EVERY = 6  # seeds, and so is the archive
 MIX_FOR_GOAL = {
     "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario many,effects,locks",
     "feature steps": f"{_FOR_VOLUME} --concurrency 32 --scenario orders",
@@ -125,6 +126,8 @@ def mix_for(lane: Lane, seed: int, goals: dict[str, int], reports: list[Report])
     """Standalone, the fastest, serves the goal that is furthest off. The others alternate, so that each sees both."""
     if seed % EVERYTHING_EVERY == 0:
         return EVERYTHING
+    if seed % EVERYTHING_EVERY == 3:
+        return ARCHIVE
     if lane.name != "standalone":
         return MIX_FOR_GOAL["feature steps" if seed % 2 else "operations"]
     totals = reached(reports)

@@ -11,11 +11,12 @@ import structlog
 
 from .._redis import targets
 from ..aio import AsyncMemFence
+from ..app import App
 from ..errors import OutcomeUnknown, Unavailable
 from ..worker import Worker
-from . import pipeline, ticks
+from . import archives, pipeline, ticks
 from .journal import Journal
-from .plan import SCENARIOS, STEP_SCENARIOS, Plan
+from .plan import KNOWN_SCENARIOS, STEP_SCENARIOS, Plan
 from .relays import Relays
 from .scenarios import Actor
 
@@ -25,26 +26,35 @@ _SILENCE_NOTICED_AFTER = 1.0  # or this process would do little but wait for its
 
 
 class Child:
-    def __init__(self, plan: Plan, journal: Journal, relays: Relays | None) -> None:
+    def __init__(self, plan: Plan, folder: Path, journal: Journal, relays: Relays | None) -> None:
         assert plan.url
         self._plan, self._journal, self._relays = plan, journal, relays
         topology = relays.topology if relays else targets.from_url(plan.url)
         self._fence = AsyncMemFence(topology, prefix=plan.prefix, replicas=plan.replicas)
+        self._archiving = (
+            AsyncMemFence(topology, **archives.settings(plan, folder)) if archives.NAME in plan.phases else None
+        )
         self._scenario: str | None = None
         self._stopping, self._idle = asyncio.Event(), asyncio.Event()
 
     async def run(self, name: str, orders: Path) -> None:
         async with self._fence, asyncio.TaskGroup() as tasks:
             if set(STEP_SCENARIOS) & set(self._plan.phases):
-                tasks.create_task(self._work())
+                app = pipeline.build(self._journal, self._plan.payload)
+                ticks.declare(app)
+                tasks.create_task(self._work(app, self._fence))
+            if self._archiving:
+                tasks.create_task(self._work(archives.app, self._archiving))
             actors = [
-                tasks.create_task(self._act(Actor(self._fence, self._plan, self._journal, f"{name}.{number}")))
+                tasks.create_task(
+                    self._act(Actor(self._fence, self._plan, self._journal, f"{name}.{number}", self._archiving))
+                )
                 for number in range(self._plan.concurrency)
             ]
             with orders.open() as lines:
                 orders.with_suffix(".ready").touch()
                 while (order := lines.readline().strip()) != "stop":
-                    if order in SCENARIOS:
+                    if order in KNOWN_SCENARIOS:
                         self._scenario = order
                     elif order:
                         tasks.create_task(self._disturb(order))
@@ -58,12 +68,11 @@ class Child:
         while not self._stopping.is_set():
             await (actor.play(self._scenario) if self._scenario else asyncio.sleep(_POLL))
 
-    async def _work(self) -> None:
-        app, plan = pipeline.build(self._journal, self._plan.payload), self._plan
-        ticks.declare(app)
+    async def _work(self, app: App, fence: AsyncMemFence) -> None:
+        plan = self._plan
         while not self._idle.is_set():
             with contextlib.suppress(Unavailable, OutcomeUnknown):  # it was started in the middle of an outage
-                async with Worker(app, self._fence, concurrency=4 * plan.concurrency, lease=plan.lease):
+                async with Worker(app, fence, concurrency=4 * plan.concurrency, lease=plan.lease):
                     await self._idle.wait()
 
     async def _disturb(self, fault: str) -> None:
@@ -88,5 +97,5 @@ def main(folder: Path, name: str, relayed: bool) -> None:
     timeout = _SILENCE_NOTICED_AFTER if "silence" in (plan.faults or ()) else None
     relays = Relays(plan.url, timeout) if relayed else None
     with Journal(folder, name) as journal:
-        child = Child(plan, journal, relays)
+        child = Child(plan, folder, journal, relays)
         asyncio.run(child.run(name, folder / f"{name}.orders"))

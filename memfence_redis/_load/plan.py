@@ -8,6 +8,7 @@ from ..errors import InvalidInput
 
 SCENARIOS = ("hot", "many", "locks", "effects", "pipeline", "races", "talks", "tenants", "replays", "orders")
 STEP_SCENARIOS = SCENARIOS[SCENARIOS.index("pipeline") :]
+KNOWN_SCENARIOS = (*SCENARIOS, "archive")  # which needs the extra `encrypt`, and is played only if it is named
 NAIVE_SCENARIOS = ("hot", "many")
 TOPOLOGIES = ("standalone", "sentinel", "cluster")
 RELAY_FAULTS = ("drop", "cut", "silence")
@@ -44,7 +45,7 @@ class Plan:
     keep: str | None = None
 
     def __post_init__(self) -> None:
-        _among("--scenario", self.scenarios, NAIVE_SCENARIOS if self.naive else SCENARIOS)
+        _among("--scenario", self.scenarios, NAIVE_SCENARIOS if self.naive else KNOWN_SCENARIOS)
         _among("--fault", self.faults or (), self.known_faults)
         _among("--topology", (self.topology or TOPOLOGIES[0],), TOPOLOGIES)
         _within("--processes", self.processes, 1, 256)

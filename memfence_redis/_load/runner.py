@@ -18,7 +18,7 @@ from ..client import MemFence
 from ..errors import InvalidInput, MemFenceError
 from ..models import Effect, RunState
 from ..worker import Worker
-from . import backlog, census, journal, pipeline, probes, races, replays, report, target, tenants
+from . import archives, backlog, census, journal, pipeline, probes, races, replays, report, target, tenants
 from .checker import Checker, check_requests, check_tidy
 from .evidence import Evidence
 from .journal import Journal
@@ -80,6 +80,8 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
             checker.check()
             tenants.check_limits(folder, plan.lease, evidence)
             check_requests(fence, folder, evidence)
+            if archives.NAME in plan.phases:
+                archives.check(plan, folder, evidence)
             if evidence.violations:
                 keep()  # before the tasks are deleted
             check_tidy(stored, fence.delete, evidence)

@@ -29,7 +29,7 @@ from ..errors import (
     Unavailable,
 )
 from ..models import Entry
-from . import orders, payloads, pipeline, races, replays, talks, tenants
+from . import archives, orders, payloads, pipeline, races, replays, talks, tenants
 from .journal import Journal
 from .plan import Plan
 from .stored import ask, call_on
@@ -54,8 +54,10 @@ class Tally:
 
 
 class Actor:
-    def __init__(self, fence: AsyncMemFence, plan: Plan, journal: Journal, name: str) -> None:
-        self._fence, self._plan, self._journal = fence, plan, journal
+    def __init__(
+        self, fence: AsyncMemFence, plan: Plan, journal: Journal, name: str, archiving: AsyncMemFence | None = None
+    ) -> None:
+        self._fence, self._plan, self._journal, self._archiving = fence, plan, journal, archiving
         self._random = random.Random(f"{plan.seed}/{name}")
         self._write_ids = (f"{name}.{number}" for number in itertools.count())
         self._charge = pipeline.charging(journal)
@@ -152,6 +154,13 @@ class Actor:
         with self._unless_rolled_back():  # it waits for longer, or a backlog would grow without end
             await orders.play(self._fence, self._journal, task_id, self._random, 10 * self._plan.lease)
         tally.operations = 2
+
+    async def _archive(self, tally: Tally) -> None:
+        assert self._archiving
+        with contextlib.suppress(InvalidInput):  # it had expired, or was just being deleted
+            await archives.play(self._archiving, self._journal, next(self._write_ids), self._random, self._plan.lease)
+            tally.operations += 1
+        tally.operations += 1
 
     @contextlib.contextmanager
     def _unless_rolled_back(self) -> Iterator[None]:

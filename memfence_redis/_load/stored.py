@@ -111,15 +111,15 @@ class Stored:
     def key(self, kind: str, task_id: str) -> str:
         return f"{self._layout.partition_of(task_id).stem}{kind}:{task_id}"
 
-    def keys(self) -> Iterator[str]:
-        """Every key under the prefix, on every primary that can have one."""
+    def keys(self, match: str = "[^_]*") -> Iterator[str]:
+        """The keys under the prefix, on every primary that can have one. By default, not those of a store below it."""
         slots = [key_slot(f"{self._prefix}:manifest".encode()), *(p.slot for p in self._layout.partitions)]
         for slot in slots:
             self._run(ask(Call(slot, ("PING",))))  # which finds the slot's node, however long that takes
         for slot in {self._topology.known(slot) or slot: slot for slot in slots}.values():
             cursor = None
             while cursor != b"0":
-                scan = Call(slot, ("SCAN", cursor or 0, "MATCH", f"{self._prefix}:*", "COUNT", _PAGE))
+                scan = Call(slot, ("SCAN", cursor or 0, "MATCH", f"{self._prefix}:{match}", "COUNT", _PAGE))
                 cursor, keys = self._run(ask(scan))
                 yield from (key.decode() for key in keys)
 
@@ -176,7 +176,7 @@ class Stored:
 
     def remove_all(self) -> None:
         """Until none is left, since a killed client's last calls may still be on their way."""
-        while keys := list(self.keys()):
+        while keys := list(self.keys("*")):
             self.call(keys[0], "UNLINK")  # a batch hides its errors, and this raises them
             for start in range(1, len(keys), _PAGE):
                 self._run(ask(Pipeline([call_on(key, "UNLINK") for key in keys[start : start + _PAGE]])))

@@ -22,7 +22,10 @@ def load(
     prefix: common.Prefix = common.DEFAULT_PREFIX,
     scenario: Annotated[
         list[str] | None,
-        _option("hot, many, locks, effects, pipeline, races, talks, tenants, replays or orders. By default, all."),
+        _option(
+            "hot, many, locks, effects, pipeline, races, talks, tenants, replays, orders or archive. "
+            "By default, all but the last."
+        ),
     ] = None,
     fault: Annotated[
         list[str] | None,

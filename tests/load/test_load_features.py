@@ -1,14 +1,17 @@
 """The checks of replays, orders and the schedule, on honest traces that are then falsified; and the count of steps."""
 
 import asyncio
+import contextlib
 import json
+import random
+from dataclasses import replace
 
 import pytest
 from harness import eventually
 from test_load_checker import PLAN, Traces
 
-from memfence_redis import AsyncMemFence, Worker
-from memfence_redis._load import census, journal, orders, payloads, pipeline, races, replays, ticks
+from memfence_redis import AsyncMemFence, InvalidInput, Worker
+from memfence_redis._load import archives, census, journal, orders, payloads, pipeline, races, replays, ticks
 from memfence_redis._load.evidence import Evidence
 from memfence_redis._load.plan import STEP_SCENARIOS
 from memfence_redis._load.probes.bench import Bench
@@ -157,3 +160,22 @@ def test_the_checks_of_the_schedule_can_fail(traces):
         evidence = Evidence()
         ticks.check(runs, [[0, first], [0, second]], evidence)
         assert evidence.count(check) == 1
+
+
+def test_the_archive_is_checked_for_what_was_acknowledged(traces):
+    plan = replace(PLAN, url=traces.fence.url, prefix=traces.fence.prefix, scenarios=(archives.NAME,))
+
+    async def play():
+        async with (
+            AsyncMemFence.from_url(plan.url, **archives.settings(plan, traces.folder)) as fence,
+            Worker(archives.app, fence),
+        ):
+            with contextlib.suppress(InvalidInput):  # the late write met the deletion
+                await archives.play(fence, traces.notes, "t", random.Random(), 30)
+
+    asyncio.run(play())
+    archives.check(plan, traces.folder, honest := Evidence())
+    traces.notes.note("archived", "t", "never written")
+    archives.check(plan, traces.folder, falsified := Evidence())
+    traces.stored.remove_all()
+    assert honest.checked["linear-head"] and not honest.violations and falsified.count("lost-update") == 1
