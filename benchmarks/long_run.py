@@ -1,7 +1,7 @@
 """Runs `memfence load` on standalone, Sentinel and Cluster, seed after seed, until the goals are reached.
 
 Each seed's report is saved in --reports as it ends, so the same command resumes an interrupted run. A seed that fails
-leaves its journals, logs and data there too. Prints the tables of docs/load.md, and exits 1 unless all is well.
+leaves its journals, logs and data there too. Prints the run's tables, and exits 1 unless all is well.
 The partitions need root on Linux, and iproute2.
 """
 

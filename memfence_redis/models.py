@@ -161,7 +161,13 @@ class Envelope(_Value):
 
 
 class Problem(_Value):
-    """Something `verify` found."""
+    """Something `verify` found.
+
+    Its `kind` is changed_content, changed_metadata, or changed if no sound neighbour shows which; missing, misplaced,
+    swapped or replayed; foreign (from another task), broken_link (from another history), forged (sealed anew without
+    the secret), unknown_secret or unreadable; parent (a bridge's is gone or different); desync (the head disagrees
+    with the log); or, given `heads`, rollback.
+    """
 
     mem_ns: str
     mem_rev: int

@@ -16,7 +16,8 @@ from manual import ROOT, TUTORIAL, blocks, follow_the_tutorial
 from memfence_redis import MemFence, Worker
 
 SERVICE = ROOT / "docs" / "service.md"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "lua" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+READMES = [ROOT / folder / "README.md" for folder in ("", "lua", "workers", "memfence_redis/_load")]
+PAGES = [*READMES, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES

@@ -53,7 +53,9 @@ def questions(
 def signal(
     task_id: TaskId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name that the step waits for.")],
-    given: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="JSON, or else text.")] = None,
+    given: Annotated[
+        str | None, typer.Argument(metavar="[VALUE]", help="JSON, or else text: 7 is a number, and 007 is text.")
+    ] = None,
     key: Annotated[str | None, typer.Option(help="Sending again under it does nothing.")] = None,
     reply_to: Annotated[str | None, typer.Option(metavar="EVENT", help="Only for the wait that asked this.")] = None,
     trust: Annotated[TrustChoice | None, typer.Option(help="Say untrusted if the value is outside content.")] = None,

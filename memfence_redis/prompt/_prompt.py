@@ -42,7 +42,7 @@ class Prompt:
         history: earlier chat messages, in OpenAI's or Anthropic's form. Mark one with "trust": "untrusted".
         datamark: write `^` for each space in memory and tool output.
         budget: the largest size of `text()`, by `measure` (characters, unless you pass a token counter).
-        user_facing: leave out entries marked internal. Exchange it off only if no user sees the reply.
+        user_facing: leave out entries marked internal. Turn it off only if no user sees the reply.
         stable: sort memory and its evidence, so that the order of retrieval cannot change the prompt.
         reorder: reverse the sections after the rules, for the stability probe.
     """

@@ -1,4 +1,37 @@
-"""OpenTelemetry spans and metrics. The libraries are the `telemetry` extra, and load only when they are needed."""
+"""OpenTelemetry spans and metrics. The libraries are the `telemetry` extra, and load only when they are needed.
+
+Spans
+    `step ROLE` is one attempt, under the step that sent it, called it or fanned out. A parked step has no span open,
+    and resumes in the same trace. It has the step event's fields as `memfence.task_id`, `memfence.outcome` and so on,
+    and `memfence.priority`, `.group`, `.tag.NAME`, `.child`, `.appended`, `.emitted` and `.retracted`. The outcomes
+    retry, dead, lost and over_budget are errors, with `error.type`; a step that is cancelled while it runs is lost.
+    Its effects, `wait_began` and `wait_ended` are span events, which a replay does not repeat.
+    `signal`, `schedule ROLE` and `erase` have no length, and mark a moment in the current trace.
+    Steps and signals follow OpenTelemetry's conventions for messaging: the system is memfence, the conversation is the
+    task, the destination is the role, the message is RUN:STEP, and the client is the worker.
+
+Metrics, by their Prometheus names and labels. In OpenTelemetry they are `memfence.commits` and so on.
+    memfence_commits_total{role}
+    memfence_conflicts_total{role, reason}: stale or busy
+    memfence_fenced_writes_total{role, reason}: lost or not_owner
+    memfence_effects_total{tool, outcome}: done, replayed, unknown or duplicate
+    memfence_takeovers_total{role}
+    memfence_step_duration_seconds{role, outcome}
+    memfence_step_latency_seconds{role, priority, grouped, child}: from sending to the first attempt, with any delay
+    memfence_appended_items_total{role}
+    memfence_events_total{role, outcome}: emitted or retracted
+    memfence_waits_total{role, kind, outcome}: began, done or timed_out
+    memfence_signals_total{outcome}: taken, kept, duplicate, full or unasked
+    memfence_group_limited_total{role}
+    memfence_schedule_instants_total{role, outcome}: started, skipped or failed
+    memfence_erasures_total
+    memfence_queue_depth{role, state}, memfence_queue_age_seconds{role}, memfence_queue_workers{role}
+    messaging_process_duration_seconds, messaging_client_consumed_messages_total: under the conventions' labels
+
+No label holds a task, a group, or a signal's or a schedule's name, since there may be any number of those. The queue
+gauges are read from Redis at each scrape, and are absent while it cannot be reached. Of the commands, only `worker`
+reports anything.
+"""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ CAFE = "The café opens at nine – “sharp”.\r\n\r\nA coffee costs 3 €.\r\
 
 
 def chardet_errs(reason):
-    return pytest.mark.xfail(reason=f"a limit of chardet, listed in docs/examples.md: {reason}", strict=True)
+    return pytest.mark.xfail(reason=f"a limit of chardet, listed in workers/README.md: {reason}", strict=True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])

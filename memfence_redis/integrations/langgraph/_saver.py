@@ -30,6 +30,11 @@ class MemFenceSaver(BaseCheckpointSaver[int]):
     """A LangGraph checkpointer. When two runs advance one thread at once, one of them raises StaleHead.
 
     Either client serves both `invoke` and `ainvoke`. The client stays yours to close.
+
+    A run that starts between two writes of another, and writes first, takes over from the latest checkpoint, as after
+    a crash. `update_state` counts as a run, and one from an old checkpoint_id forks the thread, as with any saver.
+    A run raises if its thread is deleted or pruned meanwhile, and so does a removal if a run writes meanwhile.
+    `delete_for_runs` reads every thread under the prefix. `list` gives checkpoints in the reverse of their storing.
     """
 
     def __init__(self, fence: MemFence | AsyncMemFence, *, serde: SerializerProtocol | None = None) -> None:

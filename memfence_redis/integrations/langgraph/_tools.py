@@ -67,6 +67,10 @@ def effect_tool(
     function: plain, async, or declared with memfence's @tool. Its docstring and parameters are what the model sees.
     key: from the arguments to a business key, for an action that happens once whichever call or thread asks for it.
     lease, keep, agent_id: as for fence.effect(). A tool declared with roles= needs one of them as agent_id.
+
+    Parameters are anything that pydantic reads from JSON, except sets, *args, **kwargs, a RunnableConfig and a
+    ToolRuntime. What a default_factory or a validator makes is made once for each call. A partial needs a name, from
+    tool(..., name=), and the model neither sees nor changes what it fills in. The result comes back as JSON.
     """
     declared = function if isinstance(function, Tool) else tool(function)
     if declared.roles is not None and agent_id not in declared.roles:
