@@ -23,6 +23,7 @@ SWEEP_SECONDS = 1.25
 _BATCH_WAIT = 0.5
 _SEND_WITHIN, _SEND_EVERY, _SEND_EARLY = 0.005, 0.11, 0.01  # the first piece; later ones; and those that go along
 _HEAR_WITHIN = 0.1  # so that many stops in one task cost its other steps one renewal
+_ASK_AGAIN = 0.5  # the renewal that failed may have been the one to tell of a stop
 _ARCHIVE_WITHIN = 5.0
 _LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
 
@@ -171,7 +172,7 @@ class Background:
         for lease in self._leases().copy():
             if now >= lease.ends:
                 lease.end(overdue=True)
-            elif lease.due <= now + 0.3 * lease.interval or (lease.watch and lease.watch.changed.done()):
+            elif lease.due <= now + 0.3 * lease.interval or ((watch := lease.watch) and watch.changed.done()):
                 due.append(lease)
                 self._watch(lease)
         # A silent shard or connection is given up while there is still time to renew on another.
@@ -180,7 +181,8 @@ class Background:
         for lease, reply in zip(due, replies, strict=True):
             if isinstance(reply, MemFenceError):
                 # Only Redis can say that it lapsed: the renewal may have arrived.
-                lease.due = time.monotonic() + lease.seconds / 10 + min(lease.seconds / 20, 0.2)
+                pause = lease.seconds / 10 + min(lease.seconds / 20, 0.2)
+                lease.due = time.monotonic() + (min(pause, _ASK_AGAIN) if lease.stops else pause)
             elif reply:
                 lease.due = now + lease.interval
             else:
