@@ -47,6 +47,12 @@ def _limit(rate: float | None, concurrency: int | None, of: str = "") -> Limit:
     return Limit(rate, None if concurrency is None else checks.count(concurrency, f"{of}concurrency"))
 
 
+def _order_of_asking(limit: Limit) -> tuple[float, str]:
+    """The same for all roles, so none waits for another in a ring. The fastest is first, since the later limits keep
+    a role's place while it waits for the earlier ones' rates."""
+    return -(limit.rate or 0), str(limit.name)
+
+
 @dataclass(frozen=True)
 class Role:
     rules: Rules
@@ -200,7 +206,7 @@ class App:
         shared = (limit,) if isinstance(limit, Limit) else checks.names(() if limit is None else limit, "limit")
         if not all(isinstance(each, Limit) and each.name for each in shared):
             raise InvalidInput(f"limit is {checks.brief.repr(limit)}.", "Pass what app.limit() returned.")
-        shared = tuple(sorted(set(shared), key=lambda each: str(each.name)))
+        shared = tuple(sorted(set(shared), key=_order_of_asking))
 
         def register(handler: Handler) -> Handler:
             if name in self._roles:

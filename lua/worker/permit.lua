@@ -3,16 +3,17 @@
 -- A `waiter` is the timer of a group that rests in some partition, with `steps` there by priority. It is told the
 -- `priority` to start. The caller should resume the `next` waiter, at once or `after` so many milliseconds.
 -- The roles that share a limit each give their name as `turn`, and are served in the order of their first refusals.
+-- A role's other limits may keep it from asking again for a `detour` of so many milliseconds.
 -- keys: receipt permits pace waiters passed lapses
--- args: holder lease concurrency? interval? waiter? steps? turn?
+-- args: holder lease concurrency? interval? waiter? steps? turn? detour?
 -- outcomes: granted wait
 -- reply: wait priority next after
 --#include transition
 --#include resting
 --#include lapses
+--#include turns
 
 local BURST = 20000 -- starts may bunch by this much, or a fast rate could never be reached
-local ASKS_WITHIN = 250 -- ms, for a role that has steps and a worker with room
 local micros, interval = now() * 1000, A.interval or 0
 local leeway = math.min(BURST, interval * 10)
 local lead = math.min(BURST, interval * 2) -- a waiter is resumed this early, since it takes a while to ask again
@@ -57,33 +58,19 @@ local function attend_to_waiters(reply, free, next_start)
   reply.wait = reply.wait and all_served
 end
 
--- Returns how many roles are ahead of the caller's, and a function that stores them. One that stops asking goes.
-local function join_turns(next_start)
-  local turns, place = {}, nil
-  for _, turn in ipairs(cjson.decode(redis.call('GET', K.passed) or '[]')) do
-    if turn.till > now() or turn.role == A.turn then
-      turns[#turns + 1], place = turn, turn.role == A.turn and #turns + 1 or place
-    end
-  end
-  place = place or #turns + 1
-  turns[place] = { role = A.turn, till = now() + ms_until(next_start) + ASKS_WITHIN }
-  return place - 1, function(is_served)
-    local lasts = ('%d'):format(turns[place].till - now() + math.ceil(interval / 1000))
-    if is_served then table.remove(turns, place) end
-    later('SET', K.passed, turns[1] and cjson.encode(turns) or '[]', 'PX', lasts)
-  end
-end
-
 return transition(function()
   even_when_full()
   local reply, free, next_start = { outcome = 'wait' }, room(), earliest_start()
-  local ahead, store_turns = 0, nil
+  local turns, place, starts_ahead = {}, 1, 0
   if A.turn then
-    ahead, store_turns = join_turns(next_start)
+    turns, place = read_turns()
+  end
+  for index = 1, place - 1 do
+    starts_ahead = starts_ahead + (turns[index].stands_by and 0 or 1)
   end
   if free > 0 and next_start > micros + leeway then
     reply.wait = ms_until(next_start)
-  elseif free > ahead and next_start + ahead * interval <= micros + leeway then
+  elseif free >= place and next_start + starts_ahead * interval <= micros + leeway then
     reply.outcome, free, next_start = 'granted', free - 1, next_start + interval
     if A.concurrency then
       later('ZADD', K.permits, now() + A.lease, A.holder)
@@ -97,7 +84,10 @@ return transition(function()
     end
   end
   if A.turn then
-    store_turns(reply.outcome == 'granted')
+    if reply.outcome ~= 'granted' then
+      table.insert(turns, place, turn_for(ms_until(next_start) + A.detour))
+    end
+    store_turns(turns, math.ceil(interval / 1000))
   elseif A.waiter then
     attend_to_waiters(reply, free, next_start)
   end

@@ -84,18 +84,21 @@ class Intake:
 
     async def _take_with_permit(self, share: Share) -> int:
         role, used, pause, permits = share.queue.role, 0, 0.0, list[Permit]()
+        back_in, lease = 0.0, self._context.lease_ms / 1000
         try:
             for limit in role.limits:
                 permit = Permit(self._context.engine.store, role, limit, self._context.lease_ms)
                 if not await self._run_op(permit.ask()):
-                    pause = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
+                    pause = back_in = permit.wait or pause_after(1, _PERMIT_POLL, _PERMIT_POLL)
+                    if permits and pause > lease:  # the earlier limits keep its place only for the last of a long wait
+                        pause, back_in = pause - lease, 0
                     return 0
                 permits.append(permit)
             return (used := await self._take(share, permits))
         finally:
             try:
                 for permit in () if used else permits:
-                    await self._run_op(permit.give_back(used=False))
+                    await self._run_op(permit.give_back(used=False, back_in=back_in))
             finally:
                 self._hold_back(role, pause)
 

@@ -54,6 +54,8 @@ class Permit:
             "steps": steps,
             "turn": self._limit.name and self._role.rules.name,
         }
+        if self._limit.name:
+            args["detour"] = self._detour()
         reply = yield from PERMIT(self._store, self._subject, args, patience=PERMIT_PATIENCE)
         if self._rest and reply["outcome"] != "granted" and log.wanted(logging.DEBUG):
             log.emit(logging.DEBUG, "group_limited", agent_id=self._role.rules.name, group=self._rest.task_id)
@@ -72,6 +74,11 @@ class Permit:
                 yield from self._hand_on(reply.get("next"), reply.get("after"))
         return reply["outcome"] == "granted"
 
+    def _detour(self) -> int:
+        """For how many milliseconds the shared limits that the role asks first may keep it from asking this one."""
+        earlier = self._role.shared[: self._role.shared.index(self._limit)]
+        return round(sum(1000 / limit.rate for limit in earlier if limit.rate))
+
     def _renew(self) -> Op[bool]:
         sent = time.monotonic()
         reply = yield from RENEW_PERMIT(self._store, self._subject, {"holder": self._holder, "lease": self._lease_ms})
@@ -85,11 +92,14 @@ class Permit:
             lease.limit, lease.ends = None, math.inf
             keep(lease)
 
-    def give_back(self, used: bool) -> Op[None]:
+    def give_back(self, used: bool, back_in: float = 0) -> Op[None]:
+        """`back_in` is for a role that a later limit has refused: it keeps its place for so many seconds."""
         if self._lease:
             self._lease.release()
         if self._lease or not used:
             args: ReturnPermitArgs = {"holder": self._holder, "refund": None if used else self._interval}
+            if back_in and self._limit.name:
+                args |= {"turn": self._role.rules.name, "back_in": round(1000 * back_in) + self._detour()}
             with contextlib.suppress(MemFenceError):  # it lapses by itself
                 reply = yield from RETURN_PERMIT(self._store, self._subject, args, patience=PERMIT_PATIENCE)
                 yield from self._hand_on(reply.get("next"))

@@ -188,6 +188,7 @@ class PermitArgs(RenewPermitArgs, total=False):
     interval: int | None
     waiter: str | None
     turn: str | None
+    detour: int
     steps: dict[Priority, int] | None
 
 
@@ -202,6 +203,8 @@ class PermitReply(TypedDict):
 class ReturnPermitArgs(TypedDict, total=False):
     holder: str
     refund: int | None
+    turn: str
+    back_in: int
     gone: str
 
 

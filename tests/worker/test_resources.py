@@ -117,6 +117,38 @@ def test_roles_share_a_limit_across_workers_and_none_starves(client, limit):
         assert provider.most == 2
 
 
+@pytest.mark.parametrize(
+    "limits",
+    [({"concurrency": 1}, {"concurrency": 1}), ({"rate": 2.5}, {"concurrency": 1}), ({"rate": 2.5}, {"rate": 3})],
+    ids=["concurrencies", "mixed", "rates"],
+)
+def test_a_role_that_needs_two_busy_limits_gets_its_turn(client, limits):
+    app, started, has_run = App(), [], threading.Event()
+    first, second = (app.limit(name, **limit) for name, limit in zip("ab", limits, strict=True))
+
+    async def works(step):
+        started.append(step.agent_id)
+        await asyncio.sleep(0.4)
+
+    app.role("a", limit=first)(works), app.role("b", limit=second)(works)
+    app.role("both", limit=[first, second])(lambda step: has_run.set())
+    for role in "ab" * 30:
+        client.submit(role)
+    with Worker(app, client, drain=0):
+        eventually(lambda: {"a", "b"} <= set(started))
+        client.submit("both")
+        assert has_run.wait(60) and max(map(started.count, "ab")) < 30
+
+
+def test_a_role_that_must_wait_long_for_one_limit_keeps_no_permit_of_another(client):
+    app = App()
+    provider, hourly = app.limit("provider", concurrency=1, rate=100), app.limit("hourly", rate=1 / 3600)
+    app.role("both", limit=[provider, hourly])(lambda step: None), app.role("one", limit=provider)(lambda step: None)
+    with Worker(app, client):
+        client.submit("both").result(30), client.submit("both")
+        assert {client.submit("one").wait(30).state for _ in range(3)} == {"done"}
+
+
 def test_a_bad_limit_is_refused():
     app = App()
     app.limit("taken", rate=1)
