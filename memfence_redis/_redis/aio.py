@@ -86,18 +86,23 @@ class Async:
             if request.unless:
                 return await _sleep_unless(request.unless, request.seconds)
             return await asyncio.sleep(request.seconds)
+        if isinstance(request, Pipeline) and request.insists:
+            return await self._all_surely(request.calls)
         if isinstance(request, Pipeline):
-            sending = (
-                self._surely(call) if request.insists and call.writes else self._once(call) for call in request.calls
-            )
-            return await asyncio.gather(*sending)
+            return await asyncio.gather(*map(self._once, request.calls))
         return self._background(request)
+
+    async def _all_surely(self, calls: list[Call]) -> list[Any]:
+        """It raises only once all have ended, or a write could land after what its caller does next."""
+        replies = await asyncio.gather(*(self._surely(call) if call.writes else self._once(call) for call in calls))
+        for call, reply in zip(calls, replies, strict=True):
+            if call.writes and isinstance(reply, Unavailable | OutcomeUnknown):
+                raise reply
+        return replies
 
     async def _surely(self, call: Call) -> Any:
         try:
             return await self.call(call)
-        except (Unavailable, OutcomeUnknown):
-            raise
         except MemFenceError as error:
             return error
 

@@ -143,7 +143,7 @@ class Blocking:
         ):
             return reply
         node, replicas = self.topology.known(call.slot), self._replicas if call.confirm_key else None
-        is_unconfirmed = replicas and (node is None or replicas.known(node) != 0)
+        is_unconfirmed = replicas and (node is None or not replicas.has_none(node))
         return self.call(call) if is_unconfirmed or isinstance(reply, MemFenceError) else reply
 
     def call(self, call: Call) -> Any:

@@ -88,6 +88,11 @@ class Replicas:
         survey = self._surveys.get(node)
         return survey.needed if survey else None
 
+    def has_none(self, node: Node) -> bool:
+        """Whether a write needs neither a confirmation nor a glance for a replica that has joined."""
+        survey = self._surveys.get(node)
+        return self.known(node) == 0 and not (survey and survey.command and time.monotonic() >= self._glance_at[node])
+
     def find(self, node: Node, *, at_any_rate: bool = False) -> int:
         """Refuses a write that could not be confirmed, unless it must be made `at_any_rate`."""
         with self._surveying():

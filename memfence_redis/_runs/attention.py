@@ -37,6 +37,7 @@ def items(store: Store, kind: AttentionKind | None = None) -> Op[Page[Attention]
         return [item for item in (yield from for_each(lambda row: describe(store, *row), rows)) if item]
 
     bands = _bands(KINDS if kind is None else [checks.one_of(kind, "kind", *KINDS)])
+    yield from store.open()
     yield from reviews.review(store, at_once=True)
     return (yield from indexes.newest_first(store, "attention", bands, described))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from .._redis.requests import Op, all_pages, for_each
 from .._store import reads, records
 from .._store.store import Store
-from ..errors import InvalidInput
+from ..errors import InvalidInput, OutcomeUnknown, Unavailable
 from ..models import RunState
 from . import attention, listing, runs, stopping
 from .following import RunRef
@@ -14,7 +14,6 @@ from .labels import RunLabels
 
 _PAGE = 200
 _UNFINISHED: tuple[RunState, ...] = ("running", "blocked", "failed")
-"""Is told how many runs have been dealt with, and how many there are."""
 
 
 class Filter(NamedTuple):
@@ -81,7 +80,7 @@ def to_cancel(store: Store, wanted: Filter) -> Op[list[Found]]:
 
     found = {(each.task_id, each.run_id): each for each in (yield from to_retry(store, wanted))}
     if not wanted.error:
-        pages = listing.find(store, _UNFINISHED, wanted.labels._replace(role=None))
+        pages = listing.find(store, _UNFINISHED, wanted.labels._replace(role=None), at_once=True)
         ids = [ids for ids, run in (yield from all_pages(pages)) if run["open"] and ids not in found]
         fitting = yield from _in_pages(with_role, ids)
         found |= {each: Found(each[0], each[1], []) for each, fits in zip(ids, fitting, strict=True) if fits}
@@ -94,12 +93,20 @@ def retry(store: Store, found: Sequence[Found], fresh: bool) -> Op[int]:
     def one(each: Found) -> Op[int]:
         return runs.redrive(RunRef(store, each.task_id, each.run_id), each.steps, fresh, with_parents=True)
 
-    return sum((yield from _in_pages(one, found)))
+    return sum((yield from act_on_each(one, found)))
 
 
 def cancel(store: Store, found: Sequence[Found]) -> Op[int]:
     """Returns how many runs."""
-    return sum((yield from _in_pages(lambda each: stopping.stop(store, *each[:2], cancel=True), found)))
+    return sum((yield from act_on_each(lambda each: stopping.stop(store, *each[:2], cancel=True), found)))
+
+
+def act_on_each(act: Callable[[Any], Op[Any]], subjects: Sequence[Any]) -> Op[list[Any]]:
+    """That one call wrote nothing says nothing of the others."""
+    try:
+        return (yield from _in_pages(act, subjects))
+    except (Unavailable, OutcomeUnknown) as error:
+        raise OutcomeUnknown(f"It may be partly done. {error.args[0]}", "Call it again once Redis answers.") from None
 
 
 def _in_pages(act: Callable[[Any], Op[Any]], subjects: Sequence[Any]) -> Op[list[Any]]:

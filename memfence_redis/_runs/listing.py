@@ -100,7 +100,7 @@ def with_unserved_roles(store: Store, statuses: list[RunStatus]) -> Op[list[RunS
 
 
 def find(
-    store: Store, states: Collection[RunState], labels: RunLabels
+    store: Store, states: Collection[RunState], labels: RunLabels, *, at_once: bool = False
 ) -> Op[Page[tuple[tuple[str, str], records.Run]]]:
     """Each run's task and id, and its record."""
 
@@ -109,7 +109,7 @@ def find(
         pairs = zip(ids, found, strict=True)
         return [(both, run) for both, run in pairs if run and run["state"] in states and labels.fit(run)]
 
-    return indexes.runs(store, states, labels.texts(), look_up)
+    return indexes.runs(store, states, labels.texts(), look_up, at_once=at_once)
 
 
 def runs(store: Store, task_id: str | None, state: RunState | None, labels: RunLabels = _ANY) -> Op[Page[RunStatus]]:

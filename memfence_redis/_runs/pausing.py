@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from .._redis.requests import Op, for_each
+from .._redis.requests import Op
 from .._store.store import Store
 from .._worker.scripts import PAUSE, PauseArgs
-from . import handlers
+from . import bulk, handlers
 
 
 def set_paused(store: Store, role: Any, paused: bool) -> Op[bool]:
     args: PauseArgs = {"roles": [handlers.resolve(store, role)[0]], "paused": paused}
     partitions = (yield from store.open(create=True)).partitions
-    replies = yield from for_each(lambda partition: PAUSE(store, "", args, partition=partition), partitions)
+    replies = yield from bulk.act_on_each(lambda partition: PAUSE(store, "", args, partition=partition), partitions)
     return any(reply["outcome"] == "changed" for reply in replies)

@@ -2,8 +2,8 @@
 
 import heapq
 from collections.abc import Callable, Collection, Sequence
-from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from itertools import chain, product
+from typing import Any, TypeVar
 
 from .._redis.requests import Call, Op, Page, for_each
 from ..models import RunState
@@ -13,19 +13,11 @@ from .store import Store
 
 T = TypeVar("T")
 DescribeRuns = Callable[[list[tuple[str, str]]], Op[list[T]]]
+DescribeRows = Callable[[list[tuple[str, int]]], Op[list[T]]]
 _PAGE = 100
 # A score is a time. In the index of runs, each state has a band of scores of its own, as in lua/lib/run.lua.
 BAND = 10**13
 _RUN_RANK: dict[RunState, int] = {"running": 0, "blocked": 1, "failed": 2, "cancelled": 3, "done": 4}
-
-
-class _Cursor(NamedTuple):
-    """A place in one band of one partition's index: the time to go on from, and what was given with that time."""
-
-    partition: Partition
-    band: int
-    time: int = BAND - 1
-    given: frozenset[bytes] = frozenset()
 
 
 def tasks(store: Store) -> Op[Page[str]]:
@@ -36,9 +28,14 @@ def tasks(store: Store) -> Op[Page[str]]:
     return newest_first(store, "tasks", [0], as_they_are)
 
 
-def runs(store: Store, states: Collection[RunState], labels: list[str], describe: DescribeRuns[T]) -> Op[Page[T]]:
+def runs(
+    store: Store, states: Collection[RunState], labels: list[str], describe: DescribeRuns[T], *, at_once: bool = False
+) -> Op[Page[T]]:
     """Those in these states, or if there are fewer, those with one of the labels. `describe` is given each page, as
-    task ids and run ids, and leaves out what is not wanted."""
+    task ids and run ids, and leaves out what is not wanted.
+
+    A run that changes its state moves to the front, where later pages miss it. With `at_once`, none is missed.
+    """
 
     def with_ids(rows: list[tuple[str, int]]) -> Op[list[T]]:
         return describe([(task_id, run_id) for run_id, _, task_id in (member.partition(":") for member, _ in rows)])
@@ -49,9 +46,25 @@ def runs(store: Store, states: Collection[RunState], labels: list[str], describe
     for start in starts:
         sizes.append((yield from _count(partitions, "ZLEXCOUNT", "labels", [(b"[" + start, b"(" + start + b":")])))
     if not starts or min(sizes) > (yield from _count(partitions, "ZCOUNT", "runs", [(b, b + BAND - 1) for b in bands])):
+        if at_once:
+            return (yield from _in_pages((yield from _all_runs(partitions, bands)), with_ids))
         return (yield from newest_first(store, "runs", bands, with_ids))
     start = starts[sizes.index(min(sizes))]
     return (yield from _with_label(start, dict.fromkeys(partitions, b":"), with_ids))
+
+
+def _all_runs(partitions: Sequence[Partition], bands: list[int]) -> Op[list[tuple[str, int]]]:
+    def rows_in(partition: Partition) -> Op[list[tuple[str, int]]]:
+        scores = min(bands), max(bands) + BAND - 1, "BYSCORE", "WITHSCORES"
+        flat = yield Call(partition.slot, ("ZRANGE", partition.key("runs"), *scores))
+        return [(member.decode(), int(float(score))) for member, score in zip(flat[::2], flat[1::2], strict=True)]
+
+    return sorted(chain(*(yield from for_each(rows_in, partitions))), key=lambda row: -(row[1] % BAND))
+
+
+def _in_pages(rows: list[tuple[str, int]], describe: DescribeRows[T], start: int = 0) -> Op[Page[T]]:
+    end = start + _PAGE
+    return (yield from describe(rows[start:end])), _in_pages(rows, describe, end) if end < len(rows) else None
 
 
 def _count(partitions: Sequence[Partition], command: str, index: str, ranges: list[tuple[Any, Any]]) -> Op[int]:
@@ -61,9 +74,7 @@ def _count(partitions: Sequence[Partition], command: str, index: str, ranges: li
     return sum((yield from for_each(count, list(product(partitions, ranges)))))
 
 
-def _with_label(
-    start: bytes, before: dict[Partition, bytes], describe: Callable[[list[tuple[str, int]]], Op[list[T]]]
-) -> Op[Page[T]]:
+def _with_label(start: bytes, before: dict[Partition, bytes], describe: DescribeRows[T]) -> Op[Page[T]]:
     """After a label's `start`, a member has the run's time of birth and its ids. See lua/lib/labels.lua."""
 
     def rows_in(partition: Partition) -> Op[list[bytes]]:
@@ -82,28 +93,31 @@ def open_effects(store: Store, describe: Callable[[list[Address]], Op[list[T]]])
     return newest_first(store, "open", [0, BAND], lambda rows: describe([Address.parse(text) for text, _ in rows]))
 
 
-def newest_first(
-    store: Store, index: str, bands: list[int], describe: Callable[[list[tuple[str, int]]], Op[list[T]]]
-) -> Op[Page[T]]:
-    """`describe` is given each page, as members and their scores."""
+def newest_first(store: Store, index: str, bands: list[int], describe: DescribeRows[T]) -> Op[Page[T]]:
+    """`describe` is given each page, as members and their scores.
 
-    def rows_at(cursor: _Cursor) -> Op[list[tuple[int, bytes]]]:
-        partition, band, time, given = cursor
-        scores, limit = (band + time, band, "BYSCORE", "REV"), ("LIMIT", 0, _PAGE + len(given))
-        flat = yield Call(partition.slot, ("ZRANGE", partition.key(index), *scores, *limit, "WITHSCORES"))
-        pairs = zip(flat[::2], flat[1::2], strict=True)
-        return [(int(float(score)) - band, member) for member, score in pairs if member not in given]
+    All bands go on from one place: a time, and what was given with that time. So a member that moves up a band and
+    keeps its time, as one does when the app's hook is told of it, is given exactly once.
+    """
 
-    def page(cursors: list[_Cursor]) -> Op[Page[T]]:
-        found = yield from for_each(rows_at, cursors)
-        newest = heapq.nlargest(_PAGE, ((*row, source) for source, rows in enumerate(found) for row in rows))
-        for time, member, source in newest:
-            cursor = cursors[source]
-            given = cursor.given if cursor.time == time else frozenset()
-            cursors[source] = cursor._replace(time=time, given=given | {member})
-        unfinished = [cursor for cursor, rows in zip(cursors, found, strict=True) if rows]
-        rows = [(member.decode(), cursors[source].band + time) for time, member, source in newest]
-        return (yield from describe(rows)), page(unfinished) if newest else None
+    def page(partitions: Sequence[Partition], time: int, given: frozenset[bytes]) -> Op[Page[T]]:
+        def rows_at(place: tuple[Partition, int]) -> Op[dict[bytes, int]]:
+            partition, band = place
+            scores, limit = (band + time, band, "BYSCORE", "REV"), ("LIMIT", 0, _PAGE + len(given))
+            flat = yield Call(partition.slot, ("ZRANGE", partition.key(index), *scores, *limit, "WITHSCORES"))
+            pairs = zip(flat[::2], flat[1::2], strict=True)
+            return {member: int(float(score)) for member, score in pairs if member not in given}
 
-    partitions = (yield from store.open()).partitions
-    return (yield from page([_Cursor(partition, band) for partition in partitions for band in bands]))
+        places = list(product(partitions, bands))
+        found = yield from for_each(rows_at, places)
+        scores = {member: score for rows in found for member, score in rows.items()}
+        newest = heapq.nlargest(_PAGE, ((score % BAND, member) for member, score in scores.items()))
+        described = yield from describe([(member.decode(), scores[member]) for _, member in newest])
+        if not newest:
+            return described, None
+        last = newest[-1][0]
+        at_last = frozenset(member for when, member in newest if when == last)
+        unfinished = dict.fromkeys(partition for (partition, _), rows in zip(places, found, strict=True) if rows)
+        return described, page(list(unfinished), last, at_last | given if last == time else at_last)
+
+    return (yield from page((yield from store.open()).partitions, BAND - 1, frozenset()))

@@ -6,10 +6,11 @@ import threading
 import pytest
 from harness import eventually, stored_keys, unwrapped
 
-from memfence_redis import App, ApprovalRequired, ConfigError, StaleDecision, Worker, tool
+from memfence_redis import App, ApprovalRequired, ConfigError, MemFence, StaleDecision, Worker, tool
 from memfence_redis._effects.calls import under_key
 from memfence_redis._redis.requests import Call, Invoke
 from memfence_redis._runs import attention
+from memfence_redis._store import indexes
 from memfence_redis.testing import run_to_end
 
 refund = tool(lambda cents: None, name="refund", policy="ask")
@@ -160,3 +161,28 @@ def test_a_request_that_timed_out_can_be_approved_by_one_who_has_seen_that(clien
         client.approve(request.id)
     client.approve(request.id, expect=next(client.effects(run.task_id)).version)
     assert run.retry() and run_to_end(app, run).state == "done" and sent == [1]
+
+
+def test_a_client_s_first_listing_finds_it_too(client):
+    dies = under_key(client._store, tool(list, name="pay"), None, "k", lease=0.001, wait=None, keep=None)
+    request = next(dies)
+    while not isinstance(request, Invoke):
+        request = dies.send(client._engine.blocking.call(request) if isinstance(request, Call) else None)
+    eventually(lambda: next(client.effects()).state == "unknown")
+    with MemFence.from_url(client.url, prefix=client.prefix) as fresh:
+        assert [item.kind for item in fresh.attention()] == ["doubt"]
+    dies.close()
+
+
+def test_a_listing_has_each_item_once_though_the_hook_is_told_meanwhile(client, monkeypatch):
+    monkeypatch.setattr(indexes, "_PAGE", 3)
+    app, told = troubled(), []
+    with Worker(app, client):
+        runs = [client.submit("child") for _ in range(10)]
+        eventually(lambda: counted(client) == {"dead_letter": 10})
+    listing = client.attention()
+    first = next(listing)
+    app.on_attention(told.append)
+    with Worker(app, client):
+        eventually(lambda: len(told) == 10)
+    assert sorted(item.run_id for item in (first, *listing)) == sorted(run.run_id for run in runs)

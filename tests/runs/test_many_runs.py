@@ -9,6 +9,7 @@ from harness import eventually, unwrapped
 from memfence_redis import App, InvalidInput, MemFence, NoRetry, StaleDecision, Worker, tool
 from memfence_redis._embedded.server import Server
 from memfence_redis._runs import hooks
+from memfence_redis._store import indexes, reads
 
 
 def ids(statuses):
@@ -111,6 +112,21 @@ def test_all_the_dead_letters_of_one_cause_are_retried_and_the_rest_cancelled(fe
         for nothing in {}, {"tags": {}}:
             with pytest.raises(InvalidInput, match="No filter"):
                 act(**nothing)
+
+
+def test_runs_that_change_their_state_while_they_are_being_found_are_cancelled_too(client, monkeypatch):
+    monkeypatch.setattr(indexes, "_PAGE", 3)
+    runs, read_run, has_worked = [client.submit("asks") for _ in range(8)], reads.run, threading.Event()
+
+    def after_a_worker(*args):
+        if not has_worked.is_set():
+            has_worked.set()
+            with Worker(Outage().app, client):
+                assert {run.wait(30).state for run in runs} == {"blocked"}
+        return read_run(*args)
+
+    monkeypatch.setattr(reads, "run", after_a_worker)
+    assert client.cancel_all(role="asks") == 8
 
 
 def test_a_pause_holds_for_every_way_in_which_a_step_begins(fence):
