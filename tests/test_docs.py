@@ -85,6 +85,7 @@ def test_the_service_takes_a_document_through_its_approval(service, posted):
     assert again == url
     assert web.put("/jobs/kettle", json="Another.").status_code == 400
     assert web.get(url, headers={"X-Tenant": "globex"}).status_code == 400
+    assert web.get(f"{url}/events", headers={"X-Tenant": "globex"}).status_code == 400
 
     notice = notices.get(timeout=30)
     assert (notice["kind"], notice["task_id"]) == ("approval", "acme:kettle")
