@@ -14,9 +14,15 @@ return transition(function()
   if old and (STARTED[old.state] or old.args == A.effect.args) then
     return { outcome = 'looked', twin = old.twin }
   end
-  local twin = next_precedent(A.lists)
+  local precedent = earlier_effect(A.lists)
+  local twin = precedent and precedent.twin
   if twin then
-    local effect = get(K.data, 'precedent:' .. twin)
+    local effect = {}
+    for name, value in pairs(precedent) do
+      effect[name] = value
+    end
+    precedent.given, effect.given = true, nil
+    put(K.data, 'precedent:' .. twin, precedent)
     for name, value in pairs(A.effect) do
       effect[name] = value
     end

@@ -2,15 +2,16 @@
 -- See memfence_redis/_runs/precedents.py.
 --#include changes
 
--- The next item of the first of these lists that there is, and whether it is new. Past the end, it is the last again.
+-- The next item of the first of these lists that there is, whether it is new, and which list that is. Past the end,
+-- it is the last again.
 local function next_precedent(names)
-  for _, name in ipairs(names) do
+  for index, name in ipairs(names) do
     local list = get(K.data, 'precedents:' .. name)
     if list then
       local is_new = list.taken < list.count
       list.taken = math.min(list.taken + 1, list.count)
       put(K.data, 'precedents:' .. name, list)
-      return redis.call('HGET', K.data, ('precedents:%s:%d'):format(name, list.taken)), is_new
+      return redis.call('HGET', K.data, ('precedents:%s:%d'):format(name, list.taken)), is_new, index
     end
   end
 end
@@ -25,6 +26,17 @@ local function earlier_signal(names)
     end
     if signal or not is_new then
       return signal
+    end
+  end
+end
+
+-- The first half of the lists are the step's own. In the others, it passes over what any step has been given.
+local function earlier_effect(names)
+  while true do
+    local twin, is_new, index = next_precedent(names)
+    local effect = twin and get(K.data, 'precedent:' .. twin)
+    if not (is_new and effect.given and index > #names / 2) then
+      return effect
     end
   end
 end

@@ -3,17 +3,19 @@
 -- If it started with `erase`, the reply names effects under business keys, which stay listed until a caller reports
 -- them as `erased`. So whoever carries on also finishes the erasure. Otherwise their keys are `left`, for a later one.
 -- In a store with an archive, a task expires only at the `version` that was `archived`. Until then it is `unarchived`,
--- and waits for a caller to `archive` it: to "claim" it unless another has, or to "take" it at any rate.
+-- and waits for a caller to `archive` it: to "claim" it unless another has, or to "take" it at any rate. The caller is
+-- told when a task of this id was last `deleted`, and says so again, which shows whether it has been since.
 -- keys: receipt memory data work records due tasks runs counts open changes ready lines attention labels
 -- keys: left lapses archiving stops
--- args: cursor roles start? erase? erased? archive? archived? expect?
+-- args: cursor roles start? erase? erased? archive? archived? deleted? expect?
 -- outcomes: deleted more checking kept missing unarchived outdated stale
--- reply: cursor need wake erase version expires has_archive
+-- reply: cursor need wake erase version expires deleted has_archive
 --#include transition
 --#include expiry
 --#include clearing
 
 local ARCHIVING_LEASE = 15000
+local DELETED = 'deleted ' .. A.task -- among the receipts, and it goes as they do
 
 local function version_of(task)
   return ('%s %d %d %d'):format(task.incarnation, task.expires or 0, task.steps, redis.call('HLEN', K.data))
@@ -27,9 +29,17 @@ end
 
 -- Whether the caller's export is of no use: its task has changed, or somebody has deleted it meanwhile.
 local function is_outdated(task)
-  local incarnation = A.archived:match('^%S+')
-  return redis.call('HEXISTS', K.receipt, 'deleted ' .. incarnation) == 1
-    or (task and task.incarnation == incarnation and version_of(task) ~= A.archived)
+  local deleted = redis.call('HGET', K.receipt, DELETED)
+  return (deleted and deleted ~= A.deleted)
+    or (task and task.incarnation == A.archived:match('^%S+') and version_of(task) ~= A.archived)
+end
+
+-- Its export may be on its way. Whoever writes it will remove it; if that one dies, the marker tells the next.
+local function disown_exports(task)
+  redis.call('HSET', K.receipt, DELETED, ('%d'):format(now()))
+  if task and task.incarnation and redis.call('ZSCORE', K.archiving, A.task) then
+    later('ZADD', K.archiving, now() + ARCHIVING_LEASE, '\255' .. task.incarnation .. ' ' .. A.task)
+  end
 end
 
 local function await_archive(task)
@@ -39,14 +49,12 @@ local function await_archive(task)
   end
   set_timer(task_timer(), nil)
   later('ZADD', K.archiving, A.archive and now() + ARCHIVING_LEASE or from, A.task)
-  return { outcome = 'unarchived', version = version_of(task), expires = task.expires }
+  return { outcome = 'unarchived', version = version_of(task), expires = task.expires,
+    deleted = redis.call('HGET', K.receipt, DELETED) or nil }
 end
 
 -- A reply, if the task is not to expire now.
 local function unless_expired(task)
-  if A.archived and is_outdated(task) then
-    return { outcome = 'outdated' }
-  end
   local reply = (not task and { outcome = 'missing' }) or (not (A.start and has_expired(task)) and { outcome = 'kept' })
     or look_for_doubts(task)
   if not task then
@@ -62,17 +70,22 @@ return transition(function()
   even_when_full()
   local readable, task = pcall(get, K.memory, 'task')
   local has_archive = A.start == 'now' and is_archived() and true or nil
-  if not (readable and task and task.deleting) then
+  local is_deleting = readable and task and task.deleting
+  if A.archived and is_outdated(readable and task) then
+    return { outcome = 'outdated' }
+  elseif A.expect and readable and task and not is_deleting and A.expect ~= version_seen(task) then
+    return { outcome = 'stale' }
+  elseif has_archive then
+    disown_exports(readable and task)
+  end
+  if not is_deleting then
     local refusal = A.start ~= 'now' and unless_expired(readable and task)
     if refusal then
       return refusal
-    elseif A.expect and readable and task and A.expect ~= version_seen(task) then
-      return { outcome = 'stale' }
     elseif redis.call('EXISTS', K.memory, K.data, K.work, K.records, A.erase and K.left or K.work) == 0 then
       return { outcome = 'missing', has_archive = has_archive }
-    elseif redis.call('ZREM', K.archiving, A.task) == 1 and has_archive and readable and task then
-      redis.call('HSET', K.receipt, 'deleted ' .. task.incarnation, ('%d'):format(now())) -- it goes as a receipt does
     end
+    redis.call('ZREM', K.archiving, A.task)
     if not readable or (task and task.open > 0) then
       tell_workers()
     end

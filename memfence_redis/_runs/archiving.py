@@ -2,23 +2,29 @@
 
 Such a task waits in its partition's set `archiving`. Its export is named after its version, and it is deleted only if
 it is still at that version. So two workers may do the same, or one may die at any point, and it is archived once.
+A task that is deleted while it waits leaves a marker in the set, so that an export that was on its way is removed too.
 """
 
 import logging
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from .._effects.scripts import EFFECT
-from .._redis.requests import Call, Lease, Op, for_each
+from .._redis.requests import Call, Invoke, Lease, Op, Pipeline, for_each
 from .._store import export_format, files, reads, seals
 from .._store.addresses import Address
 from .._store.files import Archive, on_files
 from .._store.keys import Partition
 from .._store.store import Store
 from .._util import log
+from .._util.outcomes import outcome_of
+from .._util.threads import in_thread
 from ..errors import InvalidInput, MemFenceError
 from . import exports, retention
 
-_LEASE, _PAGE = 15, 50  # the first as in lua/runs/delete.lua
+_LEASE, _DELETED = 15, b"\xff"  # as in lua/runs/delete.lua. No task's id starts with that byte
+_AT_ONCE = 32
 
 
 def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]:
@@ -33,29 +39,69 @@ def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]
         yield from on_files(archive.create)
     now = "(+inf" if at_any_rate else (yield from reads.server_time(partitions[0]))
 
-    def waiting(partition: Partition) -> Op[list[bytes]]:
-        return list(
-            (yield Call(partition.slot, ("ZRANGE", partition.key("archiving"), 0, now, "BYSCORE", "LIMIT", 0, _PAGE)))
-        )
+    def waiting(partition: Partition) -> Op[list[tuple[Partition, bytes]]]:
+        command = "ZRANGE", partition.key("archiving"), 0, now, "BYSCORE", "LIMIT", 0, _AT_ONCE
+        return [(partition, member) for member in (yield Call(partition.slot, command))]
 
-    pages, has_moved = (yield from for_each(waiting, partitions)), False
-    for partition, page in zip(partitions, pages, strict=True):
-        for task_id in page:
-            try:
-                has_moved |= yield from _archive(store, archive, partition, task_id.decode(), at_any_rate)
-            except MemFenceError as error:
-                log.emit(logging.ERROR, "archive_failed", task_id=task_id.decode(), error=str(error))
-                break  # the next would most likely fail too, and this one has gone to the back
+    def deal_with(partition: Partition, member: bytes) -> Op[bool]:
+        if member.startswith(_DELETED):
+            return _remove_late_exports(store, partition, member)
+        return _archive(store, archive, partition, member.decode(), at_any_rate)
+
+    found, has_moved = [each for page in (yield from for_each(waiting, partitions)) for each in page], False
+    for first in range(0, len(found), _AT_ONCE):
+        some = found[first : first + _AT_ONCE]
+        results = yield from _side_by_side([deal_with(*each) for each in some])
+        has_moved |= True in results
+        failed = [(member, error) for (_, member), error in zip(some, results, strict=True) if type(error) is not bool]
+        for member, error in failed[:1]:
+            log.emit(logging.ERROR, "archive_failed", task_id=member.decode(errors="replace"), error=str(error))
+        if len(failed) == len(some):
+            break  # the next would most likely fail too, and these have gone to the back
     return 0 if has_moved else None
 
 
+def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | MemFenceError]]:
+    """As `in_lockstep`, for operations that also wait for files: those of a round each get a thread."""
+    replies: dict[Op[bool], Any] = dict.fromkeys(ops)
+    results = replies.copy()
+    try:
+        while replies:
+            requests = {}
+            for op, reply in replies.items():
+                try:
+                    requests[op] = op.throw(reply) if isinstance(reply, MemFenceError) else op.send(reply)
+                except StopIteration as done:
+                    results[op] = done.value
+                except MemFenceError as error:
+                    results[op] = error
+            calls = {op: request for op, request in requests.items() if isinstance(request, Call)}
+            jobs = {op: request for op, request in requests.items() if isinstance(request, Invoke)}
+            replies = dict(zip(calls, (yield Pipeline(list(calls.values()), True)), strict=True)) if calls else {}
+            if jobs:
+                replies |= zip(jobs, (yield from on_files(_in_threads, list(jobs.values()))), strict=True)
+            for op in requests.keys() - replies.keys():
+                replies[op] = yield requests[op]
+    finally:
+        for op in ops:
+            op.close()
+    return list(results.values())
+
+
+def _in_threads(jobs: list[Invoke]) -> list[Any]:
+    futures = [in_thread(partial(outcome_of, job.function), or_here=True) for job in jobs]
+    return [future.result() for future in futures]
+
+
 def _archive(store: Store, archive: Archive, partition: Partition, task_id: str, at_any_rate: bool) -> Op[bool]:
-    reply = yield from retention.delete_if_expired(store, task_id, "take" if at_any_rate else "claim")
-    if reply["outcome"] != "unarchived":
+    claim = yield from retention.delete_if_expired(store, task_id, "take" if at_any_rate else "claim")
+    if claim["outcome"] != "unarchived":
         return True
-    version = reply["version"]
-    name = f"{seals.timestamp(reply['expires'])[:23].replace(':', '')}Z-{seals.digest_of(version)[:8]}.jsonl"
-    yield (lease := Lease(partial(_renew, partition, task_id), _LEASE))
+    version = claim["version"]
+    incarnation, expired = version.partition(" ")[0], seals.timestamp(claim["expires"])[:23].replace(":", "")
+    name = f"{expired}Z{_mark_of(incarnation)}{seals.digest_of(version)[:8]}.jsonl"
+    members = task_id.encode(), _DELETED + f"{incarnation} {task_id}".encode()
+    yield (lease := Lease(partial(_put_off, partition, *members), _LEASE))
     try:
         with exports.spool() as file:
             try:
@@ -68,22 +114,40 @@ def _archive(store: Store, archive: Archive, partition: Partition, task_id: str,
             yield from on_files(archive.add, task_id, name, file)
     finally:
         lease.release()
-    for key in keys:  # an erasure that came meanwhile has not seen this file
-        effect = (yield from EFFECT(store, Address(key, None), {})).get("effect")
-        if effect and effect.get("erasure", "answered") != "answered":
-            yield from on_files(_erase_in, store, f"{archive.folder_of(task_id)}/{name}", key)
-    outcome = (yield from retention.delete_if_expired(store, task_id, archived=version))["outcome"]
-    if outcome == "outdated":
+    yield from _catch_up_with_erasures(store, f"{archive.folder_of(task_id)}/{name}", keys)
+    reply = yield from retention.delete_if_expired(store, task_id, archived=version, deleted=claim.get("deleted"))
+    if reply["outcome"] == "outdated":
         yield from on_files(archive.remove, task_id, name)
-    elif outcome == "deleted":
+    elif reply["outcome"] == "deleted":
         log.emit(logging.DEBUG, "task_archived", task_id=task_id)
     return True
 
 
-def _renew(partition: Partition, task_id: str) -> Op[bool]:
+def _mark_of(incarnation: str) -> str:
+    """In a file's name, it tells a task's exports from those of a later task of the same id."""
+    return f"-{seals.digest_of(incarnation)[:12]}-"
+
+
+def _put_off(partition: Partition, *members: bytes) -> Op[bool]:
     until = (yield from reads.server_time(partition)) + 1000 * _LEASE
-    yield Call(partition.slot, ("ZADD", partition.key("archiving"), "XX", "GT", until, task_id))
+    scored = (word for member in members for word in (until, member))
+    yield Call(partition.slot, ("ZADD", partition.key("archiving"), "XX", "GT", *scored))
     return True
+
+
+def _remove_late_exports(store: Store, partition: Partition, marker: bytes) -> Op[bool]:
+    """The marker stays for as long as anyone may still be writing one."""
+    (incarnation, _, task_id), key = marker[1:].decode().partition(" "), partition.key("archiving")
+    is_due = float((yield Call(partition.slot, ("ZSCORE", key, marker))) or 0) <= (
+        yield from reads.server_time(partition)
+    )
+    if is_due:
+        yield from _put_off(partition, marker)  # to the back, in case this fails
+    for archive in (yield from store.archives_in_use()):
+        yield from on_files(archive.remove, task_id, _mark_of(incarnation))
+    if is_due:
+        yield Call(partition.slot, ("ZREM", key, marker))
+    return is_due
 
 
 def exports_of(store: Store, task_id: str) -> Op[list[str]]:
@@ -97,21 +161,36 @@ def exports_of(store: Store, task_id: str) -> Op[list[str]]:
 def erase(store: Store, task_id: str, key: str) -> Op[None]:
     """Takes the values of an effect under a business key out of the exports of the task that ran it."""
     for location in (yield from exports_of(store, task_id)):
-        yield from on_files(_erase_in, store, location, key)
+        left = yield from on_files(_erase_in, store, location, [key])
+        yield from _catch_up_with_erasures(store, location, left)
 
 
-def _erase_in(store: Store, location: str, key: str) -> None:
+def _catch_up_with_erasures(store: Store, location: str, keys: list[str]) -> Op[None]:
+    """For a file just written with the values of these effects. An erasure that came meanwhile has not seen it."""
+    while keys:
+        erased = []
+        for key in keys:
+            effect = (yield from EFFECT(store, Address(key, None), {})).get("effect")
+            erased += [key] if effect and effect.get("erasure", "answered") != "answered" else []
+        keys = (yield from on_files(_erase_in, store, location, erased)) if erased else []
+
+
+def _erase_in(store: Store, location: str, keys: list[str]) -> list[str]:
+    """If it had to write the file, returns the effects whose values are still in it."""
     with exports.spool() as old, exports.spool() as new:
         with files.reading(location) as source:
             header = export_format.checked_copy(source, location, store.sealer, old)
-        writer, has_values = export_format.Writer(new, store.sealer, header), False
+        writer, with_values = export_format.Writer(new, store.sealer, header), set[str]()
         for field in export_format.fields_in(old):
-            if field.hash != f"effect:{key}":
+            key, is_record = field.hash.partition("effect:")[2], field.name.startswith(b"effect:")
+            if key and not is_record:
+                with_values.add(key)
+            if key not in keys:
                 writer.add([field])
-            elif field.name.startswith(b"effect:"):
+            elif is_record:
                 writer.add([exports.erased(field)])
-            else:
-                has_values = True
         writer.finish()
-        if has_values:
-            files.save(new, location)
+        if with_values.isdisjoint(keys):
+            return []
+        files.save(new, location)
+        return sorted(with_values.difference(keys))

@@ -98,7 +98,7 @@ def _adapted(field: Field, moved: dict[str, str]) -> Field:
     kind, _, rest = field.name.decode(errors="replace").partition(":")
     if (field.hash, kind) == ("records", "business"):
         return field._replace(name=f"business:{moved.get(rest, rest)}".encode())
-    if (field.hash, kind) not in (("memory", "task"), ("data", "journal"), ("work", "step")):
+    if (field.hash, kind) not in (("memory", "task"), ("memory", "ns"), ("data", "journal"), ("work", "step")):
         return field
     try:
         record = records.parse(field.value, kind)
@@ -106,6 +106,9 @@ def _adapted(field: Field, moved: dict[str, str]) -> Field:
         return field
     if kind == "task":
         record = {name: record[name] for name in _OF_A_TASK if name in record}
+    elif kind == "ns":  # nobody holds the copy's lock
+        if record.pop("lock", None) is None:
+            return field
     elif kind == "step":  # a dead letter that its run has done without, or a halted child of one
         record["uncounted"] = True
         if record.pop("queued", None) is not None:

@@ -48,10 +48,14 @@ def version_of(store: Store, task_id: str) -> Op[str]:
 
 
 def delete_if_expired(
-    store: Store, task_id: str, archive: Literal["claim", "take"] | None = None, archived: str | None = None
+    store: Store,
+    task_id: str,
+    archive: Literal["claim", "take"] | None = None,
+    archived: str | None = None,
+    deleted: str | None = None,
 ) -> Op[DeleteReply]:
     args: DeleteArgs = {"cursor": "0", "roles": [], "start": "if_expired", "archive": archive, "archived": archived}
-    return _delete(store, task_id, args)
+    return _delete(store, task_id, args | {"deleted": deleted})
 
 
 def _delete(store: Store, task_id: str, args: DeleteArgs) -> Op[DeleteReply]:

@@ -62,6 +62,7 @@ class DeleteArgs(PageArgs, total=False):
     erased: list[str] | None
     archive: Literal["claim", "take"] | None
     archived: str | None
+    deleted: str | None
     expect: str | None
 
 
@@ -69,6 +70,7 @@ class DeleteReply(PageReply, Waking):
     outcome: Literal["deleted", "more", "checking", "kept", "missing", "unarchived", "outdated", "stale"]
     version: NotRequired[str]
     expires: NotRequired[int]
+    deleted: NotRequired[str]
     has_archive: NotRequired[bool]
     erase: NotRequired[list[str]]  # effects' keys
 

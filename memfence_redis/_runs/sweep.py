@@ -33,7 +33,7 @@ def _expire(store: Store, task_id: str) -> Op[None]:
 
 
 def sweep(store: Store) -> Op[None]:
-    while (yield from sweep_once(store)) == 0:
+    while (yield from sweep_once(store, archives_itself=True)) == 0:
         pass
     if store.layout:
         yield from lapses.remove(store, store.layout.partitions, at_once=True)
@@ -42,14 +42,14 @@ def sweep(store: Store) -> Op[None]:
             pass
 
 
-def sweep_once(store: Store) -> Op[float | None]:
+def sweep_once(store: Store, *, archives_itself: bool = False) -> Op[float | None]:
     """Acts on a page of each partition's due timers. Returns the seconds until the next one, if there is one."""
     partitions = (yield from store.open()).partitions
     if store.layout:
         yield from lapses.remove(store, partitions)
         with contextlib.suppress(MemFenceError):  # a shard that is down holds up no other
             yield from reviews.review(store)
-    if store.archive or store.has_unarchived:
+    if (store.archive or store.has_unarchived) and not archives_itself:
         yield KeepArchived(is_urgent=store.has_unarchived)
         store.has_unarchived = False
     firsts = yield from in_lockstep(map(timers.next_due, partitions))

@@ -68,7 +68,10 @@ def _using(location: str, kind: type[MemFenceError], tip: str) -> Iterator[tuple
 
 @contextlib.contextmanager
 def reading(location: str) -> Iterator[IO[bytes]]:
-    with _using(location, InvalidInput, "Give a readable file.") as (system, path), system.open(path, "rb") as file:
+    with (
+        _using(location, InvalidInput, "Give a readable file.") as (system, path),
+        system.open(path, "rb") if "://" in location else Path(path).open("rb") as file,  # fsspec cannot read a pipe
+    ):
         yield file
 
 
@@ -79,6 +82,12 @@ def save(source: IO[bytes], location: str, kind: type[MemFenceError] = InvalidIn
         if system.async_impl:
             system.put_file(source.name, path)
             return
+        if "://" not in location:
+            if (given := Path(path)).is_fifo() or given.is_char_device():  # such as /dev/stdout, which must stay
+                with given.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+                return
+            path = os.path.realpath(path) if given.is_symlink() else path
         part = f"{path}.{os.urandom(4).hex()}.part"
         try:
             with system.open(part, "wb") as file:
@@ -148,13 +157,13 @@ class Archive:
             if part.endswith(".part"):
                 self.remove(task_id, part)
 
-    def remove(self, task_id: str, name: str | None = None) -> bool:
-        """One export, or all. Returns whether there was any."""
-        names = self._names(task_id)
+    def remove(self, task_id: str, named: str = "") -> bool:
+        """The task's files that have that in their names. Returns whether there was any."""
+        names = [name for name in self._names(task_id) if named in name]
         with self._folder(task_id) as (system, folder):
-            for each in names if name is None else [name]:
+            for name in names:
                 with contextlib.suppress(FileNotFoundError):
-                    system.rm_file(f"{folder}/{each}")
+                    system.rm_file(f"{folder}/{name}")
             if not system.async_impl:
                 with contextlib.suppress(OSError):  # it is not empty
                     system.rmdir(folder)

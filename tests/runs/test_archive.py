@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 from full_task import MARKER, all_of, fill, pay
@@ -94,13 +95,99 @@ def test_a_worker_that_dies_leaves_it_to_the_next(client, tmp_path, when):
     with sharing(client, archive=tmp_path) as fence:
         write(fence, 1)
     with sharing(client) as fence:
-        fence._engine.background.sweep_within = lambda seconds: None
+        only_when_swept(fence)
         fence.expire("t", 0)
     assert subprocess.run([sys.executable, "-c", DIES, client.url, client.prefix, when], check=False).returncode == 3
     assert client.items("t", "n") == [1] and len(list(tmp_path.glob("*/*"))) == 1
     client.sweep()
     eventually(lambda: not list(client.tasks()))
     assert [path.suffix for path in tmp_path.glob("*/*")] == [".jsonl"]
+
+
+def only_when_swept(fence):
+    fence._engine.background.sweep_within = lambda seconds: None
+
+
+def test_a_sweep_does_not_race_its_own_background(client, tmp_path):
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence), write(fence, 1), expire(fence)
+        assert len(fence.archived("t")) == 1 and not fence._engine.background._archiver()._thread
+
+
+def test_tasks_are_uploaded_side_by_side_and_one_that_fails_holds_up_no_other(client, tmp_path, monkeypatch):
+    add, ids = files.Archive.add, {"a", "b", "bad"}
+    together, first = threading.Barrier(3), ids.copy()
+
+    def slow(archive, task_id, *rest):
+        if task_id in first:
+            first.remove(task_id), together.wait(30)
+        if task_id == "bad":
+            raise Unavailable("It is refused.")
+        add(archive, task_id, *rest)
+
+    monkeypatch.setattr(files.Archive, "add", slow)
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence)
+        for task_id in ids:
+            write(fence, 1, task_id), fence.expire(task_id, 0)
+        fence.sweep()
+        assert list(fence.tasks()) == ["bad"] and len(list(tmp_path.glob("*/*"))) == 2
+
+
+class Died(BaseException):
+    pass
+
+
+def test_an_upload_that_comes_after_a_delete_goes_even_if_its_worker_dies(client, one_backend, tmp_path, monkeypatch):
+    add = files.Archive.add
+
+    def late(*given):
+        client.delete("t"), add(*given)
+        raise Died
+
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence), write(fence, 1)
+        with monkeypatch.context() as patch, pytest.raises(Died):
+            patch.setattr(files.Archive, "add", late)
+            expire(fence)
+        assert len(fence.archived("t")) == 1
+        write(fence, "a new task"), expire(fence), fence.sweep()
+        [export] = fence.archived("t")
+        assert fence.items(fence.restore(export), "n") == ["a new task"]
+        key = one_backend.key(fence, "data", "t").replace("data:t", "archiving")
+        [marker] = filter(None, one_backend.raw.zrange(key, 0, -1))
+        one_backend.raw.zadd(key, {marker: 1}), fence.sweep()  # its time has come
+        assert one_backend.raw.zrange(key, 0, -1) == [b""] and fence.archived("t") == [export]
+
+
+def test_a_second_upload_of_a_task_that_was_archived_and_then_deleted_goes(client, tmp_path, monkeypatch):
+    add = files.Archive.add
+
+    def overtaken(*given):
+        monkeypatch.undo(), client.sweep()
+        assert not list(client.tasks()) and client.delete("t")
+        add(*given)
+
+    monkeypatch.setattr(files.Archive, "add", overtaken)
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence), write(fence, 1), expire(fence)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_two_erasures_at_once_both_reach_the_archive(client, tmp_path, monkeypatch):
+    save = files.save
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence)
+        with fence.lock("t", "m", agent_id="x", lease=0.2) as lock:
+            for key in "one", "other":
+                lock.effect(pay, {"to": MARKER}, key=key)
+        fence.expire("t", 0)
+        eventually(lambda: fence.sweep() or not list(fence.tasks()))
+        monkeypatch.setattr(
+            files, "save", lambda *given: (monkeypatch.undo(), fence.erase_effect(pay, "other"), save(*given))
+        )
+        fence.erase_effect(pay, "one")
+    assert [MARKER in path.read_text() for path in tmp_path.glob("*/*")] == [False]
 
 
 @pytest.mark.parametrize("meanwhile", ["write", "delete", "erase"])
@@ -113,7 +200,7 @@ def test_what_happens_during_the_export_holds(client, tmp_path, monkeypatch, mea
     }
     monkeypatch.setattr(files.Archive, "add", lambda *given: (act.pop(meanwhile, list)(), add(*given)))
     with sharing(client, archive=tmp_path) as fence:
-        fence._engine.background.sweep_within = fence._engine.background._archiver().run_within = lambda seconds: None
+        only_when_swept(fence)
         write(fence, 1)
         with fence.lock("t", "m", agent_id="x", lease=0.2) as lock:
             lock.effect(pay, {"to": MARKER}, key="k")
@@ -152,7 +239,7 @@ def test_an_s3_server_that_is_down_at_first(client, one_backend, tmp_path, memfe
     env |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
     env["FSSPEC_S3"] = '{"config_kwargs": {"retries": {"total_max_attempts": 1}}}'
     with sharing(client, archive="s3://bucket/tasks") as fence:
-        fence._engine.background.sweep_within = lambda seconds: None
+        only_when_swept(fence)
         write(fence, 1), fence.expire("t", 0)
     assert "archive_failed" in memfence("sweep", extra_env=env).stderr and client.items("t", "n") == [1]
     command = [

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import threading
 import tracemalloc
 import uuid
 
@@ -101,6 +103,24 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(client, tmp_path)
     with pytest.raises(InvalidInput, match="No such file"):
         client.restore(tmp_path / "t")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+def test_a_pipe_and_a_link_are_written_through(client, one_backend, tmp_path):
+    client.append("t", "n", [1], agent_id="x")
+    os.mkfifo(pipe := tmp_path / "pipe"), (tmp_path / "link").symlink_to("file")
+    client.export("t", tmp_path / "link")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").is_file()
+    with elsewhere(one_backend) as other:
+        threading.Thread(target=client.export, args=("t", pipe), daemon=True).start()
+        assert other.items(other.restore(pipe), "n") == [1] and pipe.is_fifo()
+
+
+def test_nobody_holds_the_lock_of_a_restored_task(client, one_backend, tmp_path):
+    with client.lock("t", "n", agent_id="x") as held, elsewhere(one_backend) as other:
+        held.commit(1), client.export("t", tmp_path / "t")
+        with other.lock(other.restore(tmp_path / "t"), "n", agent_id="x", wait=0) as lock:
+            assert lock.token > held.token
 
 
 @pytest.mark.parametrize("writes", [1, 3])

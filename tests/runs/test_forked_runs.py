@@ -132,6 +132,18 @@ def test_branches_and_children_get_their_own_results_and_signals(either):
     assert next(numbers) == 6
 
 
+def test_a_step_with_another_input_is_not_given_what_an_earlier_step_was(client):
+    app, numbers, version = App(), itertools.count(), ["old"]
+    draw = tool(lambda: next(numbers), name="draw")
+    app.role("a")(lambda step: step.send("b", [version[-1], step.effect(draw)]))
+    app.role("b")(lambda step: [*step.input, step.effect(draw)])
+    with Worker(app, client):
+        run = client.submit("a")
+        assert run.result(30) == ["old", 0, 1]
+        version.append("new")
+        assert run.fork(1).result(30) == ["new", 0, 1]
+
+
 def test_a_join_is_given_its_branches_again(either):
     fence, app = either, App()
     app.role("split")(lambda step: step.fan_out("branch", [1, 0, 2], join="join", on_failure="partial"))
