@@ -1,4 +1,4 @@
--- For tests: if a run can do nothing but wait for a time, says how far `ahead` the first is. Only the roles that are
+-- For tests: if nothing in the task can go on, says how far `ahead` the run's first time is. Only the roles that are
 -- `served` can do anything. With `by`, it moves all the run's times that much earlier. Its `effects` are the caller's.
 -- keys: receipt memory work records due counts
 -- args: run served by?
@@ -7,11 +7,18 @@
 --#include transition
 --#include run
 
+local function is_busy(step)
+  local can_start = A.served[step.role] and redis.call('HEXISTS', K.counts, step.role .. ':pause') == 0
+  return step.running or (step.queued and can_start) or (step.paused and step.paused.lock)
+end
+
+-- Another run's step counts as busy too, since this run may be behind it in a lane.
 local function records_of_run()
-  local found, steps, waits, effects = redis.call('HGETALL', K.work), {}, {}, {}
+  local found, steps, waits, effects, busy = redis.call('HGETALL', K.work), {}, {}, {}, false
   for _, kind in ipairs({ 'step', 'wait', 'request' }) do
     for index = 1, #found, 2 do
       local record = found[index]:find(kind .. ':', 1, true) == 1 and get(K.work, found[index])
+      busy = busy or (kind == 'step' and record and is_busy(record))
       if kind == 'step' and record and record.run == A.run then
         steps[record.id] = record
       elseif kind == 'wait' and record and steps[record.step] and record.state == 'open' and record.till then
@@ -21,12 +28,7 @@ local function records_of_run()
       end
     end
   end
-  return steps, waits, effects
-end
-
-local function is_busy(step)
-  local can_start = A.served[step.role] and redis.call('HEXISTS', K.counts, step.role .. ':pause') == 0
-  return step.running or (step.queued and can_start) or (step.paused and step.paused.lock)
+  return steps, waits, effects, busy
 end
 
 local function move_earlier(record, name, timer)
@@ -65,17 +67,17 @@ end
 
 return transition(function()
   local run, first = find_task() and find_run(A.run), math.huge
-  local steps, waits, effects = records_of_run()
-  if not run or run.stopped or run.discard_from then
+  local steps, waits, effects, busy = records_of_run()
+  if run and (run.stopped or run.discard_from) or (busy and not A.by) then
     return { outcome = 'busy' }
+  elseif not run then
+    return { outcome = 'idle' }
   elseif A.by then
     skip(run, steps, waits)
     return { outcome = 'skipped' }
   end
   for _, step in pairs(steps) do
-    if is_busy(step) then
-      return { outcome = 'busy' }
-    elseif step.till and not (step.blocked and not step.blocked.rerun) then
+    if step.till and not (step.blocked and not step.blocked.rerun) then
       first = math.min(first, step.till)
     end
   end

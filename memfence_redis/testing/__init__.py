@@ -9,7 +9,7 @@ from ..errors import InvalidInput
 from ..models import RunStatus
 from ..worker import Worker
 from ._faults import Faults
-from ._time import wait_skipping, what_it_waits_for
+from ._time import Offspring, wait_skipping, what_it_waits_for
 
 __all__ = ["run_to_end"]
 
@@ -37,9 +37,10 @@ def run_to_end(
         raise InvalidInput("This needs an App and a run.", "Write run_to_end(app, fence.submit(role, input)).")
     fence = MemFence.sharing(run._client)
     faults = Faults(app, fence, redeliver=redeliver, crash=crash, crash_in=crash_in)
-    with Worker(with_hook(app, faults), fence, drain=timeout) as worker:
+    offspring = Offspring(run.task_id)
+    with Worker(with_hook(with_hook(app, faults), offspring), fence, drain=timeout) as worker:
         own = fence.run(run.task_id, run.run_id)
-        status = wait_skipping(own, roles_of(app), timeout) if skip_time else own.wait(timeout)
+        status = wait_skipping(own, roles_of(app), offspring, timeout) if skip_time else own.wait(timeout)
         why = what_it_waits_for(own, status) if status.state == "running" else ""
         worker.stop()  # effects in flight finish, as they would on a worker that goes on
         if status.state == "running":

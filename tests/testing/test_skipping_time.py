@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 from harness import unwrapped
@@ -62,6 +63,32 @@ def test_time_waits_for_work_and_a_deadline_counts(client):
     assert run_to_end(app, run := client.submit("calls"), skip_time=True) and run.result() == "in time"
     status = run_to_end(app, client.submit("later", deadline=2.5 * DAY), skip_time=True)
     assert (status.reason, len(tries)) == ("it passed its deadline", 3)
+
+
+def test_time_waits_for_the_run_in_front_and_for_those_that_were_submitted(client):
+    app = App()
+
+    @app.role("works")
+    def works(step):
+        time.sleep(0.2)
+        if step.input:
+            step.submit("answers", task_id="third")
+
+    app.role("answers")(lambda step: [time.sleep(0.2), client.signal("asks", "answer", 42)])
+    app.role("waits")(lambda step: step.wait("answer", timeout=DAY))
+    app.role("asks")(lambda step: [step.submit("works", True, task_id="second"), step.send("waits")])
+    client.submit("works", task_id="t")
+    assert run_to_end(app, client.submit("works", task_id="t", deadline=DAY), skip_time=True).state == "done"
+    assert run_to_end(app, run := client.submit("asks", task_id="asks"), skip_time=True).state == "done"
+    assert run.result() == 42
+
+
+def test_a_run_behind_another_that_sleeps_is_said_to_be(client):
+    app = App()
+    app.role("a")(lambda step: step.sleep("nap", DAY))
+    client.submit("a", task_id="t")
+    with pytest.raises(AssertionError, match="behind another run's step"):
+        run_to_end(app, client.submit("a", task_id="t"), skip_time=True, timeout=0.1)
 
 
 def test_a_reconciler_is_asked_and_an_approval_is_left_to_the_test(client):
