@@ -56,7 +56,7 @@ def history(
                     continue
                 entry = store.sealer.open(task_id, mem_ns, rev, raw)
                 if previous and abs(previous.mem_rev - rev) == 1:
-                    _check_link(*((entry, previous) if reverse else (previous, entry)))
+                    check_link(*((entry, previous) if reverse else (previous, entry)))
             except Damaged:
                 if not entries:
                     raise
@@ -69,7 +69,7 @@ def history(
     return first_page()
 
 
-def _check_link(earlier: Entry, later: Entry) -> None:
+def check_link(earlier: Entry, later: Entry) -> None:
     if later.prev_hash != earlier.mem_hash:
         raise Damaged(f"Revision {later.mem_rev} of {later.mem_ns!r} does not follow revision {earlier.mem_rev}.")
 

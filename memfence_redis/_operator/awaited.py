@@ -32,6 +32,7 @@ class Wait(NamedTuple):
     name: str  # the signal's, the sleep's, or the child's role
     state: WaitState
     until: str | None  # when it times out; for a sleep, when it wakes
+    version: str  # tells it from a later wait under the same number: see lua/runs/signal.lua
     question: Any = None
     question_id: str | None = None  # of its event, for reply_to
     child_id: int | None = None  # the child's branch number, and the id of its first step
@@ -73,7 +74,9 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
     def describe(wait: records.Wait, entry: records.JournalEntry, question: bytes | None) -> Wait:
         step, (kind, _, name) = steps[wait["step"]], entry["wait"].partition(":")
         state, until = _state(wait, now), seals.timestamp(wait["till"]) if "till" in wait else None
-        row = Wait(step["run"], step["id"], wait["number"], step["role"], cast(WaitKind, kind), name, state, until)
+        version = wait.get("question") or f"{step['run']}/{wait.get('round', 0)}"
+        place = step["run"], step["id"], wait["number"], step["role"]
+        row = Wait(*place, cast(WaitKind, kind), name, state, until, version)
         if kind != "child":
             box, asked = places.events(store.vault, task_id, step["run"]), question and question.partition(b"\n")[2]
             return row._replace(question=messages.question_in(asked, box), question_id=wait.get("question"))

@@ -1,15 +1,12 @@
 """A run's history, a page of steps or of one step's calls at a time, so that a long run costs what a short one does."""
 
-from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from typing import Any, NamedTuple
 
-from .._redis.requests import Op, Page, all_pages, for_each
+from .._redis.requests import Op, Page, all_pages
 from .._runs import history
 from .._runs.following import RunRef
 from .._runs.history import StoredStep
-from .._runs.scripts import HISTORY_CALLS
 from .._store.records import OUTBOX
 from .._store.store import Store
 from ..client import MemFence
@@ -95,12 +92,4 @@ def _step(store: Store, run: RunStatus, step_id: int, calls: range, near: int) -
 
 
 def _with_calls(numbers: range, stored: StoredStep) -> Op[Past]:
-    (store, task_id, *_), last_call = stored.run, stored.record.get("journal", 0)
-    first, last, calls = numbers.start, min(numbers.stop - 1, last_call), list[history.StoredCall]()
-    while first <= last:
-        page = yield from HISTORY_CALLS(store, task_id, {"step": stored.record["id"], "first": first, "last": last})
-        calls += [history._stored_call(n, page["now"], *row) for n, row in enumerate(page["calls"], first) if row[0]]
-        first += len(page["calls"])
-    yield from for_each(partial(history._load_business_effect, stored.run), [c for c in calls if "business" in c.entry])
-    loaded = replace(stored, record={**stored.record, "journal": 0}, calls=calls)  # so that no others are read
-    return Past((yield from history.describe(loaded)), last_call)
+    return Past((yield from history.describe(stored, numbers)), stored.record.get("journal", 0))

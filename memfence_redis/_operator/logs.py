@@ -58,7 +58,7 @@ def read(
                 continue
             entry = store.sealer.open(task_id, mem_ns, mem_rev, raw)
             if previous and abs(previous.mem_rev - mem_rev) == 1:
-                history._check_link(*sorted((entry, previous), key=lambda each: each.mem_rev))
+                history.check_link(*sorted((entry, previous), key=lambda each: each.mem_rev))
             found.append(previous := entry)
         except UNREADABLE as error:
             found.append(Lost(mem_rev, error))

@@ -8,7 +8,8 @@ import time
 from typing import NamedTuple
 
 from .._effects.listing import describe_all
-from .._redis.requests import Call, Op
+from .._redis.requests import Op
+from .._runs.scripts import RECENT, RecentReply
 from .._store import reads
 from .._store.addresses import Address
 from .._store.store import Store
@@ -17,31 +18,6 @@ from .asking import ask
 from .lookups import lost_heads
 from .remembering import Remembered
 
-# For each kind: how many the page has, those that are open or damaged, and of the others the ARGV[2] newest, if they
-# are newer than its time in ARGV.
-_PICK = """
-local cursor, fields = unpack(redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', 300))
-local found, since = { run = { 0, {}, {} }, effect = { 0, {}, {} } }, { run = ARGV[3], effect = ARGV[4] }
-local closed = { done = true, denied = true, failed = true }
-for at = 1, #fields, 2 do
-  local kind, name = fields[at]:match('^(%a+):(.*)$')
-  if found[kind] then
-    found[kind][1] = found[kind][1] + 1
-    local is_json, record = pcall(cjson.decode, fields[at + 1])
-    if not (is_json and type(record) == 'table' and type(record.changed) == 'number') or record.open
-      or (kind == 'effect' and (not closed[record.state] or record.duplicate or record.waiting)) then
-      table.insert(found[kind][2], name)
-    elseif record.changed >= tonumber(since[kind]) then
-      table.insert(found[kind][3], { record.changed, name })
-    end
-  end
-end
-for _, of_kind in pairs(found) do
-  table.sort(of_kind[3], function(a, b) return a[1] > b[1] or (a[1] == b[1] and a[2] > b[2]) end)
-  while #of_kind[3] > tonumber(ARGV[2]) do table.remove(of_kind[3]) end
-end
-return { cursor, found.run, found.effect }
-"""
 _SMALL = 200  # records; such a task is simply read again
 _SECONDS = 10  # a closed effect can be reopened, or a head be lost, with no other sign
 
@@ -87,14 +63,13 @@ class _Choice:
 
 
 def _pick(store: Store, task_id: str, most_runs: int, most_effects: int) -> Op[Recent]:
-    partition, cursor = (yield from store.open()).partition_of(task_id), None
-    runs, effects = _Choice(most_runs), _Choice(most_effects)
-    while cursor != b"0":
-        arguments = cursor or 0, max(most_runs, most_effects), runs.since, effects.since
-        command = "EVAL", _PICK, 1, partition.task_key("records", task_id), *arguments
-        cursor, of_runs, of_effects = yield Call(partition.slot, command)
-        runs.add(*of_runs)
-        effects.add(*of_effects)
+    runs, effects, cursor = _Choice(most_runs), _Choice(most_effects), None
+    while cursor != "0":
+        since, most = {"run": runs.since, "effect": effects.since}, max(most_runs, most_effects)
+        page: RecentReply = yield from RECENT(store, task_id, {"cursor": cursor or "0", "most": most, "since": since})
+        cursor = page["cursor"]
+        runs.add(*page["runs"])
+        effects.add(*page["effects"])
     called = yield from reads.business_effects(store, task_id)
     shared = yield from _newest_or_open(store, called, most_effects)
     chosen = [*(Address(key, task_id) for key in effects.names), *shared]

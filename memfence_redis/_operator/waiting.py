@@ -5,13 +5,14 @@ from itertools import islice
 from typing import Any
 
 from .._runs import signals
+from .._runs.scripts import SeenWait
 from .._runs.signals import Sent
 from ..client import MemFence
-from ..errors import InvalidInput, StaleDecision
+from ..errors import InvalidInput
 from ..models import Trust
 from . import awaited
 from .asking import ask, each_of
-from .awaited import KeptSignal, Wait
+from .awaited import KeptSignal
 from .findings import counted
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task
@@ -54,24 +55,14 @@ def asks_a_question(fence: MemFence, task_id: str, name: str) -> bool:
     return any(wait.name == name and wait.state == "open" and wait.question_id for wait in first)
 
 
-def answer(fence: MemFence, task_id: str, step_id: int, number: int, name: str, value: Any, key: str) -> Sent:
-    """A signal for one wait that a person saw, refused if that has ended. For a question, Redis checks that too."""
-    wait = open_wait(fence, task_id, step_id, number)
-    if wait and wait.name == name:
-        try:
-            return ask(fence, signals.send, task_id, name, value, key, "trusted", wait.question_id)
-        except InvalidInput:
-            if open_wait(fence, task_id, step_id, number):
-                raise
-    if ask(fence, awaited.was_signalled, task_id, name, key):
-        return Sent("duplicate")
-    why = "It was answered, timed out or withdrawn since you saw it."
-    raise StaleDecision(f"Step {step_id} no longer waits for this {name}, so yours was not sent. {why}", "")
+def answer(fence: MemFence, task_id: str, seen: SeenWait, name: str, value: Any, key: str) -> Sent:
+    """A signal for the one wait that a person saw. Redis refuses it if that has ended."""
+    return ask(fence, signals.send, task_id, name, value, key, "trusted", None, seen)
 
 
-def open_wait(fence: MemFence, task_id: str, step_id: int, number: int) -> Wait | None:
-    waits = each_of(fence, awaited.waits, task_id, [step_id])
-    return next((w for w in waits if (w.kind, w.number, w.state) == ("signal", number, "open")), None)
+def is_open(fence: MemFence, task_id: str, seen: SeenWait) -> bool:
+    waits = each_of(fence, awaited.waits, task_id, [seen["step"]])
+    return any((wait.number, wait.version, wait.state) == (seen["number"], seen["version"], "open") for wait in waits)
 
 
 def story_of(sent: Sent, name: str, value: Any) -> str:

@@ -102,8 +102,11 @@ def _stored_step(run: RunRef, raw: bytes | None, past: bytes | None, *values: An
     return StoredStep(run, {**step["attempts"], **step["replay"], **step}, step, *values)  # type: ignore[typeddict-item]
 
 
-def load_calls(step: StoredStep) -> Op[None]:
+def load_calls(step: StoredStep, numbers: range | None = None) -> Op[None]:
+    """All of them, or those of these numbers."""
     (store, task_id, *_), first, last = step.run, 1, step.record.get("journal", 0)
+    if numbers is not None:
+        first, last = numbers.start, min(numbers.stop - 1, last)
     while first <= last:
         page = yield from HISTORY_CALLS(store, task_id, {"step": step.record["id"], "first": first, "last": last})
         calls = [_stored_call(number, page["now"], *row) for number, row in enumerate(page["calls"], first) if row[0]]
@@ -128,8 +131,8 @@ def _load_business_effect(run: RunRef, call: StoredCall) -> Op[None]:
     call.effect, call.result, call.arguments = reply.get("effect"), reply["result"], reply["arguments"]
 
 
-def describe(step: StoredStep) -> Op[PastStep]:
-    yield from load_calls(step)
+def describe(step: StoredStep, calls: range | None = None) -> Op[PastStep]:
+    yield from load_calls(step, calls)
     record, unfinished = step.record, step.unfinished
     state = state_of(unfinished)[0] if unfinished else "cancelled" if "cancelled" in record else "landed"
     branch, errors = record.get("branch"), orjson.loads(step.errors or b"[]")

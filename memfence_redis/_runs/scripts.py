@@ -255,6 +255,25 @@ class RunStepsReply(TypedDict):
 RUN_STEPS = Script("runs/run_steps", RunStepsArgs, RunStepsReply)
 
 
+class RecentArgs(TypedDict):
+    cursor: str
+    most: int
+    since: dict[str, int]
+
+
+Picked = tuple[int, list[bytes], list[tuple[int, bytes]]]  # a count, the open ones, and the newest with their times
+
+
+class RecentReply(TypedDict):
+    outcome: Literal["scanned"]
+    cursor: str
+    runs: Picked
+    effects: Picked
+
+
+RECENT = Script("runs/recent", RecentArgs, RecentReply)
+
+
 class HistoryArgs(RunStepsArgs, total=False):
     last: int | None
 
@@ -349,12 +368,19 @@ class DepthReply(TypedDict):
 DEPTH = Script("runs/depth", DepthArgs, DepthReply)
 
 
+class SeenWait(TypedDict):
+    step: int
+    number: int
+    version: str
+
+
 class SignalArgs(TypedDict):
     name: str
     signal: bytes
     most: int
     key: NotRequired[str | None]
     reply_to: NotRequired[str | None]
+    wait: NotRequired[SeenWait | None]
     retention: NotRequired[int | None]
 
 

@@ -7,11 +7,11 @@ from .._redis.requests import Op
 from .._store import canonical, messages, places, seals
 from .._store.store import Store
 from .._util import checks, log
-from ..errors import InvalidInput, QueueFull
+from ..errors import InvalidInput, QueueFull, StaleDecision
 from ..models import Trust
 from . import waking
 from .retention import after_any_delete
-from .scripts import SIGNAL, SignalArgs
+from .scripts import SIGNAL, SeenWait, SignalArgs
 
 
 class Sent(NamedTuple):
@@ -28,7 +28,14 @@ def signal(
 
 
 def send(
-    store: Store, task_id: str, name: str, value: Any, key: str | None, trust: Trust, reply_to: str | None
+    store: Store,
+    task_id: str,
+    name: str,
+    value: Any,
+    key: str | None,
+    trust: Trust,
+    reply_to: str | None,
+    wait: SeenWait | None = None,
 ) -> Op[Sent]:
     task_id, name = store.task_id(task_id), store.key(name, "A signal's name")
     untrusted = checks.one_of(trust, "trust", "trusted", "untrusted") == "untrusted"
@@ -40,6 +47,7 @@ def send(
         "most": store.limits.inbox,
         "key": None if key is None else seals.digest_of(name, store.key(key))[:32],
         "reply_to": None if reply_to is None else store.key(reply_to, "reply_to"),
+        "wait": wait,
         "retention": store.retention,
     }
     reply = yield from after_any_delete(SIGNAL, store, task_id, args)
@@ -53,6 +61,9 @@ def send(
             f"Task {task_id!r} already holds {store.limits.inbox:,} signals named {name!r} that no wait has taken.",
             "This one was not sent. Send it again once a step has taken some, or raise Limits(inbox=).",
         )
+    if reply["outcome"] == "unasked" and wait:
+        why = "It was answered, timed out, withdrawn or retried since you saw it."
+        raise StaleDecision(f"Step {wait['step']} no longer waits for this {name}, so yours was not sent. {why}", "")
     if reply["outcome"] == "unasked":
         raise InvalidInput(
             f"No step of task {task_id!r} is waiting for {name!r} in reply to {reply_to!r}.",

@@ -17,9 +17,9 @@ from memfence_redis._operator import attention, awaited, events, waiting
 from memfence_redis._operator.asking import ask, each_of
 from memfence_redis._operator.findings import answer_command
 from memfence_redis._operator.listings import Paging
-from memfence_redis._runs import signals
 from memfence_redis.client import Run
 from memfence_redis.errors import StaleDecision
+from memfence_redis.testing import run_to_end
 
 ALL = Paging(1000)
 app = App()
@@ -172,29 +172,59 @@ def test_the_command_line_leads_to_open_questions(cli, client):
     assert cli("questions").out == "No open questions.\n"
 
 
+def answers(client):
+    """For each of the task's waits as they are now, a function that answers it."""
+    found = each_of(client, awaited.waits, "t", None)
+    seen = [{"step": wait.step_id, "number": wait.number, "version": wait.version} for wait in found]
+    return [partial(waiting.answer, client, "t", one, "order") for one in seen]
+
+
 @pytest.mark.parametrize("role", ["support", "listener"])
 def test_an_answer_counts_once_and_a_second_is_not_kept(client, role):
     park(client, role)
-    (wait,) = each_of(client, awaited.waits, "t", None)
-    answer = partial(waiting.answer, client, "t", wait.step_id, wait.number, "order")
+    (answer,) = answers(client)
     assert [answer("A7", "mine").outcome for _ in range(2)] == ["taken", "duplicate"]
     with pytest.raises(StaleDecision, match="yours was not sent"):
         answer("B1", "theirs")
     assert ask(client, awaited.inboxes, "t") == []
 
 
-def test_redis_refuses_an_answer_that_is_overtaken_on_its_way(client, monkeypatch):
-    def overtaken(*args):
-        monkeypatch.setattr(signals, "send", send)
-        client.signal("t", "order", "A7")
-        return send(*args)
+@pytest.mark.parametrize("question", [None, "Which?"])
+def test_an_answer_is_only_for_the_wait_that_was_seen(client, question):
+    own = App()
 
-    park(client, "support")
-    (wait,), send = each_of(client, awaited.waits, "t", None), signals.send
-    monkeypatch.setattr(signals, "send", overtaken)
+    @own.role("waits", attempts=1)
+    def waits(step):
+        return step.wait("order", question=question, timeout=600)
+
+    def parked():
+        with Worker(own, client):
+            eventually(lambda: [step.state for step in client.steps("t")] == ["parked"])
+        return answers(client)[0]
+
+    client.submit("waits", task_id="t")
+    of_a_deleted_task = parked()
+    client.delete("t")
+    run = client.submit("waits", task_id="t")
+    timed_out = parked()
     with pytest.raises(StaleDecision):
-        waiting.answer(client, "t", wait.step_id, wait.number, "order", "B1", "late")
-    assert ask(client, awaited.inboxes, "t") == []
+        of_a_deleted_task("stale", "a")
+    assert run_to_end(own, run, skip_time=True).state == "failed" and run.retry()
+    current = parked()
+    with pytest.raises(StaleDecision):
+        timed_out("stale", "b")
+    assert current("A7", "c").outcome == "taken"
+    run_to_end(own, run)
+    assert run.result(0) == "A7"
+
+
+def test_an_answer_goes_past_an_older_wait_of_its_name(client):
+    client.submit("wide", task_id="t")
+    with Worker(app, client):
+        eventually(lambda: len(answers(client)) == 60)
+    *others, _ = each_of(client, awaited.waits, "t", None)
+    assert answers(client)[-1]("A7", "key").outcome == "taken"
+    assert [wait for wait in each_of(client, awaited.waits, "t", None) if wait.state == "open"] == others
 
 
 def test_no_line_of_events_holds_one_that_was_retracted(client):

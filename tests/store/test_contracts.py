@@ -12,6 +12,7 @@ from memfence_redis import App, ApprovalRequired, NoRetry, Worker, tool
 from memfence_redis._load import probes
 from memfence_redis._load.evidence import Evidence
 from memfence_redis._load.plan import Plan
+from memfence_redis._operator.recent import recent
 from memfence_redis._runs import forgetting
 from memfence_redis._store import contracts
 from memfence_redis._store.script import Script
@@ -125,7 +126,7 @@ def test_replies_and_records_are_what_their_types_say(client, monkeypatch, tmp_p
         assert client.submit("talks", task_id="w", if_busy="cancel").wait(30).state == "failed"
         talk = client.run("w", next(client.runs("w")).run_id)
         assert talk.retry(fresh=True) and talk.wait(30).state == "failed" and talk.cancel()
-        assert next(talk.history()).calls
+        assert next(talk.history()).calls and recent(client, "w", [], 1, 1).run_ids
         first = client.submit("a", task_id="first")
         assert "needs approval" in first.wait(30).reason
         assert "needs approval" in first.fork(1, task_id="second").wait(30).reason and first.cancel()

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..._operator import bulk, decisions, deletion, pauses, values, waiting
 from ..._operator.findings import counted
+from ..._runs.scripts import SeenWait
 from ..._store.records import Verdict
 from ..._util.hints import UNCHANGED
 from ...client import MemFence
@@ -85,13 +86,17 @@ def fork(fence: MemFence, fields: Fields) -> Reply:
     return {"said": f"Forked to task {again.task_id}.", "task": again.task_id, "run": again.run_id}
 
 
+def wait_seen(fields: Fields) -> SeenWait:
+    return {"step": fields.number("step", 0), "number": fields.number("wait", 0), "version": fields.required("expect")}
+
+
 def answer(fence: MemFence, fields: Fields) -> Reply:
     name, typed = fields.text("name"), fields.text("value").strip()
-    wait = fields.text("task"), fields.number("step", 0), fields.number("wait", 0)
     if fields.text("question"):
         waiting.require_an_answer(typed)
     value = waiting.value_of(typed, "The value") if typed else None
-    return {"said": waiting.story_of(waiting.answer(fence, *wait, name, value, fields.text("key")), name, value)}
+    sent = waiting.answer(fence, fields.text("task"), wait_seen(fields), name, value, fields.text("key"))
+    return {"said": waiting.story_of(sent, name, value)}
 
 
 def delete(fence: MemFence, fields: Fields) -> Reply:

@@ -7,7 +7,7 @@ from ..._operator.causes import causes
 from ..._operator.findings import counted
 from ..._operator.lookups import named_runs
 from ...client import MemFence
-from .actions import task_of_fork
+from .actions import task_of_fork, wait_seen
 from .fields import Fields, Reply
 
 Found = tuple[str, bool]  # what to say, and whether that is final
@@ -32,16 +32,15 @@ def _of_decision(fence: MemFence, fields: Fields) -> Found:
 def _of_answer(fence: MemFence, fields: Fields) -> Found:
     task_id = fields.text("task")
     # The wait is read first, or an answer that came between the two reads would pass for somebody else's.
-    is_open = waiting.open_wait(fence, task_id, fields.number("step", 0), fields.number("wait", 0))
+    is_open = waiting.is_open(fence, task_id, wait_seen(fields))
     if ask(fence, awaited.was_signalled, task_id, fields.text("name"), fields.text("key")):
         return "Yours was delivered.", True
     if is_open:
         return "So far it has not arrived: the step still waits.", False
     if not search.exists(fence, task_id):
         return "The task has been deleted since, so that can no longer be told.", True
-    if fields.text("question"):
-        return "Yours was not delivered. The question was answered otherwise, timed out or was withdrawn.", True
-    return "So far it has not arrived, and the wait has ended. If it still does, it goes to a later wait.", False
+    what = "question" if fields.text("question") else "wait"
+    return f"Yours was not delivered. The {what} was answered otherwise, timed out or was withdrawn.", True
 
 
 def _of_delete(fence: MemFence, fields: Fields) -> Found:

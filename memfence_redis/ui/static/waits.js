@@ -5,14 +5,14 @@ import { badge, clipped, facts, h, headline, number, oneLine, table, taskLink, t
 
 const STATES = { timed_out: "timed out" };
 
-export function answerButton({ task_id: task, step_id, number: wait, role, name, question, question_id, until }) {
+export function answerButton({ task_id: task, step_id, number: wait, role, name, question, question_id, until, version }) {
   const consequence = question_id
     ? "It goes to this question only, as trusted, and is refused if that has been answered or has ended."
-    : "It goes to the task's oldest wait of this name, as trusted, and is refused if this wait has ended.";
+    : "It goes to this wait, as trusted, and is refused if that has ended.";
   return h("div.buttons", {}, decision({
     label: question_id ? "Answer" : "Send signal", kind: question_id ? "primary" : "", subject: task, action: "answer",
     question: question_id ? `Answer ${role}?` : `Send the signal ${name}?`,
-    fields: { task, step: String(step_id), wait: String(wait), name, question: question_id ?? "" },
+    fields: { task, step: String(step_id), wait: String(wait), expect: version, name, question: question_id ?? "" },
     input: {
       name: "value", required: Boolean(question_id),
       label: `JSON, or else text: 7 is a number, and "7" is text.${question_id ? "" : " Leave it empty for null."}`,
