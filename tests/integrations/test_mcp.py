@@ -81,6 +81,57 @@ async def test_a_list_is_appended_to_once_and_read_from_its_end(client):
     assert listed == [{"mem_ns": "log", "mem_rev": 2, "owners": ["assistant"]}]
 
 
+async def test_other_items_under_a_used_op_id_are_not_taken_for_a_repeat(client):
+    async with in_process(client, task_id="t") as one, in_process(client, task_id="t") as another:
+        assert (await one("append_memory", mem_ns="log", items=["a"], op_id="1"))["ok"]
+        refused = await another("append_memory", mem_ns="log", items=["b"], op_id="1")
+        assert not refused["ok"] and "a new op_id" in refused["why"]
+        for op_id in "2", "":
+            assert (await another("append_memory", mem_ns="log", items=["b"], op_id=op_id))["ok"]
+    assert client.items("t", "log") == ["a", "b", "b"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "some", "rest"),
+    [([1, 2], {"last": 1}, {"last": 2}), ("x" * _mcp.PART, {}, {"part": 2})],
+    ids=["last", "part"],
+)
+async def test_a_head_that_was_read_in_part_is_not_replaced(client, payload, some, rest):
+    head = client.commit(client.head("t", "n"), payload, agent_id="assistant")
+    write = {"mem_ns": "n", "mem_rev": 1, "mem_hash": head.mem_hash, "payload": "new"}
+    async with in_process(client, task_id="t") as call:
+        await call("read_memory", mem_ns="n", **some)
+        assert "read only some" in (await call("write_memory", **write))["why"] and client.head("t", "n") == head
+        await call("read_memory", mem_ns="n", **rest), await call("read_memory", mem_ns="n", **some)
+        assert (await call("write_memory", **write))["ok"]
+
+
+async def test_a_misspelt_namespace_is_said_to_be_empty_and_a_damaged_one_hides_no_other(client, one_backend):
+    for name in "notes", "torn":
+        client.commit(client.head("t", name), "kept", agent_id="assistant")
+    one_backend.raw.hdel(one_backend.key(client, "data", "t"), "1:torn")
+    async with in_process(client, task_id="t") as call:
+        empty, meant = [await call("read_memory", mem_ns=name) for name in ("note", "notes")]
+        assert [each["mem_ns"] for each in (await call("list_memory"))["namespaces"]] == ["notes"]
+    assert (
+        (empty["mem_rev"], empty["trust"]) == (0, None) and "is empty" in empty["why"] and "list_memory" in empty["why"]
+    )
+    assert (meant["trust"], meant["why"]) == ("trusted", None)
+
+
+async def test_a_list_that_turns_internal_during_a_read_is_not_shown(client, monkeypatch):
+    async def overtaken(*args, **options):
+        client.append("t", "log", ["hunter2"], agent_id="assistant", internal=True)
+        client.append("t", "log", ["later"], agent_id="assistant", internal=False)
+        return await items(*args, **options)
+
+    items = AsyncMemFence.items
+    monkeypatch.setattr(AsyncMemFence, "items", overtaken)
+    client.append("t", "log", ["open"], agent_id="assistant")
+    async with in_process(client, task_id="t") as call:
+        assert "is internal" in await call("read_memory", mem_ns="log")
+
+
 @pytest.mark.parametrize("payload", ['{"a": 1}', {"a": 1}, "null", "[1]", "[1", "7", None, 2**70])
 async def test_what_is_read_and_written_back_is_unchanged(client, payload):
     client.commit(client.head("t", "n"), payload, agent_id="assistant")
