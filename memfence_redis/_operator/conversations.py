@@ -38,6 +38,17 @@ def messages_in(value: Any) -> list[Message]:
     return _of_item(value) or next(filter(None, held), [])
 
 
+def beside_messages(value: Any) -> dict[str, Any]:
+    """The fields that showing it as a conversation would hide. A model's reply has only bookkeeping there."""
+    if not isinstance(value, dict) or not messages_in(value):
+        return {}
+    if "role" in value and "type" not in value and _of_item(value):
+        shown = ["role", "content", "tool_calls"]
+    else:
+        shown = [name for name in _HOLDERS if isinstance(value.get(name), list) and messages_in(value[name])][:1]
+    return {name: part for name, part in value.items() if shown and name not in shown and part is not None}
+
+
 def usage_in(value: Any) -> str | None:
     """What a model's reply says that it cost."""
     usage = value.get("usage") if isinstance(value, dict) else None

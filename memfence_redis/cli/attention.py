@@ -2,6 +2,7 @@
 
 import shlex
 from enum import StrEnum
+from itertools import takewhile
 from typing import Annotated, cast, get_args
 
 import typer
@@ -57,7 +58,8 @@ def attention(
 
 def _about_cause(cause: causes.Cause) -> Finding:
     text = f"{counted(len(cause.letters), 'dead letter')} of {cause.role}: {cause.text}"
-    error = cause.text.partition("…")[0].rstrip()
+    # What is printed as an escape, such as a line break, would not match when it is pasted.
+    error = "".join(takewhile(str.isprintable, cause.text.partition("…")[0])).rstrip()
     chosen = shlex.join(["--all", "--role", cause.role, *([f"--error={error}"] if error else [])])
     commands = command("show", cause.letters[0].task_id), f"memfence retry {chosen}", f"memfence cancel {chosen}"
     return Finding("dead", True, text, commands)

@@ -130,6 +130,8 @@ def _print_value(label: str, value: Any, full: bool, indent: str) -> None:
             _print_text(label, f"({counted(earlier, 'earlier message')}: add --full)", full, indent)
         for role, text in shown:
             _print_text(f"{role}:", text, True, indent)
+        if rest := conversations.beside_messages(value):
+            _print_text(label, revealed(pretty(rest) if full else compact(rest)), full, indent)
     elif value is not None or not label:
         text = value if isinstance(value, str) else revealed(pretty(value) if full else compact(value))
         _print_text(label, text, full, indent)

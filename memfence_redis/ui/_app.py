@@ -98,7 +98,7 @@ class View:
             if action:
                 ids = {name: fields[name] for name in ("task", "run", "id", "role") if name in fields}
                 log.emit(logging.INFO, "view_action", user=user, action=endpoint.__name__, **ids)
-            return _json(reply, 200)
+            return _json(reply | {"user": user}, 200)
 
         return handle
 

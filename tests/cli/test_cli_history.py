@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F811 (imported fixtures)
 
+import json
 import shlex
 
 import full_task
@@ -14,6 +15,8 @@ from stuck_tasks import ODD_TEXT, commit_all, stuck
 from memfence_redis import App, Limits, MemFence, Worker
 from memfence_redis._operator.conversations import messages_in, usage_in
 from memfence_redis.cli import worker
+from memfence_redis.testing import run_to_end
+from memfence_redis.ui import _api
 
 CALL = "call", 'refund {"amount":80}'
 
@@ -147,6 +150,16 @@ def test_a_conversation_is_recognised(value):
     reply = {"text": "On it.", "usage": usage, "reply": {"output": value}}
     assert (messages_in(reply), usage_in(reply)) == ([("assistant", "On it."), CALL], "1,200 tokens in, 7 out")
     assert messages_in({"$outcome": {"result": "ok", "kind": "tool_return"}}) == [("tool", "ok")]
+
+
+def test_a_conversation_hides_no_field_beside_it(cli, client):
+    own, said = App(), {"role": "user", "content": "Hi"}
+    own.role("chat")(lambda step: {"messages": [said], "refunded": 80})
+    run_to_end(own, run := client.submit("chat", said | {"to": "ada"}, task_id="t"))
+    shown = cli("history", "t").out
+    assert '{"to":"ada"}' in shown and '{"refunded":80}' in shown.partition("Answer")[2]
+    answer = _api.run(client, _api.Fields({"task": "t", "run": run.run_id}, None))["answer"]
+    assert json.loads(answer["rest"]) == {"refunded": 80}
 
 
 def test_other_values_are_no_conversation():

@@ -49,6 +49,18 @@ def test_all_that_needs_a_person_is_listed_with_commands_that_work(cli, working)
     assert [run.result(60) for run in parsers] == ["parsed", "parsed"]
 
 
+def test_the_command_for_an_error_of_several_lines_finds_it(cli, client):
+    own = App()
+
+    @own.role("checks", attempts=1)
+    def checks(step):
+        raise ValueError("not valid\n  total: missing")
+
+    with Worker(own, client):
+        stuck(client, "checks")
+    assert cli(*suggested(cli("attention").out, "cancel"), "--yes").out == "Cancelled 1 run.\n"
+
+
 def test_many_are_counted_asked_about_and_safe_to_interrupt(cli, client, monkeypatch):
     def states():
         return sorted(run.state for run in client.runs())

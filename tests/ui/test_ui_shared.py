@@ -84,6 +84,7 @@ def test_two_users_have_their_own_rights_and_decide_under_their_own_names(contex
             expect(page.locator("#said")).to_contain_text("refund")
         decide(visit("t"), "Delete task", meanwhile=lambda: context.set_extra_http_headers({"x-user": "bo"}))
         expect(page.locator("dialog .problem")).to_contain_text("bo may not delete")
+        expect(page.locator("#user")).to_have_text("bo")
     decided = [client._engine.blocking.run(find_effect(client._store, id)) for id in (first, second)]
     assert sorted((effect.state, effect.decided_by) for effect in decided) == [("approved", "ada"), ("denied", "bo")]
 

@@ -80,12 +80,13 @@ def value(stored: Any) -> Reply | None:
     """In full, and also as a text or a conversation if it is one."""
     if stored is None:
         return None
-    said = conversations.messages_in(stored)
+    said, rest = conversations.messages_in(stored), conversations.beside_messages(stored)
     return {
         "json": text_of(stored),
         "text": _cut(stored) if isinstance(stored, str) else None,
         "messages": [{"role": role, "text": _cut(text)} for role, text in said[-_MOST_MESSAGES:]],
         "earlier": max(len(said) - _MOST_MESSAGES, 0),
+        "rest": text_of(rest) if rest else None,
     }
 
 

@@ -18,6 +18,7 @@ async function request(path, options) {
   }
   const reply = JSON.parse(text);
   if (!response.ok) throw failure(reply.error ?? text, reply.kind ?? (response.status < 500 ? "Refused" : "OutcomeUnknown"));
+  hasNewUser ||= reply.user !== rights.user;
   return reply;
 }
 
@@ -31,6 +32,11 @@ export const act = (name, fields) =>
 
 // Who is signed in, and which actions to offer. The server checks each one again.
 export const rights = {};
-export const learnRights = async () => rights.may || Object.assign(rights, await ask("rights", {}));
+let hasNewUser = true; // another tab may have signed in as somebody else
+export async function learnRights() {
+  if (!hasNewUser) return;
+  Object.assign(rights, await ask("rights", {}));
+  hasNewUser = false;
+}
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
