@@ -28,16 +28,18 @@ async def once(
     owner: object = None,
     declines: Callable[[Any], bool] | None = None,
     to_store: Callable[[Any], Any] | None = None,
+    memo: str | None = None,
 ) -> Any:
     """Calls it as a memo. `given` is what it may change or return, and `owner` the object whose method it is.
 
     `declines` tells a verdict against the run. `to_store` gives what a replay is to get in place of its result.
+    `memo` is the memo's name, if it has been numbered already.
     """
     if turn.is_from_0_2:
         return await hook()
     call = _Call(turn, name, hook, given or {}, owner, declines, to_store)
     try:
-        stored = await turn.memo(turn.step.numbered(name), call.record)
+        stored = await turn.memo(memo or turn.step.numbered(name), call.record)
     except Declined as declined:
         stored = json.loads(declined.args[0])
     with contextlib.suppress(Unfit):

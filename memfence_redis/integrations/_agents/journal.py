@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memfence_redis import InvalidInput, Step
+from memfence_redis import Denied, InvalidInput, Step, Tool
 from memfence_redis._replay.memos import _box
 from memfence_redis._replay.underway import innermost
 from memfence_redis._store import canonical
@@ -33,6 +33,13 @@ class Journal:
     def keyed(self, digest: str) -> str:
         """A name is not encrypted, so one that is made from a user's value must not let anyone try guesses."""
         return self._step._claim.store.vault.keyed(digest)
+
+    def verdict(self, tool: Tool[..., Any]) -> str:
+        """What its options say of a call now. Its policy must need no arguments."""
+        try:
+            return tool._verdict(dict, self._step._claim.rules.name, self._journal.taint.label)[0]
+        except Denied:
+            return "never"
 
     def can_hold(self, value: Any) -> bool:
         """Not NaN, a lone surrogate or very deep nesting. It leaves room for what a value is wrapped in."""

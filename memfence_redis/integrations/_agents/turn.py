@@ -281,6 +281,10 @@ class Turn:
     def name_of(self, call_id: str) -> str:
         return call_name(self.name, _loop.get().replies, call_id)
 
+    def verdict(self, name: str, as_parsed: Mapping[str, Any]) -> str:
+        """What `tool_options` say of such a call."""
+        return self.journal.verdict(self.options.declare(name, self._attempt, False, as_parsed, {}, None))
+
     async def call(
         self,
         name: str,

@@ -38,7 +38,9 @@ from pydantic_ai.models import Model
 
 from memfence_redis import Suspended
 
+from .._agents.hooks import Declined
 from .._agents.turn import Turn, Unstorable
+from ._checks import Checks
 from ._features import require_known_capabilities
 from ._hooks import call_once
 from ._messages import Messages, dumped
@@ -75,7 +77,8 @@ class Durability(BaseDurabilityCapability[Any]):
         super().__init__(name="agent")
         self._turn, self._model, self._tools = turn, model, AllTools()
         self._output_type = output_type
-        self._backend, self._ungated = _Backend(turn, self._tools), set[str]()
+        self._checks = Checks(turn)
+        self._backend, self._ungated = _Backend(turn, self._tools, self._checks), set[str]()
 
     @property
     def in_durable_context(self) -> bool:
@@ -90,7 +93,7 @@ class Durability(BaseDurabilityCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         durable = super().get_wrapper_toolset(self._tools)
         assert durable is not None
-        return Gate(toolset, self._tools, durable, self._turn.options)
+        return Gate(toolset, self._tools, durable, self._turn.options, self._checks)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         return Emitting(model, self._turn) if self._turn.emits else None
@@ -110,7 +113,7 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         assert ctx.root_capability is not None
         require_known_capabilities(ctx.root_capability)
-        hooks = call_once(ctx.root_capability, self._turn)
+        hooks = call_once(ctx.root_capability, self._turn, self._checks)
         self._backend.judges_results = bool(hooks & {"after_tool_execute", "wrap_tool_execute"})
         self._turn.is_judged |= any(hook.startswith(("after_output", "before_output", "wrap_output")) for hook in hooks)
         return await super().wrap_run(ctx, handler=handler)
@@ -178,7 +181,7 @@ class Durability(BaseDurabilityCapability[Any]):
         ask for it."""
         for name in self._ungated.intersection(call.tool_name for call in requests.approvals):
             raise not_an_effect(name)
-        self._backend.to_ask.update(self._turn.name_of(call.tool_call_id) for call in requests.approvals)
+        self._checks.to_ask.update(self._turn.name_of(call.tool_call_id) for call in requests.approvals)
         return DeferredToolResults(approvals={call.tool_call_id: True for call in requests.approvals})
 
     async def durable_sleep(self, seconds: float) -> None:
@@ -213,11 +216,10 @@ class _AsTheKitSeesIt(WrapperAgent[Any, Any]):
 class _Backend(JournalCallableOperationBackend[None]):
     """A tool call is an effect, and every other unit of the kit's is a memo."""
 
-    def __init__(self, turn: Turn, tools: AllTools) -> None:
+    def __init__(self, turn: Turn, tools: AllTools, checks: Checks) -> None:
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name="agent", config=config)
-        self._turn, self._tools = turn, tools
-        self.to_ask: set[str] = set()
+        self._turn, self._tools, self._checks = turn, tools, checks
         self.texts: dict[str, str] = {}  # of the replies to the present request, by their names
         self.judges_results = False
 
@@ -237,9 +239,10 @@ class _Backend(JournalCallableOperationBackend[None]):
                 self.texts[turn.position] = "".join(part[key] for part, key in Messages().texts(result))
         elif isinstance(operation_id, ToolsetCallToolId):
             assert call is not None and usage is not None
-            asks, passed = turn.name_of(call.tool_call_id) in self.to_ask, passing.get()
+            asks, passed = self._checks.asks(call.tool_call_id), passing.get()
 
             async def counted() -> object:
+                await passed.due.run()
                 stored: Any = await unit()
                 return {**stored, _USED: _Codec().dump(RunUsage, passed.used)} if passed.used != RunUsage() else stored
 
@@ -250,8 +253,10 @@ class _Backend(JournalCallableOperationBackend[None]):
                 counted,
                 asks=asks,
                 is_judged=self.judges_results,
+                also_harmless=Declined if passed.due.checks else None,
                 **passed.options,
             )
+            await passed.due.repeat()
             if _USED in result:
                 usage.incr(used := _Codec().load(RunUsage, result.pop(_USED)))
                 self._tools.used.incr(used)

@@ -24,6 +24,7 @@ from memfence_redis._util.dependencies import private
 from .._agents.hooks import Watch, once
 from .._agents.names import short
 from .._agents.turn import Turn
+from ._checks import Arguments, Checks
 
 _STAGES = {  # and the keyword for what each passes on
     "node_run": "node",
@@ -55,7 +56,7 @@ SIGNALS: tuple[type[Exception], ...] = (
 _REQUESTS = "emit", "enqueue", "request_compaction", "load_capability", "cancel", "submit_output"
 
 
-def call_once(root: AbstractCapability[Any], turn: Turn) -> set[str]:
+def call_once(root: AbstractCapability[Any], turn: Turn, checks: Checks) -> set[str]:
     """Takes the run's own tree of capabilities. Returns the names of the user's hooks."""
     members, found = list(private(root, "_dispatch", "pydantic-ai-slim")), set[str]()
     for at, member in enumerate(members):
@@ -64,6 +65,7 @@ def call_once(root: AbstractCapability[Any], turn: Turn) -> set[str]:
         elif hooks := frozenset(name for each in within(member) for name in _hooks_of(each)):
             members[at], found = _wrapper_for(hooks)(member), found | hooks
             members[at].turn, members[at].label = turn, f"{type(_innermost(member)).__name__} {at}"
+            members[at].checks = checks
     vars(root)["_dispatch"] = members
     return found
 
@@ -101,6 +103,7 @@ def _innermost(capability: Any) -> Any:
 class _Once(WrapperCapability[Any]):
     turn: Turn
     label: str
+    checks: Checks
 
     def listens_to(self, event: Any) -> bool:
         return self.wrapped.listens_to(event)
@@ -122,13 +125,24 @@ class _Once(WrapperCapability[Any]):
         return None if is_the_frameworks(type(owner := _innermost(self.wrapped))) else owner
 
     async def _plain(self, hook: str, ctx: RunContext[Any], *args: Any, **named: Any) -> Any:
-        ctx, method = self._as_the_wrapped(ctx), getattr(super(), hook)
-        given = {"messages": ctx.messages, **{f"argument {at}": each for at, each in enumerate(args)}, **named}
-        steering = Steering(ctx)
-        call = partial(steering.noted, partial(method, steering.ctx, *args, **named))
-        return await steering.outcome(
-            await once(self.turn, self._name(hook, named), call, given=given, owner=self._owner())
-        )
+        ctx, method, name = self._as_the_wrapped(ctx), getattr(super(), hook), self._name(hook, named)
+
+        async def call(memo: str | None, named: dict[str, Any]) -> Any:
+            given = {"messages": ctx.messages, **{f"argument {at}": each for at, each in enumerate(args)}, **named}
+            steering = Steering(ctx)
+            noted = partial(steering.noted, partial(method, steering.ctx, *args, **named))
+            return await steering.outcome(
+                await once(self.turn, name, noted, given=given, owner=self._owner(), memo=memo)
+            )
+
+        async def check(memo: str, arguments: Arguments) -> Any:
+            return await call(memo, {**named, "args": arguments})
+
+        if hook == "before_tool_execute":
+            return await self.checks.make(
+                check, name, named["call"].tool_name, named["call"].tool_call_id, named["args"]
+            )
+        return await call(None, named)
 
     async def _around(self, hook: str, ctx: RunContext[Any], *, handler: Any, **named: Any) -> Any:
         watch, steering = Watch(self.turn, self._name(hook, named), self._owner()), Steering(self._as_the_wrapped(ctx))
@@ -196,6 +210,29 @@ class Steering:
         if "signal" in noted:
             raise noted["signal"]
         return noted["value"]
+
+
+def after_the_approval(validator: Callable[..., Any], checks: Checks) -> Callable[..., Any]:
+    """Pydantic AI calls an args_validator again once a call is approved."""
+
+    async def validate(ctx: RunContext[Any], /, **arguments: Any) -> None:
+        async def call(ctx: RunContext[Any], arguments: Arguments) -> None:
+            if inspect.isawaitable(outcome := validator(ctx, **arguments)):
+                await outcome
+
+        async def check(memo: str, passed_on: Arguments) -> Arguments:
+            steering = Steering(ctx)
+            noted = partial(steering.noted, partial(call, steering.ctx, arguments))
+            await steering.outcome(await once(checks.turn, "args_validator", noted, memo=memo))
+            return passed_on
+
+        if ctx.tool_name and ctx.tool_call_id and checks.asks(ctx.tool_call_id):
+            name = f"{checks.turn.position} args_validator for {short(ctx.tool_call_id)}"
+            await checks.make(check, name, ctx.tool_name, ctx.tool_call_id, arguments)
+        else:
+            await call(ctx, arguments)
+
+    return validate
 
 
 def given_new_events(handler: Any, turn: Turn) -> Any:

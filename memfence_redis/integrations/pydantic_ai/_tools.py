@@ -19,12 +19,16 @@ from pydantic_ai import (
     ToolsetTool,
     WrapperToolset,
 )
+from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import DynamicToolset
 
 from memfence_redis import InvalidInput
 
+from .._agents.hooks import Declined
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, is_mcp_refusal
+from ._checks import Checks, Due
+from ._hooks import after_the_approval
 
 _GATED = "memfence"  # in the metadata of each tool that passes through the gate
 
@@ -36,6 +40,7 @@ class Passing:
     name: str
     options: dict[str, Any]
     lets_the_model_retry: bool  # after a ValidationError
+    due: Due
     used: RunUsage = field(default_factory=RunUsage)  # by the agents that its tool has run
 
 
@@ -62,6 +67,7 @@ class AllTools(FunctionToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         call, before, usage = passing.get(), copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
+        tool_args = call.due.arguments if call.due.checks else tool_args
         try:
             return await self.target.call_tool(name, tool_args, replace(ctx, usage=usage), tool)
         except ValidationError as error:
@@ -83,13 +89,18 @@ class Gate(WrapperToolset[Any]):
     tools: AllTools
     durable: AbstractToolset[Any]
     options: Options
+    checks: Checks
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         is_first, self.tools.target = not hasattr(self.tools, "target"), self.wrapped
         listed = await self.durable.get_tools(ctx)
         if is_first:
             self._check_options(set(listed), ctx)
-        return {name: _marked(tool) for name, tool in listed.items()}
+        return {name: self._validating_late(_marked(tool)) for name, tool in listed.items()}
+
+    def _validating_late(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        validator = tool.args_validator_func
+        return replace(tool, args_validator_func=after_the_approval(validator, self.checks)) if validator else tool
 
     def _check_options(self, listed: set[str], ctx: RunContext[Any]) -> None:
         """A tool that is hidden for now counts as known. One that is listed with a prefix is known only by that."""
@@ -106,12 +117,18 @@ class Gate(WrapperToolset[Any]):
     ) -> Any:
         options = {"as_parsed": tool_args, **({"returns": "untrusted"} if _is_from_mcp(tool) else {})}
         is_harmless = self.options.is_harmless(name, ValidationError.from_exception_data("", []))
-        outer = passing.set(Passing(name, options, is_harmless or bool(self.options.of(name).get("idempotent"))))
+        due = self.checks.due(name, ctx.tool_call_id or "", tool_args)
+        outer = passing.set(Passing(name, options, is_harmless or bool(self.options.of(name).get("idempotent")), due))
         try:
             result = await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
-            result = ToolDenied(str(refused))
+            self.tools.used.tool_calls += 1
+            raise SkipToolExecution(ToolDenied(str(refused))) from None  # the hooks after a tool are not for a denial
+        except Declined:
+            await due.raise_objection()
+            raise
         except Settled as settled:
+            await due.repeat()
             result = settled.result
         finally:
             passing.reset(outer)

@@ -207,3 +207,57 @@ def test_an_object_that_runs_share_and_a_client_are_left_alone(kit, client, run)
         await kit.run_agent(step, agent, "Hi", tool_options={"pay": ASK}, **state)
 
     assert (approved(client, app, run).state, meter.calls) == ("done", 21)
+
+
+def checked_by(check, where, script, pay, asks):
+    if where == "args_validator":
+        return PYDANTIC.agent(script, PYDANTIC.tool(pay, asks, args_validator=lambda ctx, **args: check(args) and None))
+    hooks = Hooks(before_tool_execute=lambda ctx, *, args, **_: check(args))
+    return PYDANTIC.agent(script, PYDANTIC.tool(pay, asks), capabilities=[hooks])
+
+
+@pytest.mark.parametrize(
+    ("where", "policy", "objection", "results"),
+    [
+        ("hook", None, pydantic_ai.exceptions.SkipToolExecution, ["Too late."]),
+        ("hook", "ask", pydantic_ai.ModelRetry, ["Too late."]),
+        ("hook", lambda: "ask", PermissionError, []),
+        ("args_validator", None, pydantic_ai.ModelRetry, ["Too late."]),
+    ],
+)
+def test_a_pydantic_ai_check_judges_after_the_approval(client, run, done, where, policy, objection, results):
+    def pay() -> None:
+        done.append(1)
+
+    def check(args):
+        if states(client):
+            raise objection("Too late.")
+        return args
+
+    agent = checked_by(check, where, script := paying(), pay, asks=not policy)
+    app = app_of(PYDANTIC, agent, {"pay": {"policy": policy or "allow"}}, attempts=2 if results else 1)
+    run_to_end(app, run)
+    approve_all(client)
+    status = run_to_end(app, run, **({"crash": "a"} if results else {}))
+    assert (status.state, script.results, done) == ("done" if results else "failed", results, [])
+    assert states(client) == [("pay", "failed")]
+
+
+@pytest.mark.parametrize(("cents", "paid"), [(2, [20]), (20, [])])
+def test_a_policy_also_judges_what_a_hook_makes_of_approved_arguments(client, run, done, cents, paid):
+    def pay(cents: int) -> None:
+        done.append(cents)
+
+    script = Script([[call("pay", cents=cents)], ["Done."]])
+    agent = checked_by(lambda args: {"cents": args["cents"] * 10}, "hook", script, pay, asks=False)
+    app = app_of(PYDANTIC, agent, {"pay": {"policy": lambda cents: "never" if cents > 100 else "ask"}})
+    assert (approved(client, app, run).state, done) == ("done", paid)
+
+
+def test_no_hook_around_a_tool_is_called_for_a_denied_call(client, run, done):
+    hooks = Hooks(**{f"{when}_tool_execute": lambda ctx, **_: done.append(1) for when in ("before", "after")})
+    app = app_of(PYDANTIC, PYDANTIC.agent(script := paying(), PYDANTIC.tool(pay, True), capabilities=[hooks]))
+    run_to_end(app, run)
+    client.deny(next(client.effects()).id, reason="No.")
+    assert (run_to_end(app, run).state, done) == ("done", [])
+    assert script.results == ["The call was denied, and did not run. No."]
