@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from memfence_redis._store.addresses import Address
+
 from . import stored
 from .messages import Answer, Item, Messages, described
 from .names import NO_RESULT, OPENING, REFUSED, RESULTS, call_name
@@ -13,6 +15,9 @@ _CUT = "The turn was cut short"
 _NOT_RUN = f"{_CUT}, and this call was not carried out."
 NOT_ENDED = f"{_CUT} before this call had ended."
 _IN_DOUBT = f"{_CUT}, and it is not known whether this call took effect. Do not make it again unless the user says so."
+_SINCE = "This is no new call. It is the earlier one, of which more is known now."
+# What names an effect in those two, so that a later turn can look it up.
+_DOUBT, _KNOWN = (re.compile(rf"\[{word} ([0-9a-f]{{32}})\]") for word in ("doubt", "settled"))
 
 
 class Call(NamedTuple):
@@ -27,6 +32,7 @@ class Call(NamedTuple):
     state: str = "done"
     number: int | None = None
     inside: int | None = None
+    effect: str | None = None
 
 
 def turns_of(calls: Sequence[Any], said: list[Item], messages: Messages) -> Iterator[list[Item]]:
@@ -91,7 +97,7 @@ def _answer(effect: Any, calls: Sequence[Any]) -> Answer:
         if call.inside in around and (words := _in_words(call)):
             inside.append(words)
     if effect.state == "unknown":
-        return Answer(words=" ".join([_IN_DOUBT, *inside]))
+        return Answer(words=" ".join([_IN_DOUBT + _mark(effect), *inside]))
     return Answer(words=" ".join([NOT_ENDED if inside else _NOT_RUN, *inside]))
 
 
@@ -103,14 +109,46 @@ def _in_words(call: Any) -> str | None:
     if call.kind != "effect" or call.state not in ("done", "unknown"):
         return None
     if call.state != "done":
-        return f"Meanwhile {call.name}({arguments}) may have taken effect."
-    if isinstance(call.result, dict) and stored.OUTCOME in call.result:
-        outcome = {} if call.result.get("is_judged") else stored.unpack(call.result[stored.OUTCOME])
-        result = json.dumps(
-            next((outcome[key] for key in ("result", "json", "model") if key in outcome), "a result"),
-            ensure_ascii=False,
-        )
-    return f"Meanwhile {call.name}({arguments}) ran, and gave {result}."
+        return f"Meanwhile {call.name}({arguments}) may have taken effect.{_mark(call)}"
+    return f"Meanwhile {call.name}({arguments}) ran, and gave {_result_in_words(call.result)}."
+
+
+def _result_in_words(result: Any) -> str:
+    if isinstance(result, dict) and stored.OUTCOME in result:
+        outcome = {} if result.get("is_judged") else stored.unpack(result[stored.OUTCOME])
+        result = next((outcome[key] for key in ("result", "json", "model") if key in outcome), "a result")
+    return json.dumps(result, ensure_ascii=False)
+
+
+def _mark(call: Any) -> str:
+    return f" [doubt {Address.parse(call.effect).key}]" if call.effect else ""
+
+
+def doubts_in(conversation: list[Item], messages: Messages) -> dict[str, list[Item]]:
+    """The effects that it still tells of as in doubt, by their keys. Each has the items of its call and its result."""
+    calls, doubts = dict[str, Item](), dict[str, list[Item]]()
+    for item in conversation:
+        for part in messages.parts(item):
+            kind, call_id, content = messages.describe(part)
+            if kind == "call":
+                calls[call_id] = messages.with_parts(item, [part])
+            elif kind == "result" and isinstance(content, str) and call_id in calls:
+                for key in _DOUBT.findall(content) if content.startswith(_CUT) else ():
+                    doubts[key] = [calls[call_id], messages.with_parts(item, [part])]
+                for key in _KNOWN.findall(content) if content.startswith(_SINCE) else ():
+                    doubts.pop(key, None)
+    return doubts
+
+
+def settled(key: str, effect: Item, exchange: list[Item], conversation: list[Item], messages: Messages) -> list[Item]:
+    """That call again, with what has become of its effect. What is stored stays as it is, as do the replies to it."""
+    outcome = f"ran, and gave {_result_in_words(effect['result'])}" if effect["ran"] else "did not take effect"
+    words = f"{_SINCE} {effect['tool']} {outcome}. [settled {key}]"
+    taken = {part.call_id: part for part in described(messages, *conversation)}
+    call_id = _unused(described(messages, *exchange)[0].call_id, taken)
+    call, result = (messages.with_call_id(messages.parts(item)[0], call_id) for item in exchange)
+    parts = call, messages.with_content(result, words)
+    return [messages.with_parts(item, [part]) for item, part in zip(exchange, parts, strict=True)]
 
 
 def prompt_in(past: Any, present: Any, prompt: Any) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ from . import cut_short, summaries
 from .journal import Journal
 from .messages import Item, Messages, kinds_in
 
-_WAS_TOLD = "agent was told of"  # a memo
+_WAS_TOLD, _LEARNT = "agent was told of", "agent learnt of"  # memos
 _FOR_RUNNING_TOOLS = 5  # seconds
 
 
@@ -44,7 +45,7 @@ class History:
         self.awaits_results = bool(items) and "call" in kinds_in(self._messages, items[-1])
         async with self._staged.lock:
             if self._staged.told is None and not self.awaits_results:
-                await self._add_turns_cut_short(prompt)
+                await self._add_turns_cut_short(prompt, items)
         if last == 0:
             return []
         if self._staged.told:  # such a turn has no answer that could stand for its calls
@@ -74,8 +75,8 @@ class History:
             return (await self._latest(None))[-count:]
         return summaries.applied(items) if count is None else items[-count:]
 
-    async def _add_turns_cut_short(self, prompt: Any) -> None:
-        step, journal, told = self._step, Journal(self._step), list[Item]()
+    async def _add_turns_cut_short(self, prompt: Any, latest: list[Item]) -> None:
+        step, journal, told = self._step, Journal(self._step), await self._doubts_settled(latest)
         for past in await self._interrupted():
             said = cut_short.prompt_in(past.input, step.input, prompt)
             turns = list(cut_short.turns_of(past.calls, self._messages.prompt(said) if said else [], self._messages))
@@ -95,8 +96,19 @@ class History:
         self._staged.items += told
         self._staged.told = len(told)
 
+    async def _doubts_settled(self, latest: list[Item]) -> list[Item]:
+        """A call that was told of as in doubt may have ended since, or a person may have resolved it."""
+        if not (doubts := cut_short.doubts_in(latest, self._messages)):
+            return []
+        outcomes, told = await self._step.memo(_LEARNT, partial(Journal(self._step).outcomes_of, doubts)), list[Item]()
+        for key in filter(outcomes.__contains__, doubts):
+            if outcomes[key]["is_untrusted"]:
+                self._step.distrust(f"the result of {outcomes[key]['tool']}")
+            told += cut_short.settled(key, outcomes[key], doubts[key], [*latest, *told], self._messages)
+        return told
+
     async def _interrupted(self) -> list[PastStep]:
-        """A cancelled turn's tool is left to finish. Its result is worth a short wait, since it is told only once."""
+        """A cancelled turn's tool is left to finish. Without a short wait, only a later turn learns its result."""
         give_up = time.monotonic() + _FOR_RUNNING_TOOLS
         while True:
             steps = await self._step.interrupted()

@@ -1,11 +1,15 @@
 """All that a turn needs of the engine beyond a Step's public methods."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from memfence_redis import Denied, InvalidInput, Step, Tool
+from memfence_redis._effects.listing import effect_in
+from memfence_redis._effects.scripts import EFFECT
 from memfence_redis._replay.memos import _box
 from memfence_redis._replay.underway import innermost
 from memfence_redis._store import canonical
+from memfence_redis._store.addresses import Address, address_in_step
 
 
 class Journal:
@@ -80,6 +84,20 @@ class Journal:
     def was_told(self) -> bool:
         """Whether the step was a dead letter, and a later step has put its turns in the conversation."""
         return self._step._running.was_told
+
+    def effect_id(self, tool: str, id: str) -> str:
+        return str(address_in_step(self._step._claim.store.prefix, self._step._claim.step, tool, id))
+
+    async def outcomes_of(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """For those of the task's effects that have ended."""
+        store, found = self._step._claim.store, {}
+        for key in keys:
+            address = Address(key, self._step.task_id)
+            reply = await self._step._engine.aio.run(EFFECT(store, address, {}))
+            if (effect := effect_in(store, reply, address)) and effect.state in ("done", "failed"):
+                found[key] = {"tool": effect.tool, "ran": effect.state == "done", "result": effect.result}
+                found[key]["is_untrusted"] = "untrusted" in reply["effect"]
+        return found
 
     async def present_items(self) -> list[Any]:
         """step.items() gives the conversation as it was when the step first read it."""

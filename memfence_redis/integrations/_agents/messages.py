@@ -31,6 +31,8 @@ class Messages(Protocol):
 
     def with_call_id(self, part: Item, call_id: str) -> Item: ...
 
+    def with_content(self, result: Item, words: str) -> Item: ...
+
     def prompt(self, prompt: Any) -> list[Item]:
         """The items with which a turn begins."""
 

@@ -326,9 +326,9 @@ class Turn:
             as_json = json.loads(json.dumps(arguments), parse_constant=str)  # 1e999 is read as infinity
             id = self.step.numbered(self.name_of(call_id))
             effect = asyncio.create_task(self.step.effect(declared, as_json, id=id))
+            call = cut_short.Call("effect", name, id, as_json, state="unknown", number=number)
             self._keep_track(
-                effect,
-                cut_short.Call("effect", name, id, as_json, state="unknown", number=number, inside=_loop.get().inside),
+                effect, call._replace(inside=_loop.get().inside, effect=self.journal.effect_id(declared.name, id))
             )
             result = await asyncio.shield(_tracked(effect, underway, self._effects))
         except asyncio.CancelledError:

@@ -32,6 +32,9 @@ class Messages:
     def with_call_id(self, part: Item, call_id: str) -> Item:
         return {name: value for name, value in part.items() if name != "id"} | {"call_id": call_id}
 
+    def with_content(self, result: Item, words: str) -> Item:
+        return {**result, "output": words}
+
     def prompt(self, prompt: Any) -> list[Item]:
         return [dict(item) for item in ItemHelpers.input_to_new_input_list(prompt)]
 

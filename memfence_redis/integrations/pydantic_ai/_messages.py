@@ -43,6 +43,9 @@ class Messages:
     def with_call_id(self, part: Item, call_id: str) -> Item:
         return {**part, "tool_call_id": call_id, **({"id": None} if "id" in part else {})}
 
+    def with_content(self, result: Item, words: str) -> Item:
+        return {**result, "content": words}
+
     def prompt(self, prompt: Any) -> list[Item]:
         return [] if prompt is None else dumped([ModelRequest([UserPromptPart(prompt)], metadata=_CUT_SHORT)])
 

@@ -7,7 +7,7 @@ import threading
 import agents
 import pydantic_ai
 import pytest
-from agent_kits import OpenAIAgents, PydanticAI, Script, app_of, call, each_kit
+from agent_kits import OpenAIAgents, PydanticAI, Script, app_of, call, each_kit, states
 from harness import eventually
 
 from memfence_redis import App, NoRetry, Step, Worker, current_step
@@ -88,7 +88,25 @@ def test_a_tool_that_is_still_running_is_given_some_time(kit, client, run, ends,
         run.cancel()
         client.submit("a", "Hello?", task_id="t").result(30)
         may_end.set()
+        eventually(lambda: states(client) == [("refund", "done")])
     assert told in script.results[0]
+    for _ in range(2):  # a later turn learns how it ended, once
+        results = [content for kind, content in next_turn(kit, client) if kind == "result"]
+        assert len(results) == (1 if ends else 2) and "refunded" in results[-1]
+
+
+@each_kit
+@pytest.mark.parametrize(("applied", "told"), [(True, 'refund ran, and gave "paid"'), (False, "did not take effect")])
+def test_a_later_turn_learns_how_a_doubt_was_resolved(kit, client, run, applied, told):
+    def refund(cents: int) -> str:
+        raise OSError
+
+    run_to_end(app_of(kit, kit.agent(Script([[REFUND]]), refund)), run)
+    run.cancel()
+    before = next_turn(kit, client)
+    client.resolve(next(client.effects()).id, applied=applied, **({"result": "paid"} if applied else {}))
+    *same, (_, result) = next_turn(kit, client)
+    assert same == [*before, *NEXT, ("call", "refund")] and told in result
 
 
 @each_kit
