@@ -22,11 +22,17 @@ class Refused(Exception):
     """The shop said no, and changed nothing."""
 
 
+def connect() -> sqlite3.Connection:
+    database = sqlite3.connect(os.environ.get("SHOP_DB", "shop.db"), timeout=30)
+    database.row_factory = sqlite3.Row
+    database.executescript(_TABLES)
+    return database
+
+
 @contextmanager
 def transaction() -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(os.environ.get("SHOP_DB", "shop.db"))) as database, database:
-        database.row_factory = sqlite3.Row
-        database.executescript(f"{_TABLES} BEGIN IMMEDIATE;")
+    with closing(connect()) as database, database:
+        database.execute("BEGIN IMMEDIATE")
         yield database
 
 
@@ -39,6 +45,13 @@ def add_order(order_id: str, user: str, item: str, cents: int) -> None:
 def list_orders(user: str) -> list[dict[str, Any]]:
     with transaction() as database:
         return [dict(order) for order in database.execute(_ORDERS, (user,))]
+
+
+def refund_under(effect_key: str) -> dict[str, Any] | None:
+    """What refund() returned, if it has paid. It only reads, so it need not wait for a refund that is under way."""
+    with closing(connect()) as database:
+        paid = database.execute("SELECT order_id, cents AS refunded FROM refunds WHERE key = ?", (effect_key,))
+        return next(map(dict, paid), None)
 
 
 # Idempotent because the shop keeps the effect's key with the refund, as a payment provider would.

@@ -7,6 +7,7 @@ Each message is a run on the conversation's task, so it gets an answer of its ow
 The chat/ folder puts this agent in a browser, where it also streams and asks questions.
 """
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -77,7 +78,7 @@ async def support(step: Step[Incoming]) -> str:
         with suppress(ValidationError):
             if (earlier := Incoming.model_validate(past.input)).user == user:
                 history += [turns.said("user", earlier.text[:INTERRUPTED_KEPT]), *turns.of_interrupted(past)]
-    history, results = turns.latest(history, TURNS_KEPT), list[ToolResult]()
+    history, results = await asyncio.to_thread(turns.settled, turns.latest(history, TURNS_KEPT)), list[ToolResult]()
     answer = await converse(step, user, text, history, results)
     history += [turns.said("user", text), *turns.of_reply(results, answer)]
     step.write({"user": user, "turns": turns.latest(history, TURNS_KEPT)})

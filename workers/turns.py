@@ -8,6 +8,8 @@ from typing import Any
 
 from memfence_redis import PastStep, ToolResult
 
+from . import shop
+
 Turn = dict[str, Any]
 
 INTERRUPTED = "(This reply was interrupted.)"
@@ -36,10 +38,22 @@ def of_interrupted(past: PastStep) -> list[Turn]:
         if call.kind == "signal" and call.state == "done":
             results.append(ToolResult(call.result, name="ask", arguments={"question": call.arguments}))
         elif call.kind == "effect":
-            outcome = {"done": call.result, "unknown": IN_DOUBT}.get(call.state, NOT_DONE)
+            doubt = {**IN_DOUBT, "key": (call.effect or "").partition("-")[0]}  # an effect's id begins with its key
+            outcome = {"done": call.result, "unknown": doubt}.get(call.state, NOT_DONE)
             arguments = {name: value for name, value in (call.arguments or {}).items() if name != "user"}
             results.append(ToolResult(outcome, call.name, f"call-{past.step_id}-{number}", arguments))
     return of_reply(results, INTERRUPTED)
+
+
+def settled(turns: list[Turn]) -> list[Turn]:
+    """A refund that was in doubt when its reply was written down may have been paid since. The shop knows."""
+
+    def as_it_is_now(turn: Turn) -> Turn:
+        result = json.loads(turn["content"]) if turn["role"] == "tool" else None
+        paid = isinstance(result, dict) and "key" in result and shop.refund_under(result["key"])
+        return {**turn, "content": json.dumps(paid)} if paid else turn
+
+    return list(map(as_it_is_now, turns))
 
 
 def said(role: str, text: str) -> Turn:

@@ -334,6 +334,9 @@ def test_a_refund_that_outlasts_a_stop_is_shown_and_remembered(modelled, model, 
         expect(page.locator(".refund")).to_contain_text("being paid")
         page.click("#stop")
         expect(page.locator("section .note")).to_have_text("Stopped.")
+        model.replies.append(streams({"content": "I do not know yet."}))
+        say(page, "Well?")
+        eventually(lambda: "may have happened" in str(model.requests[-1]))
     expect(page.locator(".refund")).to_have_text("Refund of $1.00 of order A1: paid.")
     expect(page.locator("#orders")).to_contain_text("$1.00 of $40.00")
     assert refunds_in(next_history(page, model)) == [100]

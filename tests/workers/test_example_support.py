@@ -119,6 +119,20 @@ def test_the_next_turns_know_of_a_refund_whose_reply_never_came(client, send, mo
     assert refunded() == 100
 
 
+def test_a_refund_that_was_still_being_paid_is_later_known_to_be(client, send, model):
+    run = send("Refund me.", calls("refund", order_id="A1", cents=100))
+    effect = pending(client, run)
+    with shop.transaction():  # which the refund has to wait for
+        client.approve(effect.id)
+        eventually(lambda: [each.state for each in client.effects()] == ["running"])
+        run.cancel()
+        send("Well?", says("I do not know.")).result(60)
+        assert "may have happened" in str(model.requests[-1])
+    eventually(lambda: refunded() == 100)
+    send("And now?", says("It is paid.")).result(60)
+    assert '"refunded": 100' in str(model.requests[-1]) and "may have happened" not in str(model.requests[-1])
+
+
 def test_the_models_refusal_is_the_answer(send):
     refusal = Raw(200, '{"choices": [{"message": {"refusal": "I cannot help."}}]}')
     assert send("Something bad", refusal).result(60) == "I cannot help."

@@ -4,6 +4,7 @@ A conversation is a task with two lists. The server appends each message to `sen
 is cancelled. A run that finishes appends its turns to `replies`, after those of any that were cancelled or failed.
 """
 
+import asyncio
 import os
 from dataclasses import replace
 from functools import partial
@@ -68,7 +69,7 @@ async def recall(step: Step, interrupted: list[Any]) -> list[turns.Turn]:
     for sent in await step.items("sent", last=MESSAGES_KEPT):
         if sent["run"] != step.run_id:
             history += [turns.said("user", sent["text"]), *replies.get(sent["run"], UNFINISHED)]
-    return history
+    return await asyncio.to_thread(turns.settled, history)
 
 
 async def speak(
