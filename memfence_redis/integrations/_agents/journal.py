@@ -8,6 +8,7 @@ from memfence_redis._effects.listing import effect_in
 from memfence_redis._effects.scripts import EFFECT
 from memfence_redis._replay.memos import _box
 from memfence_redis._replay.underway import innermost
+from memfence_redis._replay.unmatched import Recorded
 from memfence_redis._store import canonical
 from memfence_redis._store.addresses import Address, address_in_step
 
@@ -84,6 +85,21 @@ class Journal:
     def was_told(self) -> bool:
         """Whether the step was a dead letter, and a later step has put its turns in the conversation."""
         return self._step._running.was_told
+
+    def _effects_of(self, call: str) -> list[Recorded]:
+        """The effects of that call in earlier attempts, which this one has not come to."""
+        with self._journal.lock:
+            effects = [item for of_a_tool in self._journal.unmatched._by_tool.values() for item in of_a_tool.values()]
+        return [item for item in effects if item.entry.get("id", "").startswith(f"{call} #")]
+
+    def was_approved(self, call: str) -> bool:
+        """Whether the call's next effect had got past its approval when the attempt began."""
+        effect = next((item.effect for item in self._effects_of(call)), None)
+        return effect is not None and effect["state"] not in ("pending", "denied")
+
+    def pass_over_request(self, call: str) -> None:
+        """Tells the replay not to wait for an effect of that call which was approved, and will not be needed."""
+        self._journal.order.pass_over([item for item in self._effects_of(call) if not item.may_have_happened])
 
     def effect_id(self, tool: str, id: str) -> str:
         return str(address_in_step(self._step._claim.store.prefix, self._step._claim.step, tool, id))

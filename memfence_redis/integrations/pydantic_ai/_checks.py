@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 from pydantic_ai import ToolDenied
 from pydantic_ai.exceptions import SkipToolExecution
 
+from memfence_redis import RetryLater
+
 from .._agents.hooks import Declined
 from .._agents.turn import Turn
 
@@ -17,6 +19,7 @@ Arguments: TypeAlias = dict[str, Any]
 Check: TypeAlias = Callable[[str, Arguments], Awaitable[Arguments]]  # it takes the name of its memo
 
 _PUT_OFF = " once approved"
+_WRAPS = "wrap_tool_execute"  # which is no memo
 
 
 class Checks:
@@ -37,6 +40,18 @@ class Checks:
             self._due.setdefault(turn.name_of(call_id), {})[name + _PUT_OFF] = check
             return arguments
         return await check(name, arguments)
+
+    def holds_back(self, tool: str, call_id: str, arguments: Arguments) -> bool:
+        """For a wrap_tool_execute hook, which may act in the tool's place. It is left out until a person approves."""
+        turn, call = self.turn, self.turn.name_of(call_id)
+        if not (self.asks(call_id) or turn.verdict(tool, arguments) == "ask") or turn.journal.was_approved(call):
+            return False
+        self._due.setdefault(call, {})[_WRAPS] = self._start_again
+        return True
+
+    async def _start_again(self, memo: str, arguments: Arguments) -> Arguments:
+        """The approval came while the step was still running. The tool must not run without its hook."""
+        raise self.turn.ended_by(RetryLater(0))
 
     def due(self, tool: str, call_id: str, arguments: Arguments) -> "Due":
         return Due(self.turn, tool, self._due.pop(self.turn.name_of(call_id), {}), arguments)

@@ -148,6 +148,13 @@ class _Once(WrapperCapability[Any]):
         watch, steering = Watch(self.turn, self._name(hook, named), self._owner()), Steering(self._as_the_wrapped(ctx))
         subject, results = named[_STAGES[hook.removeprefix("wrap_")]], list[Any]()
 
+        call = named["call"] if hook == "wrap_tool_execute" else None
+        if call and self.checks.holds_back(call.tool_name, call.tool_call_id, subject):
+            first_runs = await handler(subject)  # it returns only in a fork, which has that result
+
+            async def handler(_: Any) -> Any:
+                return first_runs
+
         async def inner(passed: Any) -> Any:
             watch.stop()
             watch.only_looked &= passed is subject and not results
@@ -162,7 +169,11 @@ class _Once(WrapperCapability[Any]):
             result = await handler(subject)
         else:
             watch.start(messages=ctx.messages, **named)
-            result = await getattr(super(), hook)(steering.watched, handler=inner, **named)
+            try:
+                result = await getattr(super(), hook)(steering.watched, handler=inner, **named)
+            finally:
+                if call and not results:
+                    self.turn.journal.pass_over_request(self.turn.name_of(call.tool_call_id))
             watch.stop()
             watch.only_looked &= bool(results) and result is results[0] and not steering.requests
         await watch.note()

@@ -8,6 +8,7 @@ import agents
 import pydantic_ai
 import pytest
 from agent_kits import OpenAIAgents, PydanticAI, Script, app_of, approve_all, call, each_kit, states
+from harness import eventually
 from pydantic_ai.capabilities import Hooks
 
 from memfence_redis import App, current_step, tool
@@ -261,3 +262,55 @@ def test_no_hook_around_a_tool_is_called_for_a_denied_call(client, run, done):
     client.deny(next(client.effects()).id, reason="No.")
     assert (run_to_end(app, run).state, done) == ("done", [])
     assert script.results == ["The call was denied, and did not run. No."]
+
+
+class Wrapping(pydantic_ai.capabilities.AbstractCapability):
+    def __init__(self, wrap):
+        self.wrap = wrap
+
+    async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+        return await (self.wrap(lambda: handler(args)) if call.tool_name == "pay" else handler(args))
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_a_hook_that_acts_in_a_tools_place_waits_for_its_approval(client, run, done, asks, monkeypatch):
+    monkeypatch.setattr("memfence_redis._replay.order.PATIENCE", 3600)  # no replay may wait for what it leaves out
+
+    async def elsewhere(handler):
+        done.append(states(client))
+        return "paid elsewhere"
+
+    agent = PYDANTIC.agent(script := paying(), PYDANTIC.tool(pay, asks), capabilities=[Wrapping(elsewhere)])
+    assert approved(client, app_of(PYDANTIC, agent, {} if asks else {"pay": ASK}), run).state == "done"
+    assert (done, script.results) == ([[("pay", "approved")]], ["paid elsewhere"])
+
+
+async def shouting(handler):
+    return (await handler()).upper()
+
+
+def test_a_fork_passes_an_approved_result_through_that_hook(client, run):
+    agent = PYDANTIC.agent(script := paying(), PYDANTIC.tool(pay, True), capabilities=[Wrapping(shouting)])
+    approved(client, app := app_of(PYDANTIC, agent), run)
+    assert run_to_end(app, run.fork(next(run.history()).step_id)).state == "done"
+    assert (len(script.shown), script.results) == (4, ["PAID"])
+
+
+def test_an_approval_that_comes_while_the_step_runs_does_not_take_a_tool_past_that_hook(client, run, done):
+    def pay() -> str:
+        done.append("paid")
+        return "paid"
+
+    def look() -> None:
+        eventually(lambda: ("pay", "pending") in states(client))
+        approve_all(client)
+        eventually(lambda: ("pay", "failed") in states(client))
+
+    async def noting(handler):
+        done.append("wrapped")
+        return await handler()
+
+    script = Script([[call("pay"), call("look")], ["Done."]])
+    agent = PYDANTIC.agent(script, pay, look, capabilities=[Wrapping(noting)])
+    assert approved(client, app_of(PYDANTIC, agent, {"pay": ASK}), run).state == "done"
+    assert done[-2:] == ["wrapped", "paid"] and done.count("paid") == 1
