@@ -1,7 +1,7 @@
 """What a caller asks of a tool, fixed at the moment of asking."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from .._store import canonical, forms, places, records
@@ -38,7 +38,7 @@ class Intent:
         }
         self.data, copy = canonical.encode(values | typed, store.limits, "arguments")
         self._in_order = canonical.in_order(copy)
-        self.arguments: Callable[[], dict[str, Any]] = canonical.copier(values, copy)
+        self.arguments: Callable[[], dict[str, Any]] = partial(canonical.own_copy, canonical.own_copy(values))
 
     @cached_property
     def hash(self) -> str:

@@ -55,17 +55,19 @@ def items_of(unfolded: Entry, last: int | None, model: Any) -> list[Any]:
     found = unfolded.payload or []
     found = found if last is None else found[max(0, len(found) - last) :]
     if model is None:
-        return list(canonical.copier(found, found)())
+        return found if unfolded.appended else canonical.own_copy(found)
     adapter_for(model)  # a type that cannot work is refused while the list is still empty
     where, tip = f"from the end of {unfolded.mem_ns!r}", "Pass one item's type as model=, or read without it."
     return [canonical.read_as(item, model, f"Item {len(found) - at} {where}", tip) for at, item in enumerate(found)]
 
 
 def unfold(store: Store, head: Entry, last: int | None = None) -> Op[Entry]:
-    """The entry, with all the items up to it as its payload, or at least the `last`. A whole write is as it was."""
+    """The entry, with new copies of all the items up to it, or at least of the `last`. A whole write is as it was."""
     wanted = math.inf if last is None else checks.count(last, "last", 0)
-    if head.items_from is None or len(head.payload) >= wanted:
+    if head.items_from is None:
         return head
+    if len(head.payload) >= wanted:
+        return head.model_copy(update={"payload": canonical.own_copy(head.payload)})
     revisions, seal = range(head.mem_rev, head.items_from - 1, -1), head.seal
     is_small = len(repr(head.payload)) <= _SMALL
     parts, count = list[list[Any]](), 0

@@ -49,6 +49,7 @@ def _about_role(role: Role, tools: list[Tool[..., Any]]) -> dict[str, Any]:
             "concurrency": role.limit.concurrency,
             "group_rate": role.group_limit.rate,
             "group_concurrency": role.group_limit.concurrency,
+            "shared": [limit.name for limit in role.shared],
             "max_chain": rules.max_chain,
             "echo_guard": rules.echo_guard,
         },

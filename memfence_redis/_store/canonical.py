@@ -1,12 +1,8 @@
 """A JSON value's stored bytes: compact UTF-8, keys in their own order, one spelling for each float."""
 
-import contextlib
 import json
-import marshal
-from collections.abc import Callable
 from copy import deepcopy
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import orjson
@@ -151,21 +147,13 @@ def first_flaw(error: ValidationError) -> str:
     return f"{'.'.join(map(str, flaw['loc'])) or 'the value'}: {flaw['msg']}"
 
 
-def copier(value: Any, as_json: Any) -> Callable[[], Any]:
-    """Makes copies of a value as it is now, with its own types and order of keys. `as_json` is from encode()."""
-    with contextlib.suppress(ValueError):
-        frozen = marshal.dumps(value, 2)  # a version in which equal parts are not shared
-        if value is as_json or frozen == marshal.dumps(as_json, 2):  # so it has only JSON's types
-            return partial(marshal.loads, frozen)
-    return partial(_own_copy, _own_copy(value))
-
-
-def _own_copy(value: Any) -> Any:
+def own_copy(value: Any) -> Any:
+    """A copy of a value that encode() has accepted, with its own types and its own order of keys."""
     kind = type(value)
     if kind is not dict and kind is not list:
         return value if kind in _ATOMS else deepcopy(value)
     copy = value.copy()
     for place, item in value.items() if kind is dict else enumerate(value):
         if type(item) not in _ATOMS:
-            copy[place] = _own_copy(item)
+            copy[place] = own_copy(item)
     return copy

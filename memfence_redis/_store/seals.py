@@ -246,7 +246,7 @@ class Sealer:
         if key_id is not None:
             raise ConfigError(
                 "This memory is sealed with a secret, and the client has none.",
-                "Pass secret= or set MEMFENCE_SECRET.",
+                "Pass secret=, or for a command set MEMFENCE_SECRET.",
             )
         return sha256(message).digest()
 

@@ -50,7 +50,7 @@ class Store:
         self.prefix: str = checks.exact(prefix)
         self.sealer, self.limits = Sealer(secret), limits or _DEFAULT_LIMITS
         if encrypt and not self.sealer.key_id:
-            raise ConfigError("encrypt=True needs a secret.", "Pass secret= or set MEMFENCE_SECRET.")
+            raise ConfigError("encrypt=True needs a secret.", "Pass secret=, or for a command set MEMFENCE_SECRET.")
         if encrypt:
             self.sealer.vault = Encrypting(self.sealer.secrets)
         self.retention = None if retention is None else checks.milliseconds(retention, "retention")
@@ -92,7 +92,7 @@ class Store:
         if self.sealed and not self.sealer.key_id:
             raise ConfigError(
                 f"The store under {self.prefix!r} is sealed with a secret, and this client has none.",
-                "Pass secret= or set MEMFENCE_SECRET.",
+                "Pass secret=, or for a command set MEMFENCE_SECRET.",
             )
 
     def open(self, create: bool = False) -> Op[Layout]:

@@ -32,6 +32,7 @@ _LIMITS = {
     "concurrency": "{:,} at once",
     "group_rate": "{:g} a second for each group",
     "group_concurrency": "{:,} at once for each group",
+    "shared": "shares the limit {}",
     "max_chain": "{:,} revisions between bridges",
     "echo_guard": "echo guard",
 }
@@ -101,7 +102,8 @@ def _print_role(role: dict[str, Any]) -> None:
     shared = f" (with {', '.join(role['shared_with'])})" if role["shared_with"] else ""
     line("writes", (role["writes"] or "nothing") + shared)
     line("reads", "every namespace" if role["reads"] is None else ", ".join(role["reads"]) or "no other namespace")
-    line("limits", ", ".join(_LIMITS[name].format(value) for name, value in role["limits"].items() if value))
+    limits = role["limits"] | {"shared": " and ".join(role["limits"]["shared"])}
+    line("limits", ", ".join(_LIMITS[name].format(value) for name, value in limits.items() if value))
     for verdict, (label, colour) in _VERDICTS.items():
         for call in role[verdict]:
             line(label, call["tool"] + (f": {call['when']}" if call["when"] else ""), colour)

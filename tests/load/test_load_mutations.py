@@ -239,7 +239,7 @@ CLIENT_MUTATIONS = [
     ("same-replay/renamed-tool", unmatched, "names_of", lambda tool: (tool.name,)),
     ("same-replay/unannounced-rename", Matcher, "lookalike", nothing),
     ("same-replay/caught-exception", Journal, "_give", lambda *args: ()),
-    ("faithful/approved-value", canonical, "copier", lambda value, _: lambda: value),
+    ("faithful/approved-value", canonical, "own_copy", lambda value: value),
     ("faithful/unfaithful-value", forms, "_compare", nothing),
     ("faithful/wrapped-tool", tools, "_filled_in", lambda *args: {}),
     ("faithful/hidden-tool", Tool, "__call__", lambda self, *args: self.function(*args)),

@@ -4,6 +4,7 @@ import datetime
 import enum
 import json
 import uuid
+from functools import partial
 
 import pytest
 from harness import stored_keys
@@ -52,7 +53,7 @@ class Colour(enum.StrEnum):
 @pytest.mark.parametrize("leaf", ["text", 1.0, True, 2**70, (1, 2), Colour.RED, bytearray(b"x"), uuid.UUID(int=1)])
 def test_a_copy_keeps_types_and_order_and_shares_nothing(leaf):
     twice = [leaf]
-    copy_of = canonical.copier(value := {"z": twice, "a": twice}, json.loads(json.dumps(value, default=str)))
+    copy_of = partial(canonical.own_copy, canonical.own_copy({"z": twice, "a": twice}))
     twice.clear()
     copy = copy_of()
     copy["z"].clear()
