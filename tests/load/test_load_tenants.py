@@ -18,7 +18,7 @@ from memfence_redis._load.scenarios import Actor
     [
         (None, None),
         ("group-concurrency", " - redis.call('ZCARD', K.permits)"),
-        ("shared-concurrency", "free > ahead and "),
+        ("shared-concurrency", "free >= place and "),
         ("group-rate", "later('SET', K.pace, "),
     ],
 )
