@@ -134,13 +134,34 @@ class Worker:
             raise
         self._context.variables = contextvars.copy_context()
 
+    async def _open_unless_stopped(self, resources: contextlib.AsyncExitStack) -> bool:
+        """A lifespan may wait for ever for what it opens. It is entered in this task, which will also leave it."""
+
+        async def cut_short() -> None:
+            await self._stopping.wait()
+            opening.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as opening:
+                watching = asyncio.create_task(cut_short())
+                try:
+                    await self._open(resources)
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            if not opening.expired():
+                raise
+        return not opening.expired()
+
     async def _work(self, resources: contextlib.AsyncExitStack) -> None:
         engine, heartbeat = self._engine, None
         try:
             engine.background.start()
             layout = await engine.aio.run(engine.store.adopt(create=True))
             engine.store.require_secret()
-            await self._open(resources)
+            if not await self._open_unless_stopped(resources):
+                self._started.set_result(None)
+                return
             await engine.aio.run(queues.declare_namespaces(engine.store, self._namespaces))
             await self._heartbeat.beat()
             await self._watch(layout)

@@ -137,7 +137,9 @@ def converse(client):
             step.wait("more", timeout=0)
         step.append([order, step.call("look_up", order)])
 
-    run = client.submit("support", task_id="t", priority="high", group="acme:eu", trust="untrusted")
+    run = client.submit(
+        "support", task_id="t", priority="high", group="acme:eu", tags={"invoice": "77"}, trust="untrusted"
+    )
     with Worker(app, client):
         eventually(lambda: client.steps("t")[0].state == "parked")
         for _ in range(2):
@@ -176,6 +178,7 @@ def test_a_trace_that_a_step_began_follows_its_run_through_a_wait_and_into_a_chi
         "messaging.message.conversation_id": "t",
         "memfence.priority": "high",
         "memfence.group": "acme:eu",
+        "memfence.tag.invoice": "77",
     }.items() <= child.attributes.items()
     assert (second.attributes["memfence.retracted"], last.attributes["memfence.appended"]) == (1, 2)
     assert [

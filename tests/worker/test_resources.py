@@ -63,6 +63,23 @@ def test_a_lifespan_that_fails_takes_nothing_and_says_why(client):
         App(lifespan=refused())
 
 
+async def test_a_stop_cuts_short_a_lifespan_that_is_still_opening(client):
+    log = []
+
+    @contextlib.asynccontextmanager
+    async def hangs():
+        try:
+            worker.stop()
+            yield await asyncio.sleep(600)
+        finally:
+            log.append("unwound")
+
+    app, run = App(lifespan=hangs), client.submit("a")
+    app.role("a")(log.append)
+    await (worker := Worker(app, client)).run()
+    assert log == ["unwound"] and [step.state for step in run.history()] == ["queued"]
+
+
 AGENTS = """
 import contextlib
 from memfence_redis import App
