@@ -133,14 +133,14 @@ class App:
     def on_attention(self, hook: Notify, /) -> Notify: ...
     @overload
     def on_attention(
-        self, /, *, attempts: int = 5, backoff: float = 0.5, timeout: float | None = 900
+        self, /, *, attempts: int = 1000, backoff: float = 0.5, timeout: float | None = 900
     ) -> Callable[[Notify], Notify]: ...
     def on_attention(
-        self, hook: Any = None, /, *, attempts: int = 5, backoff: float = 0.5, timeout: float | None = 900
+        self, hook: Any = None, /, *, attempts: int = 1000, backoff: float = 0.5, timeout: float | None = 900
     ) -> Any:
         """Registers a function, plain or async, that one worker calls with each thing that comes to need a person.
 
-        If it raises or its worker dies, it is called again. The options are as for a role.
+        If it raises or its worker dies, it is called again while the item is open. The options are as for a role.
         """
         if hook is None:
             return partial(self.on_attention, attempts=attempts, backoff=backoff, timeout=timeout)

@@ -132,7 +132,9 @@ class Encrypting(Vault):
     def _required_key(self) -> bytes:
         if self.hashing_key is None:
             whose = "none of this client's secrets opens it" if self._secrets else "this client has no secret"
-            raise ConfigError(f"The store is encrypted, and {whose}.", "Pass secret=, or for a command set MEMFENCE_SECRET.")
+            raise ConfigError(
+                f"The store is encrypted, and {whose}.", "Pass secret=, or for a command set MEMFENCE_SECRET."
+            )
         return self.hashing_key
 
     def _new_cipher(self, key_id: str, owner: str) -> Any:
