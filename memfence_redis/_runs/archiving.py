@@ -55,13 +55,14 @@ def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]
         has_moved |= True in results
         failed = [(member, error) for (_, member), error in zip(some, results, strict=True) if type(error) is not bool]
         for member, error in failed[:1]:
-            log.emit(logging.ERROR, "archive_failed", task_id=member.decode(errors="replace"), error=str(error))
+            why = str(error) if isinstance(error, MemFenceError) else type(error).__name__
+            log.emit(logging.ERROR, "archive_failed", task_id=member.decode(errors="replace"), error=why)
         if len(failed) == len(some):
             break  # the next would most likely fail too, and these have gone to the back
     return 0 if has_moved else None
 
 
-def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | MemFenceError]]:
+def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | Exception]]:
     """As `in_lockstep`, for operations that also wait for files: those of a round each get a thread."""
     replies: dict[Op[bool], Any] = dict.fromkeys(ops)
     results = replies.copy()
@@ -73,7 +74,7 @@ def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | MemFenceError]]:
                     requests[op] = op.throw(reply) if isinstance(reply, MemFenceError) else op.send(reply)
                 except StopIteration as done:
                     results[op] = done.value
-                except MemFenceError as error:
+                except Exception as error:  # or those beside it would fail with it, each time
                     results[op] = error
             calls = {op: request for op, request in requests.items() if isinstance(request, Call)}
             jobs = {op: request for op, request in requests.items() if isinstance(request, Invoke)}
@@ -138,10 +139,8 @@ def _put_off(partition: Partition, *members: bytes) -> Op[bool]:
 def _remove_late_exports(store: Store, partition: Partition, marker: bytes) -> Op[bool]:
     """The marker stays for as long as anyone may still be writing one."""
     (incarnation, _, task_id), key = marker[1:].decode().partition(" "), partition.key("archiving")
-    is_due = float((yield Call(partition.slot, ("ZSCORE", key, marker))) or 0) <= (
-        yield from reads.server_time(partition)
-    )
-    if is_due:
+    due = float((yield Call(partition.slot, ("ZSCORE", key, marker))) or 0)
+    if is_due := due <= (yield from reads.server_time(partition)):
         yield from _put_off(partition, marker)  # to the back, in case this fails
     for archive in (yield from store.archives_in_use()):
         yield from on_files(archive.remove, task_id, _mark_of(incarnation))

@@ -122,7 +122,7 @@ def test_tasks_are_uploaded_side_by_side_and_one_that_fails_holds_up_no_other(cl
         if task_id in first:
             first.remove(task_id), together.wait(30)
         if task_id == "bad":
-            raise Unavailable("It is refused.")
+            raise KeyError("damaged")
         add(archive, task_id, *rest)
 
     monkeypatch.setattr(files.Archive, "add", slow)
