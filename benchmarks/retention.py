@@ -30,8 +30,13 @@ def sample(server: Server, moment: str, started: float) -> float:
     return megabytes
 
 
-async def measure(server: Server, tasks: int, retention: float | None) -> list[float]:
-    """The server's memory at even intervals. Nothing but the worker removes expired tasks."""
+async def measure(
+    server: Server, tasks: int, retention: float | None, archive: str | None = None, rate: float | None = None
+) -> list[float]:
+    """The server's memory at even intervals. Nothing but the worker removes expired tasks.
+
+    They arrive as fast as it takes them, or at `rate` a second.
+    """
     app, numbers, started = App(), iter(range(tasks)), time.monotonic()
     marks, samples = {tasks * part // SAMPLES for part in range(1, SAMPLES + 1)}, []
     room, handled = asyncio.Semaphore(2 * CONCURRENCY), itertools.count(1)
@@ -45,11 +50,13 @@ async def measure(server: Server, tasks: int, retention: float | None) -> list[f
 
     async def keep_submitting() -> None:
         for n in numbers:
+            if rate:
+                await asyncio.sleep(started + n / rate - time.monotonic())
             await room.acquire()  # a backlog would be memory too
             await fence.submit("note", payload(n))
 
     async with (
-        AsyncMemFence.from_url(server.url, retention=retention) as fence,
+        AsyncMemFence.from_url(server.url, retention=retention, archive=archive) as fence,
         Worker(app, fence, concurrency=CONCURRENCY),
     ):
         print(f"{'tasks':>12} {'seconds':>8} {'Redis MB':>9} {'keys':>9}")
@@ -58,9 +65,15 @@ async def measure(server: Server, tasks: int, retention: float | None) -> list[f
         await landed(fence)
         if retention:
             await asyncio.sleep(retention + 3)
+            while archive and time.monotonic() < started + tasks / 10 and await anext(fence.tasks(), None):
+                await asyncio.sleep(0.5)
             sample(server, "at rest", started)
             print(f"Tasks left: {sum([1 async for _ in fence.tasks()]):,}. Receipts of calls expire after 5 minutes.")
     return samples
+
+
+def growth(samples: list[float]) -> float:
+    return statistics.median(samples[-(SAMPLES // 3) :]) / max(samples[: SAMPLES // 3])
 
 
 def main() -> int | str:
@@ -77,11 +90,10 @@ def main() -> int | str:
             samples = uvloop.run(measure(server, options.tasks, None if options.keep else options.retention))
     except (MemFenceError, OSError) as error:
         return str(error)
-    early, late = max(samples[: SAMPLES // 3]), statistics.median(samples[-(SAMPLES // 3) :])
-    flat = late <= FLAT * early
+    flat = growth(samples) <= FLAT
     print(
-        f"{'Flat' if flat else 'Not flat'}: the last third's median, {late:.1f} MB, "
-        f"is {late / early:.2f}× the first third's peak (target ≤ {FLAT}×)."
+        f"{'Flat' if flat else 'Not flat'}: the last third's median is {growth(samples):.2f}× "
+        f"the first third's peak (target ≤ {FLAT}×)."
     )
     return 0 if flat else 1
 
