@@ -9,7 +9,7 @@ from memfence_redis._store.addresses import Address
 
 from . import stored
 from .messages import Answer, Item, Messages, described
-from .names import NO_RESULT, OPENING, REFUSED, RESULTS, call_name
+from .names import NO_RESULT, NO_TOOL, OPENING, REFUSED, RESULTS, call_name
 
 _CUT = "The turn was cut short"
 _NOT_RUN = f"{_CUT}, and this call was not carried out."
@@ -61,7 +61,9 @@ def rebuilt(opening: Item, calls: Sequence[Any], messages: Messages) -> list[Ite
         found[0] for memo in memos if (found := pattern.match(memo)) and memo[found.end() :] not in ("", RESULTS)
     }
     effects = {
-        call.id.rpartition(" #")[0]: call for call in calls if call.kind == "effect" and call.id and call.inside is None
+        call.id.rpartition(" #")[0].removesuffix(NO_TOOL): call
+        for call in calls
+        if call.kind == "effect" and call.id and call.inside is None
     }
 
     for number, reply in sorted(replies.items()):

@@ -68,7 +68,14 @@ async def act(
     call_id += turn.position.partition("/")[2]  # a reply that is asked for again may have the same ids
     try:
         stored = await turn.call(
-            name, call_id, arguments, call.record, is_judged=True, also_harmless=Declined, untrusted="allow"
+            name,
+            call_id,
+            arguments,
+            call.record,
+            is_judged=True,
+            is_a_tool=False,
+            also_harmless=(Declined,),
+            untrusted="allow",
         )
     except Declined as declined:
         stored, turn.unused_reply = json.loads(declined.args[0]), reply

@@ -12,6 +12,8 @@ from memfence_redis._replay.unmatched import Recorded
 from memfence_redis._store import canonical
 from memfence_redis._store.addresses import Address, address_in_step
 
+from .names import NO_TOOL
+
 
 class Journal:
     def __init__(self, step: Step[Any]) -> None:
@@ -86,20 +88,24 @@ class Journal:
         """Whether the step was a dead letter, and a later step has put its turns in the conversation."""
         return self._step._running.was_told
 
-    def _effects_of(self, call: str) -> list[Recorded]:
-        """The effects of that call in earlier attempts, which this one has not come to."""
+    def _effects_of(self, prefix: str) -> list[Recorded]:
+        """The effects of earlier attempts whose ids begin so, and which this one has not come to."""
         with self._journal.lock:
             effects = [item for of_a_tool in self._journal.unmatched._by_tool.values() for item in of_a_tool.values()]
-        return [item for item in effects if item.entry.get("id", "").startswith(f"{call} #")]
+        return [item for item in effects if item.entry.get("id", "").startswith(prefix)]
+
+    def tools_begun(self, prefix: str) -> set[str]:
+        begun = (item.entry for item in self._effects_of(prefix) if item.may_have_happened)
+        return {entry["tool"] for entry in begun if not entry["id"].rpartition(" #")[0].endswith(NO_TOOL)}
 
     def was_approved(self, call: str) -> bool:
         """Whether the call's next effect had got past its approval when the attempt began."""
-        effect = next((item.effect for item in self._effects_of(call)), None)
+        effect = next((item.effect for item in self._effects_of(f"{call} #")), None)
         return effect is not None and effect["state"] not in ("pending", "denied")
 
     def pass_over_request(self, call: str) -> None:
         """Tells the replay not to wait for an effect of that call which was approved, and will not be needed."""
-        self._journal.order.pass_over([item for item in self._effects_of(call) if not item.may_have_happened])
+        self._journal.order.pass_over([item for item in self._effects_of(f"{call} #") if not item.may_have_happened])
 
     def effect_id(self, tool: str, id: str) -> str:
         return str(address_in_step(self._step._claim.store.prefix, self._step._claim.step, tool, id))

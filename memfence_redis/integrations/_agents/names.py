@@ -4,6 +4,7 @@ from hashlib import sha256
 
 OPENING = "agent asked "
 REFUSED, RESULTS = " refused", " results"  # after the name of a reply
+NO_TOOL = " function"  # after the name of a call of an output function or a handoff
 NO_RESULT = "The call was carried out, but its result is not known."
 
 _LONGEST_CALL_ID = 64  # some providers pack signatures into theirs

@@ -45,12 +45,12 @@ class Options:
         asks: bool,
         as_parsed: Mapping[str, Any] | None,
         defaults: Mapping[str, Any],
-        also_harmless: type[Exception] | None,
+        also_harmless: tuple[type[Exception], ...],
     ) -> Tool[..., Any]:
         """With `asks`, the framework's own declaration wants an approval, which no option can waive."""
         options = {"waits": True, **defaults, **self.of(name)}
         if also_harmless:
-            options["harmless"] = also_harmless, *self._harmless(name)
+            options["harmless"] = *also_harmless, *self._harmless(name)
         if callable(policy := options.get("policy")):
             options["policy"] = partial(_judged, policy, as_parsed)
         declared = tool(partial(_run, body), name=re.sub(r"[^A-Za-z0-9_.-]", "_", name), **options)

@@ -23,7 +23,7 @@ from . import cut_short, stored
 from .history import History
 from .journal import Journal
 from .messages import Item, Messages
-from .names import NO_RESULT, OPENING, REFUSED, RESULTS, call_name, digest
+from .names import NO_RESULT, NO_TOOL, OPENING, REFUSED, RESULTS, call_name, digest
 from .objects import is_shared
 from .options import Options, ToolOptions
 from .state import State
@@ -114,6 +114,9 @@ class Turn:
         self._tools: set[asyncio.Future[None]] = set()
         self._endings: list[BaseException] = []
         self._calls: list[cut_short.Call] = []
+        # These two go by a call's position and id, since agents that run as tools may use the same ids.
+        self.starts: dict[tuple[str, str], dict[str, Any]] = {}  # the hooks that are to precede its tool
+        self.denied: set[tuple[str, str]] = set()
 
     @property
     def emits(self) -> bool:
@@ -281,9 +284,13 @@ class Turn:
     def name_of(self, call_id: str) -> str:
         return call_name(self.name, _loop.get().replies, call_id)
 
+    def tools_begun(self) -> set[str]:
+        """Those that an earlier attempt has run for the reply that comes next."""
+        return self.journal.tools_begun(call_name(self.name, _loop.get().replies + 1, ""))
+
     def verdict(self, name: str, as_parsed: Mapping[str, Any]) -> str:
         """What `tool_options` say of such a call."""
-        return self.journal.verdict(self.options.declare(name, self._attempt, False, as_parsed, {}, None))
+        return self.journal.verdict(self.options.declare(name, self._attempt, False, as_parsed, {}, ()))
 
     async def call(
         self,
@@ -295,7 +302,8 @@ class Turn:
         asks: bool = False,
         as_parsed: Mapping[str, Any] | None = None,
         is_judged: bool = False,
-        also_harmless: type[Exception] | None = None,
+        is_a_tool: bool = True,
+        also_harmless: tuple[type[Exception], ...] = (),
         **defaults: Any,
     ) -> Any:
         """What `run_the_tool` gave, the one time that it ran. `defaults` are options that the user's override.
@@ -324,7 +332,7 @@ class Turn:
         try:
             declared = self.options.declare(name, body, asks, as_parsed, defaults, also_harmless)
             as_json = json.loads(json.dumps(arguments), parse_constant=str)  # 1e999 is read as infinity
-            id = self.step.numbered(self.name_of(call_id))
+            id = self.step.numbered(self.name_of(call_id) + ("" if is_a_tool else NO_TOOL))
             effect = asyncio.create_task(self.step.effect(declared, as_json, id=id))
             call = cut_short.Call("effect", name, id, as_json, state="unknown", number=number)
             self._keep_track(
@@ -337,10 +345,11 @@ class Turn:
                 await _until_done(underway)
             raise
         except Denied as denied:
+            self.denied.add((self.position, call_id))
             raise Refused(f"The call was denied, and did not run. {denied.reason or ''}".strip()) from None
         except (Exception, Suspended) as error:
             is_ours = isinstance(error, MemFenceError | Suspended)
-            is_harmless = self.options.is_harmless(name, error) or type(error) is also_harmless
+            is_harmless = self.options.is_harmless(name, error) or type(error) in also_harmless
             if self._endings or is_ours or not is_harmless:
                 self.ended_by(error)
             raise

@@ -10,6 +10,7 @@ from typing import Any
 from agents.lifecycle import AgentHooksBase, RunHooksBase
 from agents.tool_context import ToolContext
 
+from .._agents.checks import Arguments
 from .._agents.hooks import once
 from .._agents.names import short
 from .._agents.turn import Turn
@@ -25,7 +26,16 @@ def called_once(hooks: Any, turn: Turn) -> Any:
         async def hook() -> None:
             await getattr(hooks, name)(context, *args, **named)
 
-        await once(turn, f"{turn.position} {base.__name__}.{name}{_for_its_call(context)}", hook, owner=hooks)
+        async def check(memo: str, arguments: Arguments) -> Arguments:
+            await once(turn, what, hook, owner=hooks, memo=memo)
+            return arguments
+
+        what = f"{turn.position} {base.__name__}.{name}{_for_its_call(context)}"
+        of_call = (turn.position, context.tool_call_id) if isinstance(context, ToolContext) else None
+        if of_call and name == "on_tool_start":  # the tool calls it, once it knows whether it needs an approval
+            turn.starts.setdefault(of_call, {})[what] = check
+        elif not (name == "on_tool_end" and of_call in turn.denied):
+            await once(turn, what, hook, owner=hooks)
 
     twin = base()
     for name in (name for name in vars(base) if name.startswith("on_")):

@@ -41,6 +41,8 @@ from pydantic_core import to_jsonable_python
 
 from memfence_redis import InvalidInput
 
+from .._agents.checks import Checks
+from .._agents.hooks import Declined
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, Turn, is_mcp_refusal
 from ._hooks import guarding_once, memoised
@@ -85,8 +87,7 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
         defaults["returns"] = "untrusted"
     if tool.qualified_name != tool.name:
         defaults["was"] = [tool.name]
-    if tool.tool_input_guardrails:
-        defaults["also_harmless"] = ToolInputGuardrailTripwireTriggered
+    defaults["also_harmless"] = Declined, *([ToolInputGuardrailTripwireTriggered] if tool.tool_input_guardrails else [])
     if tool.tool_output_guardrails:
         defaults["is_judged"] = True
     if tool.timeout_seconds is not None:
@@ -110,6 +111,7 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
             has_run, used = True, start_counting(turn)
             if call not in judged and (objection := await _objection(tool, context)) is not None:
                 return {"json": objection}
+            await due.run()
             outcome = await outcome_of_a_run()
             return {**outcome, "usage": USAGE.dump_python(used, mode="json")} if used.requests else outcome
 
@@ -125,18 +127,26 @@ def as_effect(tool: FunctionTool, turn: Turn, inner: Agent[Any] | None) -> Funct
 
         decide = partial(_needs_approval, tool, text)
         asks = await (memoised(decide, turn, "needs_approval") if callable(tool.needs_approval) else decide)(context)
+        name, checks = tool.qualified_name, Checks(turn)
+        as_parsed = _as_parsed(tool, arguments) if callable(turn.options.of(name).get("policy")) else None
+        for_its_policy = dict(arguments if as_parsed is None else as_parsed)
+        if asks:
+            checks.to_ask.add(call)
+        for what, hook in turn.starts.pop((turn.position, context.tool_call_id), {}).items():
+            await checks.make(hook, what, name, context.tool_call_id, for_its_policy)
+        due = checks.due(name, context.tool_call_id, for_its_policy)
         try:
-            name = tool.qualified_name
-            as_parsed = _as_parsed(tool, arguments) if callable(turn.options.of(name).get("policy")) else None
-            stored = await turn.call(
-                name, context.tool_call_id, arguments, run, asks=asks, as_parsed=as_parsed, **defaults
-            )
+            async with due.objecting():
+                stored = await turn.call(
+                    name, context.tool_call_id, arguments, run, asks=asks, as_parsed=as_parsed, **defaults
+                )
+            await due.repeat()
         except Refused as refused:
             return _in_its_place(tool, "error", str(refused))
         except Settled as settled:
             return _in_its_place(tool, "result", settled.result)
         except Exception as error:
-            if turn.has_ended or isinstance(error, ToolInputGuardrailTripwireTriggered):
+            if turn.has_ended or due.has_objected or isinstance(error, ToolInputGuardrailTripwireTriggered):
                 raise
             return await told(error)
         if "usage" in stored:

@@ -38,9 +38,9 @@ from pydantic_ai.models import Model
 
 from memfence_redis import Suspended
 
+from .._agents.checks import Checks
 from .._agents.hooks import Declined
 from .._agents.turn import Turn, Unstorable
-from ._checks import Checks
 from ._features import require_known_capabilities
 from ._hooks import call_once
 from ._messages import Messages, dumped
@@ -253,7 +253,7 @@ class _Backend(JournalCallableOperationBackend[None]):
                 counted,
                 asks=asks,
                 is_judged=self.judges_results,
-                also_harmless=Declined if passed.due.checks else None,
+                also_harmless=(Declined,) if passed.due.checks else (),
                 **passed.options,
             )
             await passed.due.repeat()

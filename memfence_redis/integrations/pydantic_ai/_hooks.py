@@ -21,10 +21,10 @@ from pydantic_ai.capabilities import (
 from memfence_redis._util.callables import is_async
 from memfence_redis._util.dependencies import private
 
+from .._agents.checks import Arguments, Checks
 from .._agents.hooks import Watch, once
 from .._agents.names import short
 from .._agents.turn import Turn
-from ._checks import Arguments, Checks
 
 _STAGES = {  # and the keyword for what each passes on
     "node_run": "node",

@@ -21,16 +21,17 @@ from pydantic_ai import (
 )
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import DynamicToolset
+from pydantic_core import SchemaValidator, core_schema
 
 from memfence_redis import InvalidInput
 
-from .._agents.hooks import Declined
+from .._agents.checks import Checks, Due
 from .._agents.options import Options
 from .._agents.turn import Refused, Settled, is_mcp_refusal
-from ._checks import Checks, Due
 from ._hooks import after_the_approval
 
 _GATED = "memfence"  # in the metadata of each tool that passes through the gate
+_ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
 
 
 @dataclass
@@ -66,6 +67,8 @@ class AllTools(FunctionToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        if tool.args_validator is _ANY_ARGUMENTS:
+            raise ModelRetry(f"The tool {name} is no longer available.")
         call, before, usage = passing.get(), copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
         tool_args = call.due.arguments if call.due.checks else tool_args
         try:
@@ -94,9 +97,17 @@ class Gate(WrapperToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         is_first, self.tools.target = not hasattr(self.tools, "target"), self.wrapped
         listed = await self.durable.get_tools(ctx)
+        begun = self.checks.turn.tools_begun()
+        listed = {name: self._withdrawn(name) for name in begun - listed.keys()} | listed
         if is_first:
             self._check_options(set(listed), ctx)
         return {name: self._validating_late(_marked(tool)) for name, tool in listed.items()}
+
+    def _withdrawn(self, name: str) -> ToolsetTool[Any]:
+        """A tool may be offered only until it has acted. A replay must still come to that call's result."""
+        return ToolsetTool(
+            toolset=self.tools, tool_def=ToolDefinition(name=name), max_retries=1, args_validator=_ANY_ARGUMENTS
+        )
 
     def _validating_late(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
         validator = tool.args_validator_func
@@ -120,15 +131,12 @@ class Gate(WrapperToolset[Any]):
         due = self.checks.due(name, ctx.tool_call_id or "", tool_args)
         outer = passing.set(Passing(name, options, is_harmless or bool(self.options.of(name).get("idempotent")), due))
         try:
-            result = await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
+            async with due.objecting():
+                result = await self.durable.call_tool(name, tool_args, ctx, _kept_durable(tool))
         except Refused as refused:
             self.tools.used.tool_calls += 1
             raise SkipToolExecution(ToolDenied(str(refused))) from None  # the hooks after a tool are not for a denial
-        except Declined:
-            await due.raise_objection()
-            raise
         except Settled as settled:
-            await due.repeat()
             result = settled.result
         finally:
             passing.reset(outer)

@@ -314,3 +314,53 @@ def test_an_approval_that_comes_while_the_step_runs_does_not_take_a_tool_past_th
     agent = PYDANTIC.agent(script, pay, look, capabilities=[Wrapping(noting)])
     assert approved(client, app_of(PYDANTIC, agent, {"pay": ASK}), run).state == "done"
     assert done[-2:] == ["wrapped", "paid"] and done.count("paid") == 1
+
+
+@pytest.mark.parametrize("hidden_by", ["its own function", "a capability"])
+def test_a_replay_has_the_result_of_a_tool_that_is_no_longer_offered(client, run, done, hidden_by):
+    def refund() -> str:
+        done.append(1)
+        return "refunded"
+
+    def offered(ctx, tools):
+        return [each for each in tools if not (done and each.name == "refund")]
+
+    script = Script([[call("refund")], [call("pay")], ["Done."]])
+    if hidden_by == "a capability":
+        agent = PYDANTIC.agent(script, refund, pay, capabilities=[pydantic_ai.capabilities.PrepareTools(offered)])
+    else:
+        agent = PYDANTIC.agent(script, PYDANTIC.tool(refund, prepare=lambda ctx, each: None if done else each), pay)
+    assert approved(client, app_of(PYDANTIC, agent, {"pay": ASK, "refund": {"roles": ["a"]}}), run).state == "done"
+    assert (script.results, done) == (["refunded", "paid"], [1])
+
+
+@pytest.mark.parametrize(
+    ("verdict", "state", "called"),
+    [("approve", "done", ["start", "paid", "end"]), ("deny", "done", []), ("approve", "failed", ["start"])],
+)
+def test_on_tool_start_is_called_once_a_call_is_approved(client, run, done, verdict, state, called):
+    class Watching(agents.RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            done.append("start")
+            if state == "failed":
+                raise PermissionError
+
+        async def on_tool_end(self, context, agent, tool, result):
+            done.append("end")
+
+    agent = OPENAI.agent(paying(), OPENAI.tool(lambda: done.append("paid"), True, name_override="pay"))
+    app = app_of(OPENAI, agent, hooks=Watching(), attempts=2 if state == "done" else 1)
+    assert (run_to_end(app, run).state, done) == ("blocked", [])
+    getattr(client, verdict)(next(client.effects()).id)
+    assert (run_to_end(app, run, **({"crash": "a"} if state == "done" else {})).state, done) == (state, called)
+
+
+def test_an_output_function_is_not_taken_for_such_a_tool(run, done):
+    def file(text: str) -> str:
+        done.append(text)
+        return text
+
+    script = Script([[call("file", text="Done.")]])
+    agent = PYDANTIC.agent(script, output_type=pydantic_ai.ToolOutput(file, name="file"))
+    run_to_end(app_of(PYDANTIC, agent), run, crash="a")
+    assert (run.result(), done) == ("Done.", ["Done."])

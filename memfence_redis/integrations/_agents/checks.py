@@ -1,19 +1,17 @@
-"""What may stop a call or change its arguments: its tool's args_validator, and the before_tool_execute hooks.
+"""What may stop a call, or change its arguments, just before its tool runs: hooks and validators.
 
-Pydantic AI calls these after an approval, which may take days. Here it is the effect that asks, so they are put off
+A framework calls these after an approval, which may take days. Here it is the effect that asks, so they are put off
 until it has begun. Each is a memo inside it.
 """
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeAlias
-
-from pydantic_ai import ToolDenied
-from pydantic_ai.exceptions import SkipToolExecution
 
 from memfence_redis import RetryLater
 
-from .._agents.hooks import Declined
-from .._agents.turn import Turn
+from .hooks import Declined
+from .turn import Refused, Settled, Turn
 
 Arguments: TypeAlias = dict[str, Any]
 Check: TypeAlias = Callable[[str, Arguments], Awaitable[Arguments]]  # it takes the name of its memo
@@ -25,7 +23,7 @@ _WRAPS = "wrap_tool_execute"  # which is no memo
 class Checks:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self.to_ask: set[str] = set()  # the calls for which Pydantic AI wants an approval
+        self.to_ask: set[str] = set()  # the calls for which the framework wants an approval
         self._due: dict[str, dict[str, Check]] = {}
 
     def asks(self, call_id: str) -> bool:
@@ -62,7 +60,7 @@ class Due:
 
     def __init__(self, turn: Turn, tool: str, checks: dict[str, Check], arguments: Arguments) -> None:
         self._turn, self._tool, self.checks, self.arguments = turn, tool, checks, arguments
-        self._have_run = False
+        self._have_run = self.has_objected = False
         self._objection: Exception | None = None
 
     async def run(self) -> None:
@@ -80,11 +78,21 @@ class Due:
         if not self._have_run:
             await self._make({name: each for name, each in self.checks.items() if self._turn.journal.has(name)})
 
-    async def raise_objection(self) -> None:
-        if self._objection:
-            raise self._objection
-        await self._make(self.checks)
-        self._require_allowed()
+    @contextlib.asynccontextmanager
+    async def objecting(self) -> AsyncIterator[None]:
+        """Around the effect. If a check has stopped it, this raises what the check did."""
+        try:
+            yield
+        except Settled:
+            await self.repeat()
+            raise
+        except Declined:
+            self.has_objected = True
+            if self._objection:
+                raise self._objection  # noqa: B904 - it keeps its own cause
+            await self._make(self.checks)
+            self._require_allowed()
+            raise
 
     async def _make(self, checks: dict[str, Check]) -> None:
         self._have_run = True
@@ -96,4 +104,4 @@ class Due:
     def _require_allowed(self) -> None:
         """Its policy has yet to see what the hooks have made of the arguments."""
         if self.checks and self._turn.verdict(self._tool, self.arguments) == "never":
-            raise SkipToolExecution(ToolDenied("The call was denied, and did not run."))
+            raise Refused("The call was denied, and did not run.")
