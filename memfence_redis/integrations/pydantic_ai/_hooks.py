@@ -63,9 +63,10 @@ def call_once(root: AbstractCapability[Any], turn: Turn, checks: Checks) -> set[
         if isinstance(member, ProcessEventStream):
             members[at] = replace(member, handler=given_new_events(member.handler, turn))
         elif hooks := frozenset(name for each in within(member) for name in _hooks_of(each)):
-            members[at], found = _wrapper_for(hooks)(member), found | hooks
+            members[at] = _wrapper_for(hooks)(member)
+            found.update(hooks)
             members[at].turn, members[at].label = turn, f"{type(_innermost(member)).__name__} {at}"
-            members[at].checks = checks
+            members[at].checks, members[at].all_hooks = checks, found
     vars(root)["_dispatch"] = members
     return found
 
@@ -104,6 +105,7 @@ class _Once(WrapperCapability[Any]):
     turn: Turn
     label: str
     checks: Checks
+    all_hooks: set[str]  # the run's
 
     def listens_to(self, event: Any) -> bool:
         return self.wrapped.listens_to(event)
@@ -138,7 +140,9 @@ class _Once(WrapperCapability[Any]):
         async def check(memo: str, arguments: Arguments) -> Any:
             return await call(memo, {**named, "args": arguments})
 
-        if hook == "before_tool_execute":
+        # A wrap_tool_execute hook comes between these two, and must get the arguments that the first one gives.
+        is_next = hook == "after_tool_validate" and "wrap_tool_execute" not in self.all_hooks
+        if hook == "before_tool_execute" or (is_next and self.checks.asks(named["call"].tool_call_id)):
             return await self.checks.make(
                 check, name, named["call"].tool_name, named["call"].tool_call_id, named["args"]
             )

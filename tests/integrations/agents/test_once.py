@@ -213,16 +213,17 @@ def test_an_object_that_runs_share_and_a_client_are_left_alone(kit, client, run)
 def checked_by(check, where, script, pay, asks):
     if where == "args_validator":
         return PYDANTIC.agent(script, PYDANTIC.tool(pay, asks, args_validator=lambda ctx, **args: check(args) and None))
-    hooks = Hooks(before_tool_execute=lambda ctx, *, args, **_: check(args))
+    hooks = Hooks(**{where: lambda ctx, *, args, **_: check(args)})
     return PYDANTIC.agent(script, PYDANTIC.tool(pay, asks), capabilities=[hooks])
 
 
 @pytest.mark.parametrize(
     ("where", "policy", "objection", "results"),
     [
-        ("hook", None, pydantic_ai.exceptions.SkipToolExecution, ["Too late."]),
-        ("hook", "ask", pydantic_ai.ModelRetry, ["Too late."]),
-        ("hook", lambda: "ask", PermissionError, []),
+        ("before_tool_execute", None, pydantic_ai.exceptions.SkipToolExecution, ["Too late."]),
+        ("before_tool_execute", "ask", pydantic_ai.ModelRetry, ["Too late."]),
+        ("before_tool_execute", lambda: "ask", PermissionError, []),
+        ("after_tool_validate", None, pydantic_ai.ModelRetry, ["Too late."]),
         ("args_validator", None, pydantic_ai.ModelRetry, ["Too late."]),
     ],
 )
@@ -250,7 +251,7 @@ def test_a_policy_also_judges_what_a_hook_makes_of_approved_arguments(client, ru
         done.append(cents)
 
     script = Script([[call("pay", cents=cents)], ["Done."]])
-    agent = checked_by(lambda args: {"cents": args["cents"] * 10}, "hook", script, pay, asks=False)
+    agent = checked_by(lambda args: {"cents": args["cents"] * 10}, "before_tool_execute", script, pay, asks=False)
     app = app_of(PYDANTIC, agent, {"pay": {"policy": lambda cents: "never" if cents > 100 else "ask"}})
     assert (approved(client, app, run).state, done) == ("done", paid)
 
