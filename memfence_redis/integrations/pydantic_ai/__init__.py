@@ -12,8 +12,9 @@ What becomes of its features under `run_agent`:
 - `args_validator`, `@durable_operation` and workspace calls outside a tool are memos.
 - A tool that calls `other.run(...)` is one effect. Call `run_agent` there to cover the other's calls one by one.
 - A replay gets what hooks and event handlers returned or changed. It calls one again only if that is a live object, a
-  context variable or a header, or if it is a `wrap_` hook or an event handler that did more than look. Those before a
-  tool run before its approval. Each attempt calls `wrap_run`, dynamic instructions and toolsets, and `prepare`.
+  context variable or a header, or if it is a `wrap_` hook or an event handler that did more than look. A call's
+  `before_tool_execute` and `wrap_tool_execute` run after its approval, and its `before_tool_validate` before.
+  Each attempt calls `wrap_run`, dynamic instructions and toolsets, and `prepare`.
 - A FallbackModel that judges replies does not stream.
 - An item of the conversation is a ModelMessage as JSON. A summary or a compaction is appended as a request with no
   parts, and the messages that it replaces stay in the list. The system prompt is put back if `last=` cuts it off.
