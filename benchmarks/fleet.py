@@ -71,6 +71,7 @@ async def after_groups(server: Server, groups: int) -> tuple[float, int]:
         before = counter(server, "total_commands_processed")
         await asyncio.sleep(IDLE)
         commands = (counter(server, "total_commands_processed") - before - 1) / IDLE
+        await fence.sweep()  # as the worker would within half a minute
     return commands, len(server.admin.keys(f"{prefix}:*tenant-*") + server.admin.keys(f"{prefix}:*:lines"))
 
 
