@@ -16,12 +16,13 @@ def review(store: Store, *, at_once: bool = False) -> Op[None]:
     """Unless this client has lately done so. What fails is left for next time."""
     if store.layout and (at_once or time.monotonic() >= store.review_due):
         store.review_due, partitions = time.monotonic() + _EVERY, store.layout.partitions
-        now = yield from reads.server_time(partitions[0])
-        yield from in_lockstep(_review(store, partition, now) for partition in partitions)
+        yield from in_lockstep(_review(store, partition) for partition in partitions)
 
 
-def _review(store: Store, partition: Partition, now: int) -> Op[None]:
-    seen = set[bytes]()
+def _review(store: Store, partition: Partition) -> Op[None]:
+    if not (yield Call(partition.slot, ("EXISTS", partition.key("open")))):
+        return
+    seen, now = set[bytes](), (yield from reads.server_time(partition))  # its own, since another shard may be silent
     command = "ZRANGE", partition.key("open"), 0, now, "BYSCORE", "LIMIT", 0, _PAGE
     while due := set((yield Call(partition.slot, command))) - seen:
         for address in map(bytes.decode, due):

@@ -1,5 +1,6 @@
 """Three shards: an even spread, resharding, a shard that is down, and a failover."""
 
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -97,7 +98,8 @@ def test_work_carries_on_through_resharding(kind, cluster):
         assert work() == 1
         with cluster.migrating(slot, 1):
             held_up = thread.submit(work)
-            eventually(lambda: any("moved" in fields.get("error", "") for _, fields in seen))
+            # The write is held up, or only its confirmation: that depends on which key has moved.
+            eventually(lambda: any(re.search("moved|non local key", fields.get("error", "")) for _, fields in seen))
             assert bump(fence, task_on(cluster, 2)).payload == 1
         assert held_up.result() == 2
         cluster.migrate_slot(slot, 0)
