@@ -148,7 +148,7 @@ def test_damage_is_exported_as_it_is(client, one_backend, tmp_path):
         assert one_backend.raw.hgetall(one_backend.key(other, "data", other.restore(tmp_path / "t"))) == damage
 
 
-@pytest.mark.parametrize("revisions", [300, pytest.param(100_000, marks=pytest.mark.wide)])
+@pytest.mark.parametrize("revisions", [300, pytest.param(100_000, marks=[pytest.mark.wide, pytest.mark.timeout(600)])])
 def test_a_long_task_takes_the_memory_of_a_short_one(client, one_backend, tmp_path, revisions):
     head = client.head("t", "n")
     for number in range(revisions):
