@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE # or each of the many processes compiles the pa
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
-TEST_TOOLS := hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
+TEST_TOOLS := cryptography hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 # What leans on a dependency: values, dialling, the embedded server, the command line and the search.
 DEPENDENCY_TESTS := $(addprefix tests/,store memory effects redis/test_resend.py runs/test_schedules.py \
 	release/test_private_parts.py redis/test_own_clients.py redis/test_urls.py embedded/test_fakeredis_server.py cli/test_cli_project.py \
