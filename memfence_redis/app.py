@@ -4,7 +4,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
 from ._effects.tools import tool
@@ -20,6 +20,7 @@ from ._store.store import Store
 from ._util import checks
 from ._util.callables import is_async, refuse_generator
 from ._util.hints import In, ScheduleOptions
+from ._util.process import cached_property
 from .errors import Denied, InvalidInput
 from .models import Attention, Priority
 from .step import AsyncHandler, AsyncStarter, RoleOf, SyncHandler, SyncStarter, SyncStep

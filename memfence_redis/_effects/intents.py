@@ -1,13 +1,14 @@
 """What a caller asks of a tool, fixed at the moment of asking."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .._store import canonical, forms, places, records
 from .._store.store import Store
 from .._util import checks
 from .._util.outcomes import outcome_of, summary_of
+from .._util.process import cached_property
 from ..errors import InvalidInput
 from .refusals import id_of
 from .tools import BoundCall, as_tool

@@ -5,7 +5,6 @@ Nothing is due unless a live worker says so. A schedule that leaves the code the
 
 import logging
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -18,6 +17,7 @@ from .._store.keys import Layout
 from .._store.scanning import scan_pairs
 from .._store.store import Store
 from .._util import log
+from .._util.process import cached_property
 from ..errors import Damaged
 from .retention import after_any_delete
 from .scripts import DECLARE_SCHEDULE, FIRE_SCHEDULE, DeclareArgs, FireArgs

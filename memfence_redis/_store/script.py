@@ -1,12 +1,13 @@
 """Calls a Lua script with named, typed arguments, and reads its reply."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar, get_args
 
 import orjson
 
 from .._redis.requests import BatchMember, Call, Op
+from .._util.process import cached_property
 from ..errors import ConfigError, OutcomeUnknown
 from . import contracts, receipts
 from .addresses import Address

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -27,3 +27,15 @@ class PerProcess(Generic[T]):
             # Out of reach, since a later descendant may be given the id of an ancestor that has ended.
             self._inherited += [self._values.pop(other, None) for other in list(self._values) if other != pid]
             return self._values.setdefault(pid, self._make())
+
+
+class cached_property(Generic[T]):
+    """Python 3.11's holds one lock for all instances. A child that is forked meanwhile would wait for it for ever."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))  # type: ignore[no-any-return]

@@ -5,12 +5,16 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deploying import bump
 
 from memfence_redis import OutcomeUnknown
-from memfence_redis._store import receipts
+from memfence_redis._store import contracts, receipts
+from memfence_redis._store.script import Script
+from memfence_redis._store.scripts import ENTRIES
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -84,3 +88,18 @@ def test_a_receipt_does_not_answer_another_call_of_the_same_number(client):
             receipts._numbers = itertools.count(number)  # as in a restored snapshot
             with contextlib.suppress(OutcomeUnknown):
                 assert client.commit(head, 1, agent_id="a") == client.head("t", head.mem_ns)
+
+
+def test_a_script_that_one_thread_is_loading_holds_up_no_other(monkeypatch):
+    """A fork would copy whatever it held, and nobody would release that."""
+    loading, done, load = threading.Event(), threading.Event(), contracts.load
+    slow, other = (Script(ENTRIES.name, ENTRIES.args_type, ENTRIES.reply_type) for _ in range(2))
+    monkeypatch.setattr(
+        contracts, "load", lambda name: (loading.is_set() or loading.set() or done.wait(), load(name))[1]
+    )
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            pool.submit(lambda: slow.contract)
+            assert loading.wait(30) and pool.submit(lambda: other.contract).result(30) == load(other.name)
+        finally:
+            done.set()

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import json
 import typing
-from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -17,6 +16,7 @@ from pydantic_core import to_json
 
 from memfence_redis import ConfigError
 
+from ..._util.process import cached_property
 from .objects import is_plain_data, is_shared
 from .values import Given, Unfit
 
