@@ -100,6 +100,8 @@ def test_the_service_takes_a_document_through_its_approval(service, posted):
     assert re.findall(r"^event: (.*)", stream, re.M) == ["data", "blocked", "end"]
     resumed = web.get(f"{url}/events", headers={"Last-Event-ID": re.search(r"^id: (.*)", stream, re.M)[1]}).text
     assert re.findall(r"^event: (.*)", resumed, re.M) == ["blocked", "end"]
+    for unknown in "nonsense", f"{notice['run_id']}-99":
+        assert web.get(f"{url}/events", headers={"Last-Event-ID": unknown}).status_code == 400
 
 
 def test_the_service_takes_a_batch_of_thousands(service):
