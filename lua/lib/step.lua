@@ -39,9 +39,23 @@ local function recount(step, before)
   end
 end
 
--- A step of a halted child keeps its state, but has no say in its run's.
+-- Nothing lists a step's open waits, but they are among its journal's last entries.
+local function attend_to_questions(step, kind)
+  local last = step.replay.waits and step.replay.journal or 0
+  for number = math.max(last - 200, 0) + 1, last do
+    local wait = get(K.work, wait_field(step.id, number))
+    if wait and wait.question and wait.state == 'open' then
+      attend(question_item(wait), kind, true)
+    end
+  end
+end
+
+-- A step of a halted child keeps its state, but has no say in its run's, and takes no answer.
 local function set_halted(step, halted)
   local before = counts_as(step)
+  if step.halted ~= halted then
+    attend_to_questions(step, not halted and 'question')
+  end
   step.halted = halted
   recount(step, before)
   save_step(step)

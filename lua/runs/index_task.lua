@@ -36,7 +36,8 @@ local function index_work(kind, id, record)
     record.attention = attention_for(record)
     attend(step_item(record), record.attention, true)
     save_step(record)
-  elseif kind == 'wait' and record.question and record.state == 'open' then
+  elseif kind == 'wait' and record.question and record.state == 'open'
+    and not (find_step(record.step) or {}).halted then
     attend(question_item(record), 'question', true)
   elseif kind == 'remains' then
     set_timer(remains_timer(id), now())

@@ -79,7 +79,8 @@ def waits(store: Store, task_id: str, step_ids: Collection[int] | None) -> Op[Pa
         row = Wait(*place, cast(WaitKind, kind), name, state, until, version)
         if kind != "child":
             box, asked = places.events(store.vault, task_id, step["run"]), question and question.partition(b"\n")[2]
-            return row._replace(question=messages.question_in(asked, box), question_id=wait.get("question"))
+            question_id = None if "halted" in step else wait.get("question")  # a reply to it would be refused
+            return row._replace(question=messages.question_in(asked, box), question_id=question_id)
         if row.state == "open" and (inside := of_child[wait["child"]]):
             telling = min(inside, key=lambda each: (_TELLING.index(each["state"]), each["id"]))
             row = row._replace(child_step=telling["id"], child_state=state_of(telling)[0])

@@ -6,8 +6,9 @@ import threading
 import pytest
 from harness import eventually, stored_keys, unwrapped
 
-from memfence_redis import App, ApprovalRequired, ConfigError, MemFence, StaleDecision, Worker, tool
+from memfence_redis import App, ApprovalRequired, ConfigError, MemFence, NoRetry, StaleDecision, Worker, tool
 from memfence_redis._effects.calls import under_key
+from memfence_redis._operator.report import report
 from memfence_redis._redis.requests import Call, Invoke
 from memfence_redis._runs import attention
 from memfence_redis._store import indexes
@@ -63,6 +64,29 @@ def test_many_steps_behind_one_request_are_one_item_and_all_goes_with_its_task(c
     for run in runs:
         client.delete(run.task_id)
     assert counted(client) == {}
+
+
+def test_a_halted_child_s_question_is_not_listed_until_it_can_be_answered(client):
+    app, failures = troubled(), [NoRetry("on purpose")]
+
+    @app.role("parent")
+    async def parent(step):
+        async def fail():
+            await step.wait("fail")
+            if failures:
+                raise failures.pop()
+
+        return (await asyncio.gather(step.call("question"), fail()))[0]
+
+    with Worker(app, client):
+        run = client.submit("parent", task_id="t")
+        [asked] = eventually(lambda: list(client.attention()))
+        client.signal("t", "fail")
+        eventually(lambda: counted(client) == {"dead_letter": 1})
+        assert "question" not in [finding.kind for finding in report(client, "t").findings]
+        run.retry()
+        eventually(lambda: counted(client) == {"question": 1})
+        assert client.signal("t", "colour", "red", reply_to=asked.id) and run.result(30) == "red"
 
 
 def test_what_arose_while_no_worker_had_a_hook_is_told_later(client, one_backend):
