@@ -112,10 +112,17 @@ def _supervise(runner: Worker, drain: float) -> int:
     """Keeps the event loop off the main thread, so that a handler which stalls it cannot keep a signal waiting."""
     ended: Future[None] = Future()
     give_up, signals = math.inf, 0
+    tip = "A handler stalls the event loop, or Redis is silent. Its steps go on when their leases lapse."
+
+    def hear(event: str, _: object) -> None:
+        nonlocal tip
+        if event == "worker_stopped":
+            tip = "It has no steps left, but the app's lifespan did not close in time. Hasten that, or raise --drain."
 
     def on_signal(*_: object) -> None:
         nonlocal give_up, signals
         signals += 1
+        log.listeners.append(hear)  # only now, since a listener makes each step describe all that it does
         draining = signals == 1 and runner.trouble != "starting"
         give_up = min(give_up, time.monotonic() + (drain if draining else 0) + _HAND_BACK_SECONDS)
         runner.stop()
@@ -133,7 +140,6 @@ def _supervise(runner: Worker, drain: float) -> int:
     # In short waits: a signal that the system gave to another thread does not wake this one.
     while not wait([ended], timeout=0.05).done:
         if time.monotonic() > give_up:
-            tip = "A handler stalls the event loop, or Redis is silent. Its steps go on when their leases lapse."
             log.emit(logging.ERROR, "worker_abandoned", worker=runner.name, tip=tip)
             return 1
     ended.result()

@@ -90,6 +90,30 @@ def test_a_stalled_event_loop_does_not_keep_the_process(busy):
     assert "worker_abandoned" in process.stderr.read()
 
 
+SLOW_TO_CLOSE = """
+import asyncio, contextlib, os, signal
+from memfence_redis import App
+from memfence_redis.cli import worker
+
+@contextlib.asynccontextmanager
+async def resources():
+    yield
+    worker._HAND_BACK_SECONDS = 0
+    os.kill(os.getpid(), signal.SIGTERM)
+    await asyncio.Event().wait()
+
+app = App(lifespan=resources)
+app.role("stops")(lambda step: os.kill(os.getpid(), signal.SIGTERM))
+"""
+
+
+def test_a_lifespan_that_does_not_close_is_named(memfence, client, tmp_path):
+    (tmp_path / "agents.py").write_text(SLOW_TO_CLOSE)
+    client.submit("stops")
+    done = memfence("worker", "agents:app")
+    assert done.returncode == 1 and "lifespan did not close" in done.stderr
+
+
 def test_a_taken_health_port_is_one_line(memfence, tmp_path):
     (tmp_path / "agents.py").write_text(AGENTS)
     with socket.create_server(("127.0.0.1", 0)) as taken:
