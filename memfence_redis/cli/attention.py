@@ -1,5 +1,6 @@
 """`memfence attention`, `pause` and `resume`: what waits for a person, and making a role wait."""
 
+import re
 import shlex
 from enum import StrEnum
 from itertools import takewhile
@@ -58,8 +59,8 @@ def attention(
 
 def _about_cause(cause: causes.Cause) -> Finding:
     text = f"{counted(len(cause.letters), 'dead letter')} of {cause.role}: {cause.text}"
-    # What is printed as an escape, such as a line break, would not match when it is pasted.
-    error = "".join(takewhile(str.isprintable, cause.text.partition("…")[0])).rstrip()
+    # What only stands for the error's text, or is printed as an escape, would not match when it is pasted.
+    error = "".join(takewhile(str.isprintable, re.split("…|<encrypted>", cause.text)[0])).rstrip()
     chosen = shlex.join(["--all", "--role", cause.role, *([f"--error={error}"] if error else [])])
     commands = command("show", cause.letters[0].task_id), f"memfence retry {chosen}", f"memfence cancel {chosen}"
     return Finding("dead", True, text, commands)

@@ -61,6 +61,16 @@ def test_the_command_for_an_error_of_several_lines_finds_it(cli, client):
     assert cli(*suggested(cli("attention").out, "cancel"), "--yes").out == "Cancelled 1 run.\n"
 
 
+def test_the_command_for_an_error_that_was_not_readable_finds_it_with_the_secret(cli, client, monkeypatch):
+    pytest.importorskip("cryptography")
+    repaired.clear()
+    with MemFence.from_url(client.url, prefix=client.prefix, secret="s", encrypt=True) as fence, Worker(app, fence):
+        stuck(fence, "parser")
+    cancel = suggested(cli("attention").out, "cancel")
+    monkeypatch.setenv("MEMFENCE_SECRET", "s")
+    assert cli(*cancel, "--yes").out == "Cancelled 1 run.\n"
+
+
 def test_many_are_counted_asked_about_and_safe_to_interrupt(cli, client, monkeypatch):
     def states():
         return sorted(run.state for run in client.runs())
