@@ -15,7 +15,7 @@
 --#include clearing
 
 local ARCHIVING_LEASE = 15000
-local DELETED = 'deleted ' .. A.task -- among the receipts, and it goes as they do
+local DELETED = 'deleted ' .. A.task -- among the receipts, and it goes as they do. An erasure reads it too
 
 local function version_of(task)
   return ('%s %d %d %d'):format(task.incarnation, task.expires or 0, task.steps, redis.call('HLEN', K.data))

@@ -12,12 +12,13 @@ from .._redis.failures import LoginRefused, Retry
 from .._redis.replicas import Replicas
 from .._redis.requests import SLOTS, Call, Op, for_each
 from .._redis.topology import Topology
+from .._runs import archiving
 from .._store import keys
 from .._store.files import Archive, on_files
 from .._store.keys import Partition
 from .._store.store import DEFAULT_PARTITIONS, Store
 from .._worker import offers
-from ..errors import ConfigError, MemFenceError, Unavailable
+from ..errors import ConfigError, MemFenceError
 from .findings import counted
 
 Status = Literal["ok", "unknown", "warning", "failed"]
@@ -275,12 +276,7 @@ def _secret(store: Store) -> Verdict:
 
 
 def _archive(archive: Archive, partitions: tuple[Partition, ...]) -> Op[Verdict]:
-    def waiting(partition: Partition) -> Op[int]:
-        key = partition.key("archiving")
-        size = yield Call(partition.slot, ("ZCARD", key))
-        return int(size) - ((yield Call(partition.slot, ("ZSCORE", key, ""))) is not None)  # that is only a marker
-
-    backlog = sum((yield from for_each(waiting, partitions)))
+    backlog = sum((yield from for_each(archiving.backlog, partitions)))
     held = f"{counted(backlog, 'expired task')} cannot go until {'it is' if backlog == 1 else 'they are'} archived."
     try:
         yield from on_files(archive.exports_of, "doctor")
@@ -296,7 +292,7 @@ def _partitions(client: Client) -> tuple[tuple[Partition, ...], Verdict | None]:
     """The store's partitions; or else those that a new one would get, and why its own cannot be read."""
     try:
         return engine_of(client).blocking.run(engine_of(client).store.open()).partitions, None
-    except (ConfigError, MemFenceError, Unavailable) as error:
+    except MemFenceError as error:
         topology = engine_of(client).topology
         found_cluster = topology.sharded and any(map(topology.known, range(SLOTS)))
         if not (topology.reached or found_cluster) or isinstance(error, LoginRefused):

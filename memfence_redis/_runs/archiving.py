@@ -62,6 +62,14 @@ def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]
     return 0 if has_moved else None
 
 
+def backlog(partition: Partition) -> Op[int]:
+    """How many tasks wait. The member without a name only says that the store has an archive."""
+    tasks, seen = 0, 0
+    while page := (yield Call(partition.slot, ("ZRANGE", partition.key("archiving"), seen, seen + 999))):
+        tasks, seen = tasks + sum(member[:1] not in (b"", _DELETED) for member in page), seen + len(page)
+    return tasks
+
+
 def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | Exception]]:
     """As `in_lockstep`, for operations that also wait for files: those of a round each get a thread."""
     replies: dict[Op[bool], Any] = dict.fromkeys(ops)
@@ -99,7 +107,7 @@ def _archive(store: Store, archive: Archive, partition: Partition, task_id: str,
     if claim["outcome"] != "unarchived":
         return True
     version = claim["version"]
-    incarnation, expired = version.partition(" ")[0], seals.timestamp(claim["expires"])[:23].replace(":", "")
+    incarnation, expired = version.partition(" ")[0], _time_in_a_name(claim["expires"])
     name = f"{expired}Z{_mark_of(incarnation)}{seals.digest_of(version)[:8]}.jsonl"
     members = task_id.encode(), _DELETED + f"{incarnation} {task_id}".encode()
     yield (lease := Lease(partial(_put_off, partition, *members), _LEASE))
@@ -122,6 +130,10 @@ def _archive(store: Store, archive: Archive, partition: Partition, task_id: str,
     elif reply["outcome"] == "deleted":
         log.emit(logging.DEBUG, "task_archived", task_id=task_id)
     return True
+
+
+def _time_in_a_name(milliseconds: int) -> str:
+    return seals.timestamp(milliseconds)[:23].replace(":", "")
 
 
 def _mark_of(incarnation: str) -> str:
@@ -159,9 +171,25 @@ def exports_of(store: Store, task_id: str) -> Op[list[str]]:
 
 def erase(store: Store, task_id: str, key: str) -> Op[None]:
     """Takes the values of an effect under a business key out of the exports of the task that ran it."""
-    for location in (yield from exports_of(store, task_id)):
-        left = yield from on_files(_erase_in, store, location, [key])
-        yield from _catch_up_with_erasures(store, location, left)
+    for archive in (yield from store.archives_in_use()):
+        for location in (yield from on_files(archive.exports_of, task_id)):
+            try:
+                left = yield from on_files(_erase_in, store, location, [key])
+                yield from _catch_up_with_erasures(store, location, left)
+            except MemFenceError:
+                if not (yield from _remove_if_deleted(store, archive, task_id, location)):
+                    raise
+            else:
+                yield from _remove_if_deleted(store, archive, task_id, location)
+
+
+def _remove_if_deleted(store: Store, archive: Archive, task_id: str, location: str) -> Op[bool]:
+    """Writing an export anew may have brought it back. One of a later task of that id expired after the delete."""
+    partition, name = (yield from store.open()).partition_of(task_id), location.rpartition("/")[2]
+    deleted = yield Call(partition.slot, ("HGET", partition.receipts, f"deleted {task_id}"))
+    if is_deleted := bool(deleted) and name < _time_in_a_name(int(deleted)):
+        yield from on_files(archive.remove, task_id, name)
+    return is_deleted
 
 
 def _catch_up_with_erasures(store: Store, location: str, keys: list[str]) -> Op[None]:

@@ -38,7 +38,8 @@ def spool() -> Iterator[IO[bytes]]:
 def write(store: Store, task_id: str, file: IO[bytes], *, for_archive: bool = False) -> Op[list[str]]:
     """Starts again if the task changes meanwhile. Returns the business keys' effects whose values it has written.
 
-    An erasure finds the archive of the task that ran an effect, so in any other it is written as erased.
+    An erasure finds an archive through the effect's record, which names the task that ran it. So in the archive of
+    any other task, or if that record is to lapse, the effect is written as erased.
     """
     yield from store.open()
     store.require_secret()
@@ -83,8 +84,8 @@ def _business_effect(store: Store, address: Address, only_of: str | None) -> Op[
     except Damaged:
         return []
     origin = effect.get("origin")
-    is_foreign = only_of is not None and (not origin or origin["task_id"] != only_of)
-    return [erased(fields[0])] if is_foreign or effect.get("erasure") == "due" else fields
+    is_out_of_reach = only_of is not None and ("keep" in effect or not origin or origin["task_id"] != only_of)
+    return [erased(fields[0])] if is_out_of_reach or effect.get("erasure") == "due" else fields
 
 
 def erased(record: Field) -> Field:

@@ -96,7 +96,8 @@ def test_export_restore_and_the_archive(cli, client, tmp_path):
     with MemFence.from_url(client.url, prefix=client.prefix, archive=folder) as archiving:
         archiving.queues()
     folder.rmdir()
-    cli("expire", "t", 0), cli("sweep")
+    commit_all(client, "deleted", "chat", "one")
+    cli("expire", "deleted", 0), cli("expire", "t", 0), cli("sweep"), cli("delete", "deleted")
     (check,) = (check for check in cli("doctor", "--json").json["checks"] if check["check"] == "archive")
     assert check["status"] == "failed" and "1 expired task cannot go" in check["detail"]
     folder.mkdir()

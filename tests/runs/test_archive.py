@@ -174,15 +174,43 @@ def test_a_second_upload_of_a_task_that_was_archived_and_then_deleted_goes(clien
     assert list(tmp_path.iterdir()) == []
 
 
+def pay_and_expire(fence, *keys, keep=None):
+    with fence.lock("t", "m", agent_id="x", lease=0.2) as lock:
+        for key in keys:
+            lock.effect(pay, {"to": MARKER}, key=key, keep=keep)
+    fence.expire("t", 0)
+    eventually(lambda: fence.sweep() or not list(fence.tasks()))
+
+
+@pytest.mark.parametrize("before", ["reading", "save"])
+def test_an_erasure_that_meets_a_delete_brings_no_export_back(client, tmp_path, monkeypatch, before):
+    def overtaken(*given):
+        monkeypatch.undo(), fence.delete("t")
+        folder.mkdir()  # an object store needs none
+        return getattr(files, before)(*given)
+
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence), pay_and_expire(fence, "k")
+        [folder] = tmp_path.iterdir()
+        monkeypatch.setattr(files, before, overtaken)
+        assert fence.erase_effect(pay, "k") and fence.archived("t") == []
+        pay_and_expire(fence, "of a new task")
+        assert fence.erase_effect(pay, "of a new task") and len(fence.archived("t")) == 1
+
+
+def test_the_archive_holds_no_values_that_an_erasure_could_lose_track_of(client, tmp_path):
+    with sharing(client, archive=tmp_path) as fence:
+        pay_and_expire(fence, "k", keep=3600)
+        assert [MARKER in path.read_text() for path in tmp_path.glob("*/*")] == [False]
+        assert fence.restore(*fence.archived("t")) == "t"
+        assert fence.effect(pay, {"to": MARKER}, key="k") == f"paid {MARKER}"
+
+
 def test_two_erasures_at_once_both_reach_the_archive(client, tmp_path, monkeypatch):
     save = files.save
     with sharing(client, archive=tmp_path) as fence:
         only_when_swept(fence)
-        with fence.lock("t", "m", agent_id="x", lease=0.2) as lock:
-            for key in "one", "other":
-                lock.effect(pay, {"to": MARKER}, key=key)
-        fence.expire("t", 0)
-        eventually(lambda: fence.sweep() or not list(fence.tasks()))
+        pay_and_expire(fence, "one", "other")
         monkeypatch.setattr(
             files, "save", lambda *given: (monkeypatch.undo(), fence.erase_effect(pay, "other"), save(*given))
         )
