@@ -17,9 +17,10 @@ PYTHON_TESTS := $(addprefix tests/,store effects replay worker types/test_typed_
 FRAMEWORK_TESTS := tests/integrations tests/redis/test_own_clients.py tests/release/test_private_parts.py
 OTHER_SERVERS := cluster or acl or (fakeredis and not test_fakeredis)
 SLOW := test_processes or to_the_baseline or ten_thousand or killed_at_random or long_handler or test_same_replay
-# These build, type-check, load or browse the whole product, and take half of the time.
-LONG_TESTS := tests/load/test_load_command.py tests/ui/test_ui_browser.py tests/types/test_type_checkers.py \
-	tests/workers/test_example_packaging.py tests/workers/test_example_chat.py
+# These build, type-check, load, browse or run the whole product, and take half of the time.
+LONG_TESTS := $(addprefix tests/,load test_docs.py test_editors.py types/test_type_checkers.py release/test_dumps.py \
+	ui/test_ui_browser.py ui/test_ui_on_call.py ui/test_ui_shared.py cli/test_cli_dev.py diagnostics/test_check_command.py \
+	workers/test_demo_command.py workers/test_example_packaging.py workers/test_example_chat.py)
 
 .PHONY: demo test test-all test-installs test-real-model test-newest test-lowest test-python lint pins
 

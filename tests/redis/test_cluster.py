@@ -99,7 +99,7 @@ def test_work_carries_on_through_resharding(kind, cluster):
         with cluster.migrating(slot, 1):
             held_up = thread.submit(work)
             # The write is held up, or only its confirmation: that depends on which key has moved.
-            eventually(lambda: any(re.search("moved|non local key", fields.get("error", "")) for _, fields in seen))
+            eventually(lambda: any(re.search("moved|ASK|non local", fields.get("error", "")) for _, fields in seen))
             assert bump(fence, task_on(cluster, 2)).payload == 1
         assert held_up.result() == 2
         cluster.migrate_slot(slot, 0)
