@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from .._base import engine_of
 from .._redis.requests import Op, for_each
-from .._runs import bulk, runs, stopping
-from .._runs.following import RunRef
-from .._runs.listing import version_of
-from .._store import reads, records
+from .._runs import bulk
+from .._runs.bulk import Target
+from .._store import reads
 from .._store.store import Store
 from ..client import MemFence
 from ..errors import StaleDecision
@@ -22,17 +22,6 @@ Action = Literal["retry", "cancel"]
 _PAGE = 200
 
 
-class Target(NamedTuple):
-    """A run as it was when it was chosen, with the stuck steps that it was chosen for."""
-
-    task_id: str
-    run_id: str
-    version: str
-    role: str
-    state: str
-    steps: list[records.Step]
-
-
 class Done(NamedTuple):
     total: int  # of steps that were retried, or of runs that were cancelled
     changed: int  # runs that were left alone
@@ -42,8 +31,7 @@ def choose(
     fence: MemFence, action: Action, role: str | None, error: str | None, group: str | None, tags: Mapping[str, str]
 ) -> list[Target]:
     wanted = bulk.Filter.checked(engine_of(fence).store, role, error, group, tags, required=False)
-    found = ask(fence, bulk.to_retry if action == "retry" else bulk.to_cancel, wanted)
-    return ask(fence, _targets, {(one.task_id, one.run_id): [step["id"] for step in one.steps] for one in found})
+    return ask(fence, bulk.to_retry if action == "retry" else bulk.to_cancel, wanted)
 
 
 def choose_cause(fence: MemFence, role: str, text: str, until: int, count: int) -> list[Target]:
@@ -61,17 +49,12 @@ def choose_cause(fence: MemFence, role: str, text: str, until: int, count: int) 
 def _targets(store: Store, chosen: Mapping[tuple[str, str], list[int]]) -> Op[list[Target]]:
     def target(ids: tuple[str, str]) -> Op[Target | None]:
         run, stuck = (yield from reads.run(store, *ids)), []
-        for step_id in chosen[ids]:  # after the run, so that its version is no newer than they are
+        for step_id in chosen[ids]:
             step = yield from reads.step(store, ids[0], step_id)
             stuck += [step] if step and ("dead" in step or "blocked" in step) else []
-        if not run or not (stuck or (run["open"] and not chosen[ids])):
-            return None
-        return Target(*ids, version_of(run), run["role"], run["state"], stuck)
+        return Target.of(ids, run, stuck) if run and stuck else None
 
-    found, ids = list[Target](), list(chosen)
-    for start in range(0, len(ids), _PAGE):
-        found += filter(None, (yield from for_each(target, ids[start : start + _PAGE])))
-    return found
+    return [found for found in (yield from bulk.in_pages(target, list(chosen))) if found]
 
 
 def carry_out(
@@ -92,13 +75,11 @@ def carry_out(
 
 
 def _act(store: Store, action: Action, targets: Sequence[Target], fresh: bool) -> Op[list[int | None]]:
+    act = partial(bulk.retry, fresh=fresh) if action == "retry" else bulk.cancel
+
     def one(target: Target) -> Op[int | None]:
-        task_id, run_id, version = target[:3]
         try:
-            if action == "cancel":
-                return int((yield from stopping.stop(store, task_id, run_id, cancel=True, expect=version)))
-            run = RunRef(store, task_id, run_id)
-            return (yield from runs.redrive(run, target.steps, fresh, with_parents=True, expect=version))
+            return (yield from act(store, target, target.version))
         except StaleDecision:
             return None
 

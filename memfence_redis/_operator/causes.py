@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._redis.requests import Call, Op, for_each
 from .._runs.attention import KINDS
+from .._runs.bulk import in_pages
 from .._store import reads
 from .._store.indexes import BAND
 from .._store.keys import Partition
@@ -78,10 +79,8 @@ def _dead_letters(store: Store, known: dict[bytes, DeadLetter]) -> Op[dict[bytes
     listed = {member: died for page in pages for member, died in page.items()}
     found = {member: letter for member, letter in known.items() if listed.get(member) == letter.died}
     new = [item for item in listed.items() if item[0] not in found]
-    for start in range(0, len(new), _PAGE):
-        letters = yield from for_each(read, some := new[start : start + _PAGE])
-        found |= {member: letter for (member, _), letter in zip(some, letters, strict=True) if letter}
-    return found
+    letters = yield from in_pages(read, new)
+    return found | {member: letter for (member, _), letter in zip(new, letters, strict=True) if letter}
 
 
 def _listed_in(partition: Partition) -> Op[dict[bytes, int]]:

@@ -10,6 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from .._operator import bulk, decisions, search
 from .._operator.findings import counted
 from .._operator.values import tags_in
+from .._runs.bulk import Target
 from ..client import MemFence
 from ..errors import InvalidInput, MemFenceError
 from . import common, output
@@ -112,7 +113,7 @@ def _check(everything: bool, task_id: str | None, for_one: list[Any], for_many: 
 def _many(
     fence: MemFence,
     action: bulk.Action,
-    targets: list[bulk.Target],
+    targets: list[Target],
     dry_run: bool,
     yes: bool,
     as_json: bool,
@@ -148,7 +149,7 @@ def _confirm(question: str) -> None:
         raise MemFenceError("Nothing was done.", "Answer y, or add --yes.")
 
 
-def _list(targets: list[bulk.Target], as_json: bool) -> None:
+def _list(targets: list[Target], as_json: bool) -> None:
     if as_json:
         return common.print_json([one._asdict() | {"steps": [step["id"] for step in one.steps]} for one in targets])
     for one in targets:  # without rich, which is slow over thousands of rows
