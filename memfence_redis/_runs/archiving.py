@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from .._effects.scripts import EFFECT
-from .._redis.requests import Call, Invoke, Lease, Op, Pipeline, for_each
+from .._redis.requests import Call, Invoke, Lease, Op, Pipeline, for_each, in_lockstep
 from .._store import export_format, files, reads, seals
 from .._store.addresses import Address
 from .._store.files import Archive, on_files
@@ -71,30 +71,36 @@ def backlog(partition: Partition) -> Op[int]:
 
 
 def _side_by_side(ops: Sequence[Op[bool]]) -> Op[list[bool | Exception]]:
-    """As `in_lockstep`, for operations that also wait for files: those of a round each get a thread."""
-    replies: dict[Op[bool], Any] = dict.fromkeys(ops)
-    results = replies.copy()
+    """Runs them `in_lockstep`, though they also wait for files and take leases."""
+
+    def caught(op: Op[bool]) -> Op[bool | Exception]:
+        try:
+            return (yield from op)
+        except Exception as error:  # or those beside it would fail with it, each time
+            return error
+
+    rounds = in_lockstep(map(caught, ops))
     try:
-        while replies:
-            requests = {}
-            for op, reply in replies.items():
-                try:
-                    requests[op] = op.throw(reply) if isinstance(reply, MemFenceError) else op.send(reply)
-                except StopIteration as done:
-                    results[op] = done.value
-                except Exception as error:  # or those beside it would fail with it, each time
-                    results[op] = error
-            calls = {op: request for op, request in requests.items() if isinstance(request, Call)}
-            jobs = {op: request for op, request in requests.items() if isinstance(request, Invoke)}
-            replies = dict(zip(calls, (yield Pipeline(list(calls.values()), True)), strict=True)) if calls else {}
-            if jobs:
-                replies |= zip(jobs, (yield from on_files(_in_threads, list(jobs.values()))), strict=True)
-            for op in requests.keys() - replies.keys():
-                replies[op] = yield requests[op]
+        asked = next(rounds)
+        while True:
+            asked = rounds.send((yield from _serve(asked.calls)))
+    except StopIteration as done:
+        return list(done.value)
     finally:
         for op in ops:
             op.close()
-    return list(results.values())
+
+
+def _serve(requests: list[Any]) -> Op[list[Any]]:
+    """A round's calls are sent together, and its jobs on files each get a thread."""
+    calls = {at: request for at, request in enumerate(requests) if isinstance(request, Call)}
+    jobs = {at: request for at, request in enumerate(requests) if isinstance(request, Invoke)}
+    replies = dict(zip(calls, (yield Pipeline(list(calls.values()), True)), strict=True)) if calls else {}
+    if jobs:
+        replies |= zip(jobs, (yield from on_files(_in_threads, list(jobs.values()))), strict=True)
+    for at in set(range(len(requests))).difference(replies):
+        replies[at] = yield requests[at]
+    return [replies[at] for at in range(len(requests))]
 
 
 def _in_threads(jobs: list[Invoke]) -> list[Any]:
