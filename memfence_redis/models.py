@@ -24,6 +24,7 @@ __all__ = [
     "Parent",
     "PastCall",
     "PastStep",
+    "Priority",
     "Problem",
     "QueueStatus",
     "RunState",

@@ -11,7 +11,7 @@ from .._store import canonical
 from .._store.seals import Labels
 from .._store.store import Store
 from .._util import checks
-from ..errors import GuardTripped, InvalidInput, LockBusy, MemFenceError, NotOwner, StaleHead
+from ..errors import GuardTripped, InvalidInput, LockBusy, NotOwner, StaleHead
 from ..models import Entry, Envelope, Trust
 from . import heads, lists, replies, updates
 
@@ -49,7 +49,8 @@ def apply(
                     raise InvalidInput("The namespace is empty and has another hash.", "Leave mem_hash out.")
                 raise replies.refusal("stale", head, {}, given.agent_id)
             if given.append:
-                lists.require_list(head), lists.require_items(given.payload)  # type: ignore[func-returns-value]
+                lists.require_list(head)
+                lists.require_items(given.payload)
             elif head.appended and not given.replace:
                 raise InvalidInput("The namespace is a list.", 'Send "append": true, and only the new items.')
             labels = labels._replace(append=given.append, replace=True)
@@ -58,12 +59,8 @@ def apply(
         tip = "Read the head in `next`, redo the change on it, and send that with its mem_rev and mem_hash."
         return _reply(False, f"{error.args[0]} {tip}", error.head) | measured
     except (NotOwner, LockBusy, GuardTripped, InvalidInput) as error:
-        return _reply(False, str(error), _head_of(error) or head) | measured
+        return _reply(False, str(error), getattr(error, "head", None) or head) | measured
     return _reply(True, "committed", head) | measured
-
-
-def _head_of(error: MemFenceError) -> Entry | None:
-    return getattr(error, "head", None)
 
 
 def _parsed(envelope: Any) -> Envelope:

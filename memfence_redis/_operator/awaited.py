@@ -5,13 +5,12 @@ from collections.abc import Collection
 from typing import Any, Literal, NamedTuple, cast
 
 from .._redis.requests import Op, Page
-from .._runs.following import RunRef
+from .._runs import runs, signals
 from .._runs.listing import state_of
 from .._store import messages, places, reads, records, seals
 from .._store.messages import EventId
 from .._store.store import Store
 from ..models import Trust
-from . import inspection
 
 WaitKind = Literal["signal", "sleep", "child"]
 WaitState = Literal["open", "done", "failed", "timed_out"]
@@ -145,13 +144,13 @@ def kept_signals(store: Store, task_id: str) -> Op[Page[KeptSignal]]:
 
 def was_signalled(store: Store, task_id: str, name: str, key: str) -> Op[bool]:
     """Whether a signal of that name has been sent under that key."""
-    return inspection.has_signal_key(store, store.task_id(task_id), seals.digest_of(name, store.key(key))[:32])
+    field = f"signalled:{signals.stored_key(store, name, key)}"
+    return (yield from reads.field(store, store.task_id(task_id), "data", field)) is not None
 
 
 def before_last_events(store: Store, task_id: str, run_id: str, count: int) -> Op[str | None]:
     """The id after which the run has so many events. None if it has no more than that."""
-    run = RunRef(store, store.task_id(task_id), store.key(run_id, "run_id"))
-    if (record := (yield from reads.run(store, run.task_id, run.run_id))) is None:
-        raise run.missing()
+    run = runs.reference(store, task_id, run_id)
+    record = yield from run.record()
     number = record.get("events", 0) - count
     return str(EventId(run.run_id, number)) if number > record.get("events_expired", 0) else None

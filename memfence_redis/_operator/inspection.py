@@ -1,7 +1,6 @@
 """Reads that only an operator's questions need."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from .._redis.requests import Call, Op, Page, for_each
 from .._store import reads, records
@@ -44,13 +43,9 @@ def last_call(store: Store, task_id: str, step: records.Step, key: str) -> Op[re
     """The step's latest call under that effect key. What blocks a step is among its last entries."""
     last = step["replay"].get("journal", 0)
     fields = [f"journal:{step['id']}:{number}" for number in range(last, max(last - _JOURNAL_SEARCHED, 0), -1)]
-    stored: Sequence[bytes | None] = (yield from reads._values(store, task_id, fields)) if fields else ()
+    stored = yield from reads.values(store, task_id, fields)
     entries = (records.parse(raw, "a step's journal") for raw in stored if raw)
     return next((entry for entry in entries if entry.get("key") == key), None)
-
-
-def has_signal_key(store: Store, task_id: str, digest: str) -> Op[bool]:
-    return bool((yield from reads._ask(store, task_id, "HEXISTS", "data", f"signalled:{digest}")))
 
 
 def starting_with(store: Store, index: str, start: str, most: int) -> Op[list[str]]:

@@ -12,7 +12,7 @@ from ..errors import InvalidInput
 from ..models import Trust
 from . import awaited
 from .asking import ask, each_of
-from .awaited import KeptSignal
+from .awaited import KeptSignal, Wait
 from .findings import counted
 from .listings import Listing, Paging
 from .lookups import NotFound, require_task
@@ -27,10 +27,14 @@ def kept_signals(fence: MemFence, paging: Paging, task_id: str) -> Listing[KeptS
     return paging.take(each_of(fence, awaited.kept_signals, task_id))
 
 
-def awaited_names(fence: MemFence, task_id: str) -> list[str]:
-    """The signals that the task's first open waits are for."""
+def _open_waits(fence: MemFence, task_id: str) -> list[Wait]:
+    """The first of those that are for signals."""
     first = islice(each_of(fence, awaited.waits, task_id, None), _WAITS_SEARCHED)
-    return sorted({wait.name for wait in first if wait.kind == "signal" and wait.state == "open"})
+    return [wait for wait in first if wait.kind == "signal" and wait.state == "open"]
+
+
+def awaited_names(fence: MemFence, task_id: str) -> list[str]:
+    return sorted({wait.name for wait in _open_waits(fence, task_id)})
 
 
 def value_of(text: str, name: str) -> Any:
@@ -51,8 +55,7 @@ def require_an_answer(typed: str | None) -> None:
 
 
 def asks_a_question(fence: MemFence, task_id: str, name: str) -> bool:
-    first = islice(each_of(fence, awaited.waits, task_id, None), _WAITS_SEARCHED)
-    return any(wait.name == name and wait.state == "open" and wait.question_id for wait in first)
+    return any(wait.name == name and wait.question_id for wait in _open_waits(fence, task_id))
 
 
 def answer(fence: MemFence, task_id: str, seen: SeenWait, name: str, value: Any, key: str) -> Sent:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .._redis.requests import Op, Page, Sleep, Watch
-from .._store import canonical, places, records
+from .._store import canonical, places, reads, records
 from .._store.messages import EventId, StoredEvent
 from .._store.store import Store
 from .._util import checks
@@ -30,6 +30,11 @@ class RunRef(NamedTuple):
             f"Task {self.task_id!r} has no run {self.run_id!r}.",
             "Check the ids and the prefix; the task may have been deleted or have expired.",
         )
+
+    def record(self) -> Op[records.Run]:
+        if (record := (yield from reads.run(self.store, self.task_id, self.run_id))) is None:
+            raise self.missing()
+        return record
 
 
 def deadline(timeout: float | None) -> float:

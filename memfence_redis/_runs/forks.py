@@ -64,7 +64,7 @@ class _Fork:
         if span := step.record.get("span"):
             yield from self._copy_branches(step, range(span["first"], span["first"] + span["count"]))
         yield from draft.put("memory", "task", orjson.dumps({"steps": last_id}))
-        if "forgotten" in (yield from self._record()):  # meanwhile
+        if "forgotten" in (yield from self.run.record()):  # meanwhile
             raise self._gone()
         data = data or step.inputs.data_of(step.input, f"input of step {step_id}")
         replay: records.Replay = {"journal": len(kept)} if kept else {}
@@ -87,11 +87,6 @@ class _Fork:
             "history": store.history,
         }
 
-    def _record(self) -> Op[records.Run]:
-        if (record := (yield from reads.run(*self.run[:3]))) is None:
-            raise self.run.missing()
-        return record
-
     def _gone(self) -> InvalidInput:
         return InvalidInput(
             f"The history of run {self.run.run_id} has gone or is not whole, so a fork could repeat its effects.",
@@ -99,7 +94,7 @@ class _Fork:
         )
 
     def _whole_history(self) -> Op[tuple[records.Run, list[StoredStep]]]:
-        record = yield from self._record()
+        record = yield from self.run.record()
         steps = yield from all_pages(history.stored_steps(self.run))
         if "forgotten" in record or len(steps) < record["steps"]:
             raise self._gone()

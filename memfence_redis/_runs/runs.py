@@ -100,15 +100,8 @@ def submit(
     return RunRef(store, task_id, run_id, types.result)
 
 
-def _record(run: RunRef) -> Op[records.Run]:
-    record = yield from reads.run(run.store, run.task_id, run.run_id)
-    if record is None:
-        raise run.missing()
-    return record
-
-
 def status(run: RunRef) -> Op[RunStatus]:
-    return (yield from _status(run, (yield from _record(run))))
+    return (yield from _status(run, (yield from run.record())))
 
 
 def _status(run: RunRef, record: records.Run) -> Op[RunStatus]:
@@ -174,13 +167,13 @@ def result(run: RunRef, timeout: float | None) -> Op[Any]:
 
 
 def cancel(run: RunRef, expect: str | None = None) -> Op[bool]:
-    yield from _record(run)
+    yield from run.record()
     expect = None if expect is None else run.store.key(expect, "expect")
     return (yield from stopping.stop(run.store, run.task_id, run.run_id, cancel=True, expect=expect))
 
 
 def retry(run: RunRef, step_id: int | None, fresh: bool, budget: int | None, expect: str | None = None) -> Op[int]:
-    record = yield from _record(run)
+    record = yield from run.record()
     if expect is not None and run.store.key(expect, "expect") != listing.version_of(record):
         raise stopping.has_changed(f"Run {run.run_id}", "retried")  # the script checks too, if there is a step for it
     if budget is not None:

@@ -241,8 +241,7 @@ class SkipReply(Waking):
 SKIP = Script("runs/skip", SkipArgs, SkipReply)
 
 
-class RunStepsArgs(TypedDict):
-    run: str
+class RunStepsArgs(RunArgs):
     first: int
 
 
@@ -339,16 +338,12 @@ class BudgetReply(TypedDict):
 BUDGET = Script("runs/budget", BudgetArgs, BudgetReply)
 
 
-class ResultArgs(TypedDict):
-    run: str
-
-
 class ResultReply(TypedDict):
     outcome: Literal["done", "not_done"]
     result: NotRequired[bytes | None]
 
 
-RESULT = Script("runs/result", ResultArgs, ResultReply)
+RESULT = Script("runs/result", RunArgs, ResultReply)
 
 
 Counted = records.StepState | Literal["unreadable"]
@@ -392,8 +387,7 @@ class SignalReply(Waking):
 SIGNAL = Script("runs/signal", SignalArgs, SignalReply)
 
 
-class FollowArgs(TypedDict):
-    run: str
+class FollowArgs(RunArgs):
     after: NotRequired[int | None]
 
 

@@ -21,6 +21,10 @@ class Sent(NamedTuple):
     place: int | None = None
 
 
+def stored_key(store: Store, name: str, key: str) -> str:
+    return seals.digest_of(name, store.key(key))[:32]
+
+
 def signal(
     store: Store, task_id: str, name: str, value: Any, key: str | None, trust: Trust, reply_to: str | None
 ) -> Op[bool]:
@@ -45,7 +49,7 @@ def send(
         "name": name,
         "signal": messages.stored_signal(places.signals(store.vault, task_id, name).wrap(data), untrusted),
         "most": store.limits.inbox,
-        "key": None if key is None else seals.digest_of(name, store.key(key))[:32],
+        "key": None if key is None else stored_key(store, name, key),
         "reply_to": None if reply_to is None else store.key(reply_to, "reply_to"),
         "wait": wait,
         "retention": store.retention,

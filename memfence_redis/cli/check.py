@@ -94,8 +94,8 @@ def calibrate(
     file: Annotated[Path, typer.Argument(help="Labelled pairs as JSON Lines, or a file in SQuAD's format.")],
     embed: Embedder = None,
     tolerance: Annotated[float, typer.Option(help="The share of each kind of pair that may be misjudged.")] = 0.01,
-    url: Annotated[str, typer.Option(hidden=True)] = "",  # taken, like everywhere, though no Redis is needed
-    prefix: Annotated[str, typer.Option(hidden=True)] = "",
+    url: common.UnusedUrl = None,
+    prefix: common.UnusedPrefix = common.DEFAULT_PREFIX,
     as_json: common.AsJson = False,
 ) -> None:
     """Find ΔS thresholds for your own texts and embedding model."""

@@ -41,6 +41,9 @@ OptionalUrl = Annotated[
     typer.Option("--url", envvar="MEMFENCE_URL", help="The Redis to use; without one, a private server."),
 ]
 Prefix = Annotated[str, typer.Option("--prefix", envvar="MEMFENCE_PREFIX", help="What every key starts with.")]
+# For commands that need no Redis, so that a script can add them to any command.
+UnusedUrl = Annotated[str | None, typer.Option("--url", hidden=True)]
+UnusedPrefix = Annotated[str, typer.Option("--prefix", hidden=True)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 AppTarget = Annotated[str, typer.Argument(metavar="MODULE:APP", help="The App, imported from the current folder.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]

@@ -13,11 +13,8 @@ import typer
 from .._operator.policy import policy_note
 from ..errors import MemFenceError
 from . import common, output
-from .common import DEFAULT_PREFIX, AppTarget, AsJson
+from .common import DEFAULT_PREFIX, AppTarget, AsJson, UnusedPrefix, UnusedUrl
 
-# Accepted like everywhere else, so that a script can add them to any command.
-UnusedUrl = Annotated[str | None, typer.Option("--url", hidden=True)]
-UnusedPrefix = Annotated[str, typer.Option("--prefix", hidden=True)]
 _EXAMPLE_APP = "workers.pipeline:app"
 _VERDICTS = {
     "may": ("may call", "green"),

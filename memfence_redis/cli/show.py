@@ -84,7 +84,6 @@ def _fields(task: Report, heads: list[Entry], around: Surroundings, most: int) -
     return vars(task) | {
         "findings": [finding._asdict() for finding in task.findings],
         "namespaces": [place._asdict() for place in task.namespaces.values()],
-        "effects": task.effects,
         "waits": [wait._asdict() for wait in task.waits],
         "heads": heads,
         "signals": {"rows": [signal._asdict() for signal in around.signals.rows], "more": around.signals.more},

@@ -1,1 +1,1 @@
-"""Adapters for other frameworks. Each needs its extra, and uses only the public API."""
+"""Adapters for other frameworks. Each needs its extra."""

@@ -14,6 +14,7 @@ from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, g
 from .._base import Client
 from .._replay.claim import Claim
 from .._runs.hooks import Hook
+from .._runs.listing import DEPTHS
 from .._store import records
 from ..client import MemFence
 from ..errors import MemFenceError
@@ -21,7 +22,7 @@ from ..models import QueueStatus
 from . import _conventions as conventions
 
 _STEP_SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900]
-_STATES = ("queued", "waiting", "running", "delayed", "parked", "blocked", "dead", "unreadable")
+_STATES = (*DEPTHS, "unreadable")
 _EFFECTS = ("effect_done", "effect_replayed", "effect_unknown", "effect_duplicate")
 _INSTANTS = ("schedule_started", "schedule_skipped", "schedule_failed")
 _STEP_REFUSALS = {"rerun": "stale", "StaleHead": "stale", "lost": "lost", "NotOwner": "not_owner"}

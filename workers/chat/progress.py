@@ -38,6 +38,6 @@ def note_on(status: RunStatus, step: StepStatus | None, needs_approval: bool) ->
         return status.reason or ""
     if step.state == "running":
         return "Trying again…" if step.failures else "Working…"
-    if step.state in ("delayed", "paused"):
+    if step.state == "delayed":
         return "Waiting to try again…"
     return "Waiting for a worker…"

@@ -9,7 +9,6 @@ from ..._operator.conflicts import conflicting_calls
 from ..._operator.events import Line
 from ..._operator.findings import about_effect, has_timed_out
 from ..._operator.lists import ListItem
-from ..._operator.locating import Holder
 from ...client import MemFence
 from ...models import Effect, StepStatus
 from .fields import Reply
@@ -40,7 +39,6 @@ def effect(fence: MemFence, found: Effect) -> Reply:
         "arguments": None if found.arguments is None else values.to_judge(found.arguments, lines=True),
         "has_invisible": values.revealed(stored) != stored,
         "result": text_of(found.result) if found.state == "done" and not found.erased else None,
-        "erased": found.erased,
         "needs": "timed_out" if has_timed_out(found) else finding and finding.kind,
         "untrusted": found.untrusted and values.revealed(found.untrusted),
         "conflicts": [
@@ -96,7 +94,3 @@ def change(found: values.Change) -> Reply:
         for side in values.sides(found)
     )
     return {"path": found["path"], "before": before, "after": after}
-
-
-def holder(found: Holder) -> Reply:
-    return found._asdict()

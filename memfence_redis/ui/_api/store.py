@@ -80,7 +80,11 @@ def _cause(cause: Cause) -> Reply:
 def steps(fence: MemFence, fields: Fields) -> Reply:
     """The runs behind a count of the queues, or of a cause."""
     wanted = fields.text("steps"), fields.text("role") or None, fields.text("cause") or None
-    return {"runs": fields.page("page", lambda paging: locating.runs_holding(fence, paging, *wanted), shapes.holder)}
+    return {
+        "runs": fields.page(
+            "page", lambda paging: locating.runs_holding(fence, paging, *wanted), locating.Holder._asdict
+        )
+    }
 
 
 def find(fence: MemFence, fields: Fields) -> Reply:
