@@ -55,6 +55,12 @@ class StepCall:
         self._call.always_asks, self._call.run_id = claim.new_effects == "ask", claim.record["run"]
         given = id if key is None else key
         name = () if given is None else renames.spellings(store, given, "id" if key is None else "key")
+        self._alike = None if name or self.intent.tool.idempotent else (self.intent.tool.name, self.intent.hash)
+        if self._alike and (memo := journal.stale_calls.get(self._alike)):  # a loop would make this call for ever
+            raise InvalidInput(
+                f"The memo {memo!r} gave its first value again, so {self.intent.tool.name} would repeat a call.",
+                f"In a loop, name it step.numbered({memo!r}). If the repeat is meant, give the call an id=.",
+            )
         with journal.lock:
             self._matcher = matcher = Matcher(journal, self.underway, self.intent, name)
             self._item = (matcher.take_match() or matcher.add()) if key is None and matcher.is_plain() else None
@@ -72,13 +78,17 @@ class StepCall:
                     return call.replayed(item["effect"], item["result"])
                 journal.last_call[self.intent.tool.name] = item, self.underway
                 try:
-                    return (yield from journal.see_through(self.underway, item, self._replay_or_run(item, apart)))
+                    result = yield from journal.see_through(self.underway, item, self._replay_or_run(item, apart))
                 except Exception as error:
                     if "failure" in item.entry:
                         journal.unmatched.keys_in_use.discard(item.entry["key"])
                         if call.ran or not isinstance(error, Denied):
                             journal.last_raised[self.intent.tool.name] = item
                     raise
+                if self._alike:
+                    with journal.lock:
+                        journal.done_calls.add(self._alike)
+                return result
             finally:
                 journal.effect_existed = bool(journal.effect_existed) or call.existed
                 journal.taint.add(

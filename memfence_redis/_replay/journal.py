@@ -58,6 +58,8 @@ class Journal:
         self.functions: dict[str, str] = {}  # by the key of a call with a name, the function that asked for it
         self.unawaited: set[Underway] = set()
         self.memos: dict[str, bytes] = {}
+        self.done_calls: set[tuple[str, str]] = set()  # the tool and the arguments' hash of each with no id or key,
+        self.stale_calls: dict[tuple[str, str], str] = {}  # until a memo's name is used again; then with that name
         self.lost_memos: set[Recorded] = set()  # those whose values the handler has not been given
         self.late_tools: list[Future[Any]] = []  # still running on their threads, though their calls have ended
 

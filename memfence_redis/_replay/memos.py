@@ -31,6 +31,9 @@ def memo(journal: Journal, name: str, compute: Callable[[], Any], model: Any) ->
             item = journal.unmatched.memo(name, call.inside)
             if item or name not in journal.memos:
                 item = journal.take(call, item) if item else journal.add(call, {"memo": name})
+            else:
+                journal.stale_calls |= dict.fromkeys(journal.done_calls, name)
+                journal.done_calls.clear()
         if item:
             journal.lost_memos.add(item)
             yield from journal.see_through(call, item, _replay_or_compute(journal, item, compute, model))

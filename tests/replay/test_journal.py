@@ -292,6 +292,22 @@ def test_parallel_calls_do_not_each_carry_all_the_others(client, monkeypatch):
     assert sum(sent) < 300 * 12
 
 
+@pytest.mark.parametrize("is_meant", [False, True])
+def test_a_loop_that_reuses_a_memos_name_repeats_no_call_unless_it_is_meant(client, is_meant):
+    refunds = []
+
+    def refund(order):
+        refunds.append(order)
+
+    def handler(step):
+        for turn in "ab":
+            step.effect(refund, {"order": step.memo("reply", lambda: "A7")}, id=turn if is_meant else None)
+
+    status = run_to_end(app_of(handler), client.submit("a"))
+    assert (status.state, refunds) == (("done", ["A7"] * 2) if is_meant else ("failed", ["A7"]))
+    assert is_meant or "step.numbered('reply')" in status.reason
+
+
 def test_numbered_names_stay_the_same_when_a_replay_skips_a_memo(client):
     def handler(step):
         def next_name():
