@@ -234,6 +234,8 @@ class Attempt:
             raise _HandlerRaised(error)
         if inspect.iscoroutine(result):
             result.close()
+            if role.is_async:
+                raise InvalidInput("The handler returned a call that was never awaited.", "Write `return await ...`.")
             raise InvalidInput(
                 "A plain handler returned a coroutine.", "Make it, and any decorator on it, `async def`."
             )

@@ -233,16 +233,19 @@ def test_in_a_task_group_a_suspension_lets_started_tools_finish(app, client):
     assert calls == ["send"]
 
 
-@pytest.mark.parametrize("mistake", ["never awaited", "in a group", "more than 0.2 s"])
+@pytest.mark.parametrize("mistake", ["never awaited", "return await", "in a group", "more than 0.2 s"])
 def test_a_handlers_mistake_is_named(app, client, mistake):
     @app.role("a", attempts=1, timeout=0.2 if "0.2" in mistake else 60)
     async def a(step):
         if mistake == "never awaited":
             step.effect(tool(lambda: None, name="send")).close()
+        elif mistake == "return await":
+            return step.memo("draft", str)
         elif mistake == "in a group":
             raise ExceptionGroup("tasks", [NoRetry(mistake)])
         else:
             time.sleep(0.3)
+        return None
 
     with Worker(app, client):
         assert mistake in client.submit("a").wait(30).reason
