@@ -5,11 +5,11 @@ import json
 import logging
 import os
 import sys
+import traceback
 import unicodedata
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
@@ -23,7 +23,7 @@ from .._operator.values import compact
 from .._util.text import decode, read_text
 from ..app import App
 from ..client import MemFence
-from ..errors import ConfigError, InvalidInput
+from ..errors import ConfigError, InvalidInput, MemFenceError
 from ..models import RunState
 
 DEFAULT_URL = "redis://127.0.0.1:6379/0"
@@ -173,11 +173,16 @@ def import_object(target: str) -> Any:
     module_name = module_name.removesuffix(".py").replace("/", ".")
     sys.path.insert(0, str(Path.cwd()))
     try:
-        module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # the user's own import failed, and its traceback says where
-        raise InvalidInput(f"There is no module {module_name!r}.", "Run this from the folder that holds it.") from None
+        __import__(module_name)  # unlike import_module, it leaves importlib out of a traceback
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            tip = "Run this from the folder that holds it."
+            raise InvalidInput(f"There is no module {module_name!r}.", tip) from None
+        if isinstance(error, MemFenceError):
+            raise
+        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        raise typer.Exit(1) from None
+    module = sys.modules[module_name]
     if not hasattr(module, name):
         raise InvalidInput(f"{module_name} has no {name!r}.", "Name one of its variables after the colon.")
     return getattr(module, name)

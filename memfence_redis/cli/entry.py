@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -37,6 +38,20 @@ _MODULES = (
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(version("memfence-redis"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
         help="Fenced memory, deduplicated effects and atomic steps for multi-agent workers, on Redis.",
@@ -44,7 +59,7 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for name in _MODULES:
         import_module(f"{__package__}.{name}").register(app)
     return app

@@ -1,6 +1,7 @@
 """`init` and `policy`, in processes of their own: both depend on what has been imported."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 AGENTS = '''
@@ -53,3 +54,13 @@ def test_init_gives_an_app_of_your_own_and_overwrites_nothing(memfence, tmp_path
     assert memfence("init", ".").returncode == 1
     lines = memfence("policy", made["app"]).stdout.splitlines()
     assert {"planner", "mine"} <= set(lines)
+
+
+def test_an_app_that_fails_to_import_shows_only_its_own_lines(memfence, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_thing")
+    done = memfence("policy", "broken:app")
+    assert done.returncode == 1 and done.stderr.count('File "') == 1 and "no_such_thing" in done.stderr
+
+
+def test_it_says_its_version(memfence):
+    assert memfence("--version").stdout.strip() == version("memfence-redis")
