@@ -7,12 +7,14 @@ The partitions need root on Linux, and iproute2.
 
 import argparse
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -31,28 +33,29 @@ class Lane(NamedTuple):
 # Named, so that a fault which this machine cannot do is an error at the start.
 _ANYWHERE = "kill,suspend,fork,drop,cut,silence,flush,restart,oom,full,evict"
 _REPLICATED = f"{_ANYWHERE},failover,partition"
-CONFIRMED = (
+LANES = (
     Lane("standalone", "standalone", f"--topology standalone --fault {_ANYWHERE}"),
     Lane("sentinel", "Sentinel", f"--topology sentinel --fault {_REPLICATED}"),
     Lane("cluster", "Cluster", f"--topology cluster --fault {_REPLICATED},reshard"),
 )
 # Two at a time: one that is failing over leaves the processors idle, and three starve each other on two cores.
-SIDE_BY_SIDE = CONFIRMED[:1], CONFIRMED[1:]
-UNCONFIRMED = (
-    Lane("unconfirmed-sentinel", "Sentinel", "--topology sentinel --replicas 0 --fault failover,partition"),
-    Lane("unconfirmed-cluster", "Cluster", "--topology cluster --replicas 0 --fault failover,partition"),
-)
+SIDE_BY_SIDE = LANES[:1], LANES[1:]
 # Starting a process takes as long as thousands of operations, so where volume counts, other faults come more often.
-_FOR_VOLUME = "--processes 2 --fault-every 1.5" + " --fault drop,cut,flush" * 6
+_FOR_VOLUME = "--processes 2 --fault-every 1.2" + " --fault drop,cut,flush" * 6
 EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
 ARCHIVE = "--processes 2 --concurrency 16 --fault-every 0.8 --scenario archive"
-EVERYTHING_EVERY = 6  # seeds, and so is the archive
+EVERYTHING_EVERY = 7  # seeds, and so is the archive. It is prime, so that both come to each server.
+FAILOVERS = "failovers and partitions"
 MIX_FOR_GOAL = {
-    "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario many,effects,locks",
-    "feature steps": f"{_FOR_VOLUME} --concurrency 32 --scenario orders",
+    "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario effects,locks",
+    "replayed programs": f"{_FOR_VOLUME} --concurrency 24 --scenario contests",
     "faults": EVERYTHING,
+    FAILOVERS: "--processes 2 --concurrency 16 --fault-every 0.5 --scenario contests,effects,hot"
+    + " --fault failover,partition,drop,cut" * 3,
 }
+MOST_OF_MANY = 0.25  # lightly contended commits are the cheapest operations, and show the least
 MOST_FAILURES = 3
+EXTRAS = "evicted_keys", "archived_tasks"
 HEADLINES = "lost_updates", "stale_writes_accepted", "duplicate_effects", "stuck_runs", "lost_runs", "unknown_effects"
 
 
@@ -72,15 +75,17 @@ class Record:
     def next_seed(self, lane: Lane) -> int:
         return next(seed for seed in count() if not any(self._folder.glob(f"{lane.name}-{seed}.*")))
 
-    def play(self, lane: Lane, mix: str, duration: float) -> bool:
+    def play(self, lane: Lane, mix: str, duration: float, servers: Sequence[Path]) -> bool:
         """Plays the lane's next seed. Returns False if that was interrupted."""
         seed = self.next_seed(lane)
         stem, started = self._folder / f"{lane.name}-{seed}", time.monotonic()
         command = f"load {lane.arguments} {mix} --duration {duration} --seed {seed}"
+        server = servers[(seed + LANES.index(lane)) % len(servers)] if servers else None
         done = subprocess.run(
             [sys.executable, "-m", "memfence_redis", *command.split(), "--json", "--keep", f"{stem}.evidence"],
             capture_output=True,
             text=True,
+            env=os.environ | {"PATH": path_for(server)} if server else None,
         )
         if done.returncode in (130, -signal.SIGINT, -signal.SIGTERM):
             return False
@@ -90,10 +95,27 @@ class Record:
             trouble = "\n".join(example for found in report["guarantees"].values() for example in found["examples"])
             _save(stem.with_suffix(".json"), json.dumps(report))
         if trouble:
-            _save(stem.with_suffix(".failure"), f"{stem.name} failed: memfence {command}\n{trouble}\n")
-        totals = ", ".join(f"{total:,} {name}" for name, total in reached(self.reports(*CONFIRMED)).items())
+            _save(
+                stem.with_suffix(".failure"),
+                f"{stem.name} failed on {server or 'the server on PATH'}: memfence {command}\n{trouble}\n",
+            )
+        totals = ", ".join(f"{total:,} {name}" for name, total in reached(self.reports(*LANES)).items())
         print(f"{stem.name} {'FAILED' if trouble else 'passed'}; so far {totals}", file=sys.stderr)
         return True
+
+
+def path_for(server: Path) -> str:
+    """`memfence load` takes its server from PATH."""
+    return os.pathsep.join([str(server.parent), *os.get_exec_path()])
+
+
+def server_at(text: str) -> Path:
+    server = Path(text).expanduser().absolute()
+    path = path_for(server)
+    found = shutil.which("valkey-server", path=path) or shutil.which("redis-server", path=path)
+    if not (found and server.exists() and server.samefile(found)):
+        raise argparse.ArgumentTypeError(f"with its folder first on PATH, `memfence load` would start {found} instead")
+    return server
 
 
 def _save(path: Path, text: str) -> None:
@@ -104,10 +126,12 @@ def _save(path: Path, text: str) -> None:
 
 
 def reached(reports: list[Report]) -> dict[str, int]:
+    faults = added(report["faults"] for report in reports)
     return {
         "operations": sum(report["operations"] for report in reports),
-        "feature steps": sum(report["featured_steps"] for report in reports),
-        "faults": added(report["faults"] for report in reports).total(),
+        "replayed programs": sum(report["replayed_programs"] for report in reports),
+        "faults": faults.total(),
+        FAILOVERS: faults["failover"] + faults["partition"],
     }
 
 
@@ -122,38 +146,37 @@ def added(counts: Iterable[dict[str, int]]) -> Counter[str]:
     return total
 
 
+def by_scenario(reports: list[Report]) -> Counter[str]:
+    return added({name: row["operations"] for name, row in report["scenarios"].items()} for report in reports)
+
+
 def mix_for(lane: Lane, seed: int, goals: dict[str, int], reports: list[Report]) -> str:
-    """Standalone, the fastest, serves the goal that is furthest off. The others alternate, so that each sees both."""
+    """Most seeds serve the goal that is furthest off, of those that the lane can serve."""
     if seed % EVERYTHING_EVERY == 0:
         return EVERYTHING
     if seed % EVERYTHING_EVERY == 3:
         return ARCHIVE
-    if lane.name != "standalone":
-        return MIX_FOR_GOAL["feature steps" if seed % 2 else "operations"]
-    totals = reached(reports)
-    return MIX_FOR_GOAL[min(goals, key=lambda name: (totals[name] + 1) / (goals[name] + 1))]
+    totals, within_reach = reached(reports), [name for name in goals if name != FAILOVERS or lane is not LANES[0]]
+    goal = min(within_reach, key=lambda name: (totals[name] + 1) / (goals[name] + 1))
+    has_room = goal == "operations" and by_scenario(reports)["many"] < MOST_OF_MANY * totals["operations"]
+    return MIX_FOR_GOAL[goal] + " --scenario many" * has_room
 
 
-def play(record: Record, goals: dict[str, int], duration: float) -> None:
+def play(record: Record, goals: dict[str, int], duration: float, servers: Sequence[Path]) -> None:
     interrupted = threading.Event()
 
     def may_go_on() -> bool:
         return not interrupted.is_set() and len(record.failures()) < MOST_FAILURES
 
     def until_the_goals(lanes: Sequence[Lane]) -> None:
-        while may_go_on() and missed(goals, reports := record.reports(*CONFIRMED)):
+        while may_go_on() and missed(goals, reports := record.reports(*LANES)):
             lane = min(lanes, key=record.next_seed)
-            if not record.play(lane, mix_for(lane, record.next_seed(lane), goals, reports), duration):
+            if not record.play(lane, mix_for(lane, record.next_seed(lane), goals, reports), duration, servers):
                 interrupted.set()
-
-    def once(lane: Lane) -> None:
-        if may_go_on() and not record.reports(lane):
-            record.play(lane, EVERYTHING, duration)
 
     with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as pool:
         try:
             list(pool.map(until_the_goals, SIDE_BY_SIDE))
-            list(pool.map(once, UNCONFIRMED))
         except KeyboardInterrupt:
             interrupted.set()
 
@@ -167,7 +190,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_totals(record: Record) -> None:
-    groups = {lane.title: record.reports(lane) for lane in CONFIRMED} | {"**total**": record.reports(*CONFIRMED)}
+    groups = {lane.title: record.reports(lane) for lane in LANES} | {"**total**": record.reports(*LANES)}
     everything = groups["**total**"]
     print_table(
         ["topology", "seeds", *reached([]), *HEADLINES],
@@ -176,19 +199,27 @@ def print_totals(record: Record) -> None:
             for title, reports in groups.items()
         ),
     )
+    by_server = defaultdict(list)
+    for report in everything:
+        by_server[", ".join(report["versions"])].append(report)
+    print_table(
+        ["server", "seeds", *reached([]), "evicted_keys", "tasks encrypted, archived and restored"],
+        (
+            [server, len(reports), *reached(reports).values(), *(sum(r[name] for r in reports) for name in EXTRAS)]
+            for server, reports in sorted(by_server.items())
+        ),
+    )
     faults = [added(report["faults"] for report in reports) for reports in groups.values()]
     print_table(["fault", *groups], ([f"`{name}`", *(each.get(name, "-") for each in faults)] for name in faults[-1]))
-    played = added({name: row["operations"] for name, row in report["scenarios"].items()} for report in everything)
+    played = by_scenario(everything)
     operations = max(reached(everything)["operations"], 1)
     print_table(
         ["scenario", "operations", "share"],
         ([f"`{name}`", total, f"{total / operations:.1%}"] for name, total in played.most_common()),
     )
-    print_table(["feature", "steps"], added(report["steps_by_feature"] for report in everything).most_common())
     print_table(["guarantee", "verdict", "checks"], verdicts(everything))
     stranded = sum(report["stranded_writes"] for report in everything)
     print(f"Primaries that a partition had cut off went on to make {stranded:,} changes to keys.")
-    print(f"Redis evicted {sum(report['evicted_keys'] for report in everything):,} keys.")
     minutes = max(sum(report["seconds"] for report in record.reports(*lanes)) for lanes in SIDE_BY_SIDE) / 60
     print(f"It took {minutes:.0f} minutes.\n")
 
@@ -204,48 +235,42 @@ def verdicts(reports: list[Report]) -> Iterable[tuple[str, str, int]]:
         yield name, verdict, sum(each["checks"] for each in found)
 
 
-def print_losses(record: Record) -> None:
-    reports = [(lane.title, report) for lane in UNCONFIRMED for report in record.reports(lane)]
-    kinds = list(added(report["failover_losses"] for _, report in reports))
-    print_table(
-        ["with `replicas=0`", "operations", "failovers", "partitions", *kinds, "unknown effects"],
-        (
-            [
-                title,
-                report["operations"],
-                report["faults"]["failover"],
-                report["faults"]["partition"],
-                *(report["failover_losses"].get(kind, 0) for kind in kinds),
-                report["unknown_effects"],
-            ]
-            for title, report in reports
-        ),
-    )
-
-
 def shortfalls(record: Record, goals: dict[str, int]) -> list[str]:
-    found = [f"Only {total}." for total in missed(goals, record.reports(*CONFIRMED))]
-    for lane in CONFIRMED:
+    found = [f"Only {total}." for total in missed(goals, record.reports(*LANES))]
+    for lane in LANES:
         faults = added(report["faults"] for report in record.reports(lane))
         found += [f"{lane.name}: {fault} never struck." for fault, struck in faults.items() if not struck]
+    found += [f"No {name.replace('_', ' ')}." for name in EXTRAS if not any(r[name] for r in record.reports(*LANES))]
     return found + record.failures()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", type=int, default=3_000_000)
-    parser.add_argument("--feature-steps", type=int, default=500_000, help="steps that wait, stream, append and so on")
+    parser.add_argument("--programs", type=int, default=200_000, help="steps that are replayed after a race")
     parser.add_argument("--faults", type=int, default=3000)
+    parser.add_argument("--failovers", type=int, default=100, help="of those faults, failovers and partitions")
+    parser.add_argument(
+        "--server",
+        type=server_at,
+        action="append",
+        default=[],
+        help="a program; repeat it, and seeds take them in turn",
+    )
     parser.add_argument("--duration", type=float, default=60, help="seconds of load for each seed")
     parser.add_argument("--reports", type=Path, default=Path("reports/long_run"), help="a folder")
     parser.add_argument("--sum-up", action="store_true", help="play nothing, and print what the reports come to")
     options = parser.parse_args()
-    goals = {"operations": options.operations, "feature steps": options.feature_steps, "faults": options.faults}
+    goals = {
+        "operations": options.operations,
+        "replayed programs": options.programs,
+        "faults": options.faults,
+        FAILOVERS: options.failovers,
+    }
     record = Record(options.reports)
     if not options.sum_up:
-        play(record, goals, options.duration)
+        play(record, goals, options.duration, options.server)
     print_totals(record)
-    print_losses(record)
     print("\n".join(found := shortfalls(record, goals)) or "Every goal was reached, and no guarantee was violated.")
     return 1 if found else 0
 

@@ -47,10 +47,13 @@ async def play(fence: AsyncMemFence, notes: Journal, task_id: str, chance: rando
     notes.note("archived", task_id, late)
 
 
-def check(plan: Plan, folder: Path, evidence: Evidence) -> None:
-    """Once every task has expired, the archive must have all that was acknowledged, and nothing in the clear."""
+def check(plan: Plan, folder: Path, evidence: Evidence) -> int:
+    """Once every task has expired, the archive must have all that was acknowledged, and nothing in the clear.
+
+    Returns how many tasks it restored.
+    """
     assert plan.url
-    written = defaultdict[str, dict[str, float]](dict)
+    written, restored = defaultdict[str, dict[str, float]](dict), set()
     for at, task_id, item in journal.read(folder, "archived"):
         written[task_id][item] = at
     with (
@@ -64,12 +67,14 @@ def check(plan: Plan, folder: Path, evidence: Evidence) -> None:
             for export in fence.archived(task_id):
                 evidence.expect("tidy", "clear-text", _MARK not in Path(export).read_text("utf-8"), export)
                 other.restore(export)
+                restored.add(task_id)
                 found += (kept := other.items(task_id, "notes"))
                 evidence.expect("resend-safe", "applied-twice", len(set(kept)) == len(kept), export)
                 other.delete(task_id)
             for item, at in items.items():
                 detail = f"{task_id} was archived with {found}"
                 evidence.expect("linear-head", "lost-update", item in found, detail, evidence.losses_since(at))
+    return len(restored)
 
 
 def _expire_all(fence: MemFence, evidence: Evidence) -> None:

@@ -1,7 +1,7 @@
 """Compares what the clients were told, and the effects that really happened, with what Redis holds."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from ..client import MemFence
-from . import journal, orders, payloads, races, replays, talks, tenants, ticks, transcripts
+from . import contests, journal, payloads, races, replays, talks, tenants, ticks, transcripts
 from .evidence import Evidence
 from .pipeline import NOTES, WIDTH, WRITERS
 from .scenarios import NAMESPACE, WRITER, naive_key
 from .stored import Revision, Stored, Task, items_in
 
 _NO_LINK = bytes(32), sha256().digest()
-_OWNERS = WRITERS | races.WRITERS | talks.WRITERS | orders.WRITERS
-_NOTES = "written", "refused", "repeated", "submit", "tenant", *transcripts.NOTES, *replays.NOTES, *orders.NOTES
+_OWNERS = WRITERS | races.WRITERS | talks.WRITERS | contests.WRITERS
+_NOTES = "written", "refused", "repeated", "submit", "tenant", *transcripts.NOTES, *replays.NOTES, *contests.NOTES
 _DELETERS = 8
 
 
@@ -31,12 +31,14 @@ class Checker:
         self._evidence = evidence
 
     def check(self) -> None:
-        noted = {kind: self._by_name(kind) for kind in _NOTES}
-        effects, receipts, evidence = self._by_name("effect"), self._by_name("receipt"), self._evidence
+        noted = {kind: journal.by_name(self._folder, kind) for kind in _NOTES}
+        effects, receipts, evidence = (
+            journal.by_name(self._folder, "effect"),
+            journal.by_name(self._folder, "receipt"),
+            self._evidence,
+        )
         scheduled = {}
         for task_id in sorted(self._stored.task_ids().union(*noted.values())):
-            if task_id.startswith(orders.LEDGER):  # it is read with its order
-                continue
             task, notes = self._read(task_id), {kind: by_task.get(task_id, []) for kind, by_task in noted.items()}
             if task_id.startswith("run-"):
                 self._run(task_id, task, notes["submit"], effects[task_id])
@@ -44,8 +46,8 @@ class Checker:
                 transcripts.Transcript(task_id, task, notes, evidence).check()
             elif notes["replay"]:
                 replays.check(task_id, task, notes, evidence)
-            elif notes["order"]:
-                orders.check(task_id, task, self._read(orders.ledger_of(task_id)), notes, evidence)
+            elif notes["contest"]:
+                contests.check(task_id, task, notes, evidence)
             elif task_id.startswith(tenants.TASK):
                 tenants.check_run(task_id, task, notes["tenant"], evidence)
             elif task_id.startswith(ticks.TASK):
@@ -53,7 +55,7 @@ class Checker:
             elif not task_id.startswith((races.SENDER, races.TARGET)):
                 self._counter(task_id, task.logs.get(NAMESPACE, {}), notes)
         ticks.check(scheduled, journal.read(self._folder, "ticked"), evidence)
-        approvals = self._by_name("approval")
+        approvals = journal.by_name(self._folder, "approval")
         for began, task_id in journal.read(self._folder, "race"):
             self._race(task_id, self._losses_since(began))
             if effects[task_id]:
@@ -63,17 +65,11 @@ class Checker:
             self._expect("intact", "wrong-read", whole, where)
 
     def check_naive(self, prefix: str) -> None:
-        for task_id, writes in self._by_name("naive").items():
+        for task_id, writes in journal.by_name(self._folder, "naive").items():
             count = json.loads(self._stored.call(naive_key(prefix, task_id), "GET") or '{"count": 0}')["count"]
             for number in range(len(writes)):
                 detail = f"{task_id} was raised {len(writes)} times, and stands at {count}"
                 self._expect("linear-head", "lost-update", number < count, detail)
-
-    def _by_name(self, kind: str) -> defaultdict[str, list[list[Any]]]:
-        notes = defaultdict(list)
-        for at, name, *fields in journal.read(self._folder, kind):
-            notes[name].append([at, *fields])
-        return notes
 
     def _read(self, task_id: str) -> Task:
         task = self._stored.task(task_id)

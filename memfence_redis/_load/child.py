@@ -98,4 +98,14 @@ def main(folder: Path, name: str, relayed: bool) -> None:
     relays = Relays(plan.url, timeout) if relayed else None
     with Journal(folder, name) as journal:
         child = Child(plan, folder, journal, relays)
-        asyncio.run(child.run(name, folder / f"{name}.orders"))
+        with asyncio.Runner(loop_factory=None if relayed else _worker_loop) as runner:  # so that both loops are tested
+            runner.run(child.run(name, folder / f"{name}.orders"))
+
+
+def _worker_loop() -> asyncio.AbstractEventLoop:
+    """The one that `memfence worker` runs on."""
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()

@@ -1,6 +1,7 @@
 """The record kept outside Redis: what each client was told, and each effect that really happened."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,3 +30,11 @@ def read(folder: Path, kind: str) -> Iterator[list[Any]]:
     for path in sorted(folder.glob("*.journal")):
         with path.open("rb") as lines:
             yield from (orjson.loads(line)[1:] for line in lines if line.startswith(start) and line.endswith(b"\n"))
+
+
+def by_name(folder: Path, kind: str) -> defaultdict[str, list[list[Any]]]:
+    """The same by their first fields, each as its time and its other fields."""
+    notes = defaultdict(list)
+    for at, name, *fields in read(folder, kind):
+        notes[name].append([at, *fields])
+    return notes

@@ -12,7 +12,7 @@ from typing import Any
 from .._effects.tools import Tool, tool
 from ..app import App
 from ..step import Step
-from . import orders, races, replays, talks, tenants, ticks
+from . import contests, races, replays, talks, tenants, ticks
 from .journal import Journal
 from .payloads import following
 
@@ -74,5 +74,5 @@ def build(journal: Journal, size: int) -> App:
     tenants.add_roles(app, journal)
     ticks.add_roles(app, journal)
     replays.add_roles(app, journal)
-    orders.add_roles(app, journal, size)
+    contests.add_roles(app, journal, size)
     return app

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..errors import InvalidInput
 
-SCENARIOS = ("hot", "many", "locks", "effects", "pipeline", "races", "talks", "tenants", "replays", "orders")
+SCENARIOS = ("hot", "many", "locks", "effects", "pipeline", "races", "talks", "tenants", "replays", "contests")
 STEP_SCENARIOS = SCENARIOS[SCENARIOS.index("pipeline") :]
 KNOWN_SCENARIOS = (*SCENARIOS, "archive")  # which needs the extra `encrypt`, and is played only if it is named
 NAIVE_SCENARIOS = ("hot", "many")

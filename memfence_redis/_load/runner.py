@@ -18,7 +18,7 @@ from ..client import MemFence
 from ..errors import InvalidInput, MemFenceError
 from ..models import Effect, RunState
 from ..worker import Worker
-from . import archives, backlog, census, journal, pipeline, probes, races, replays, report, target, tenants
+from . import archives, backlog, census, contests, journal, pipeline, probes, races, replays, report, target, tenants
 from .checker import Checker, check_requests, check_tidy
 from .evidence import Evidence
 from .journal import Journal
@@ -32,7 +32,7 @@ Progress = Callable[[str, float], object]
 _TICK = 0.02
 _PATIENCE = 30
 _STUCK_AFTER = 40  # if the process that should wake a step is killed, a timer does it after 30 s
-_TOOLS = ("charge", races.TOOL, *replays.TOOLS)  # not the probes'
+_TOOLS = ("charge", races.TOOL, contests.TOOL, *replays.TOOLS)  # not the probes'
 
 
 def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
                     progress(stage, share)
                 progress("recovering", 1)
                 clients.stop()
-        steps = census.take(() if plan.naive else fence.runs(state="done"))
+        steps = census.take(() if plan.naive else fence.runs(state="done"), folder)
         unknown_effects = 0 if plan.naive else recover(plan, fence, folder, own)
         progress("checking", 1)
         checker = Checker(stored, folder, plan.payload, evidence)
@@ -81,13 +81,14 @@ def run(plan: Plan, progress: Progress = lambda stage, share: None) -> dict[str,
             tenants.check_limits(folder, plan.lease, evidence)
             check_requests(fence, folder, evidence)
             if archives.NAME in plan.phases:
-                archives.check(plan, folder, evidence)
+                own.note("restored", archives.check(plan, folder, evidence))
             if evidence.violations:
                 keep()  # before the tasks are deleted
             check_tidy(stored, fence.delete, evidence)
         if evidence.violations:
             keep()
-        return report.build(plan, servers.description, folder, evidence, steps, unknown_effects)
+        built = report.build(plan, servers.description, folder, evidence, steps, unknown_effects)
+        return built | {"versions": servers.versions()}
 
 
 def _require_room(kept: Path) -> None:

@@ -29,7 +29,7 @@ from ..errors import (
     Unavailable,
 )
 from ..models import Entry
-from . import archives, orders, payloads, pipeline, races, replays, talks, tenants
+from . import archives, contests, payloads, pipeline, races, replays, talks, tenants
 from .journal import Journal
 from .plan import Plan
 from .stored import ask, call_on
@@ -149,11 +149,11 @@ class Actor:
             await replays.play(self._fence, self._journal, task_id, self._random, 3 * self._plan.lease)
         tally.operations = 1
 
-    async def _orders(self, tally: Tally) -> None:
-        task_id = f"{orders.TASK}{next(self._write_ids)}"
+    async def _contests(self, tally: Tally) -> None:
+        task_id = f"{contests.TASK}{next(self._write_ids)}"
         with self._unless_rolled_back():  # it waits for longer, or a backlog would grow without end
-            await orders.play(self._fence, self._journal, task_id, self._random, 10 * self._plan.lease)
-        tally.operations = 2
+            signals = await contests.play(self._fence, self._journal, task_id, self._random, 30 * self._plan.lease)
+        tally.operations = 1 + signals
 
     async def _archive(self, tally: Tally) -> None:
         assert self._archiving

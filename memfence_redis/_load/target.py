@@ -51,6 +51,13 @@ class Target:
                 )
         return possible if wanted is None else wanted
 
+    def versions(self) -> list[str]:
+        """What the private servers say that they are. Valkey gives a version of Redis too."""
+        infos = (node.admin.info("server") for node in self.nodes)
+        return sorted(
+            {f"Valkey {i['valkey_version']}" if "valkey_version" in i else f"Redis {i['redis_version']}" for i in infos}
+        )
+
     def inflict(self, fault: str, chance: random.Random) -> None:
         """Returns once the servers have recovered."""
         getattr(self, f"_{fault}")(chance)

@@ -23,7 +23,7 @@ def load(
     scenario: Annotated[
         list[str] | None,
         _option(
-            "hot, many, locks, effects, pipeline, races, talks, tenants, replays, orders or archive. "
+            "hot, many, locks, effects, pipeline, races, talks, tenants, replays, contests or archive. "
             "By default, all but the last."
         ),
     ] = None,
@@ -104,8 +104,8 @@ def _show(report: dict[str, Any]) -> None:
             f"{name:<10}{row['operations']:>12,}{row['per_second']:>10,}{p50:>10}{p99:>10}"
             f"{row['conflict_rate']:>11.1%}{row['unanswered']:>12,}"
         )
-    if features := _counted(report["steps_by_feature"]):
-        print(f"\nOf {report['steps']:,} steps, {report['featured_steps']:,} used a feature: {features}")
+    if programs := report["replayed_programs"]:
+        print(f"\nOf {report['steps']:,} steps, {programs:,} were replayed after a race with a wait and a child.")
     print(f"\nFaults: {_counted(report['faults']) or 'none'}")
     if report["faults"].get("partition"):
         print(f"Primaries that were cut off went on to make {report['stranded_writes']:,} changes to keys.")

@@ -1,9 +1,10 @@
-"""The checks of replays, orders and the schedule, on honest traces that are then falsified; and the count of steps."""
+"""The checks of replays, contests and the schedule, on honest traces that are falsified; and the count of steps."""
 
 import asyncio
 import contextlib
 import json
 import random
+import time
 from dataclasses import replace
 
 import pytest
@@ -11,16 +12,16 @@ from harness import eventually
 from test_load_checker import PLAN, Traces
 
 from memfence_redis import AsyncMemFence, InvalidInput, Worker
-from memfence_redis._load import archives, census, journal, orders, payloads, pipeline, races, replays, ticks
+from memfence_redis._load import archives, census, contests, journal, pipeline, races, replays, ticks
 from memfence_redis._load.evidence import Evidence
 from memfence_redis._load.plan import STEP_SCENARIOS
 from memfence_redis._load.probes.bench import Bench
 from memfence_redis._load.probes.hand import Hand
 from memfence_redis._load.runner import recover
 from memfence_redis._load.scenarios import Actor
+from memfence_redis._replay.order import Order
 
-REPLAY, ORDER = f"{replays.TASK}a.0", f"{orders.TASK}a.0"
-LEDGER = orders.ledger_of(ORDER)
+REPLAY, CONTEST = f"{replays.TASK}a.0", f"{contests.TASK}a.0"
 
 
 class Played(Traces):
@@ -49,14 +50,6 @@ class Played(Traces):
             if field.startswith(f"{kind}:"):
                 self.edit("data", task_id, "HSET", field, raw.replace(old, new))
 
-    def relist(self, task_id, mem_ns, agent_id, *write_ids):
-        """Leaves a list with only those items."""
-        revisions = self.stored.task(task_id).logs[mem_ns]
-        self.edit("data", task_id, "HDEL", *(f"{rev}:{mem_ns}" for rev in revisions))
-        self.edit("memory", task_id, "HDEL", f"ns:{mem_ns}")
-        items = [payloads.following(None, write_id, PLAN.payload) for write_id in write_ids]
-        self.fence.append(task_id, mem_ns, items, agent_id=agent_id)
-
 
 @pytest.fixture
 def traces(client, tmp_path):
@@ -66,18 +59,9 @@ def traces(client, tmp_path):
         made.stored.remove_all()
 
 
-def lines(*numbers):
-    return lambda t: t.relist(ORDER, "lines", "line", *(f"{ORDER}/{number}" for number in numbers))
-
-
 def paid_otherwise(traces):
     traces.forget("called", replays.GATED)
     traces.notes.note("called", REPLAY, replays.GATED, "receipt", "[]")
-
-
-def dozed_late(traces):
-    traces.forget("dozing")
-    traces.notes.note("dozing", ORDER)
 
 
 FALSIFIED = [
@@ -91,17 +75,6 @@ FALSIFIED = [
     ("replays", "faithful/changed-value", lambda t: t.rewrite(REPLAY, "arguments", b'"detail":[', b'"detail":[0,')),
     ("replays", "faithful/lost-safeguard", lambda t: t.forget("shown")),
     ("replays", "tidy/scraps", lambda t: t.edit("data", REPLAY, "HSET", "journal:99:1", "left")),
-    ("orders", "atomic-step/lost-run", lambda t: t.fence.delete(ORDER)),
-    ("orders", "atomic-step/stuck-run", lambda t: t.edit_run(ORDER, state="running")),
-    ("orders", "atomic-step/partial-step", lines(*range(1, orders.LINES))),
-    ("orders", "in-order/out-of-order", lines(*range(1, orders.LINES), 0)),
-    ("orders", "submit-once/lost-run", lambda t: t.fence.delete(LEDGER)),
-    ("orders", "submit-once/extra-run", lambda t: t.fence.submit("ledger", task_id=LEDGER)),
-    ("orders", "signal-once/lost-signal", lambda t: t.relist(LEDGER, "entries", "ledger", "nobody/8")),
-    ("orders", "signal-once/extra-signal", lambda t: t.fence.signal(ORDER, orders.SIGNAL, ORDER)),
-    ("orders", "same-replay/short-sleep", dozed_late),
-    ("orders", "true-stream/false-stream", lambda t: t.rewrite(ORDER, "event", ORDER.encode(), b"nobody")),
-    ("orders", "tidy/scraps", lambda t: t.edit("data", LEDGER, "HSET", "input:99", "left")),
 ]
 
 
@@ -117,11 +90,67 @@ def test_each_check_can_fail(traces, scenario, expected, falsify):
 def test_the_census_counts_the_steps_that_redis_says_have_landed(traces):
     traces.play(*STEP_SCENARIOS)
     done = list(traces.fence.runs(state="done"))
-    carriers = {"offer": races.SUBMITS, "order": 1}  # the steps that memfence adds to carry submits
-    assert census.take(done).by_scenario.total() == sum(run.landed - carriers.get(run.role, 0) for run in done)
-    featured = {run.role: census.take([run.model_copy(update={"group": None})]).featured for run in done}
-    assert (featured["plan"], featured["capped"], featured["order"]) == (0, 0, orders.LINES + 2)
-    assert census.take(run for run in done if run.role == "capped").featured == 3
+    counted = census.take(done, traces.folder)
+    assert set(counted.by_scenario) == set(STEP_SCENARIOS)
+    assert counted.by_scenario.total() == sum(run.landed - races.SUBMITS * (run.role == "offer") for run in done)
+    assert 0 < counted.replayed_programs <= contests.ROUNDS
+    assert not census.take([run for run in done if run.role != contests.ROLE], traces.folder).replayed_programs
+
+
+def test_a_step_counts_as_a_program_only_if_it_ran_again_after_its_race():
+    def attempts(*each):
+        return [[at, 0, at, takeovers, seen] for at, (takeovers, seen) in enumerate(each)]
+
+    half, whole = [["signal", None]], [["signal", None], ["child", "a"], ["winners", ["signal", "child"]]]
+    assert contests.replayed(attempts((0, half), (0, whole), (0, whole))) == 1
+    assert contests.replayed(attempts((0, half), (0, whole))) == 0
+    assert contests.replayed(attempts((0, whole), (1, whole))) == 0  # the first may have stored nothing
+
+
+def test_each_check_of_a_contest_can_fail(traces, monkeypatch):
+    monkeypatch.setattr(contests, "_AWARDS", 1)
+    traces.play("contests")
+    assert not traces.check().violations
+    task = traces.stored.task(CONTEST)
+    notes = {kind: journal.by_name(traces.folder, kind)[CONTEST] for kind in (*contests.NOTES, "called")}
+    first, sent = json.loads(task.writes(contests.NAMESPACE)[0]), len(notes["rung"])
+    (field,) = (name for name in task.records if name.startswith("run:"))
+    running = {field: json.dumps(task.runs()[0] | {"state": "running"})}
+
+    def inbox(*values):
+        signals = {f"signal:{100 + n}:{contests.SIGNAL}": b"%9b%d" % (b"", value) for n, value in enumerate(values)}
+        return task._replace(data=task.data | signals)
+
+    def also(kind, *note):
+        return {kind: [*notes[kind], [0, *note]]}
+
+    for check, stored, noted in [
+        ("lost-run", task._replace(records={}), {}),
+        ("stuck-run", task._replace(records=running), {}),
+        ("partial-step", task._replace(logs={}), {}),
+        ("other-order", task, also("saw", 0, 0, 0, first[::-1])),
+        ("other-result", task, {"ran": []}),
+        ("other-result", task, {"saw": []}),
+        ("repeated-call", task, also("called", "0 entry", "again", None)),
+        ("missing-call", task, {"called": []}),
+        ("outlived-parent", task, also("outlasted", 0, time.time())),
+        ("lost-signal", task, also("rung", sent)),
+        ("extra-signal", inbox(sent), {}),
+        ("signal-out-of-order", inbox(sent + 1, sent), {}),
+        ("scraps", task._replace(work={"step:99": b"left"}), {}),
+    ]:
+        contests.check(CONTEST, stored, notes | noted, evidence := Evidence())
+        assert evidence.count(check), check
+
+
+def test_a_replay_that_ignores_the_stored_order_is_caught(traces, monkeypatch):
+    """The signal's time-out wins, but the memo is asked for first, and on a replay both have ended."""
+    script = {"style": "gather", "entrants": [("memo", 0.3), ("signal", 0), ("child", 0)], "awards": False}
+    monkeypatch.setattr(contests, "_script", lambda chance: script | {"goal": "child", "ending": "fails"})
+    monkeypatch.setattr(contests, "ROUNDS", 1)
+    monkeypatch.setattr(Order, "_goes_at_once", lambda self, place: True)
+    traces.play("contests")
+    assert traces.check().count("other-order")
 
 
 @pytest.mark.parametrize("standing", [{}, {"priority": "high", "group": "shop"}])
