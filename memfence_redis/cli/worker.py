@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import os
@@ -27,6 +28,8 @@ from . import common
 
 _HAND_BACK_SECONDS = 5
 _EXIT_SECONDS = 2
+# Python's default takes the objects of the steps in flight for growth, and spends a fifth of the time walking the heap.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class Level(StrEnum):
@@ -76,6 +79,7 @@ def worker(
     if history_kept is not None and not 0 <= history_kept < 1e9:
         raise InvalidInput(f"--history-kept is {history_kept:g}.", "Give seconds below a billion, or 0 to keep none.")
     limits = None if history_kept is None else Limits(history_kept=history_kept)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # first, so that the app may choose another
     app = common.import_app(target)
     with contextlib.ExitStack() as stack:
         fence = stack.enter_context(

@@ -11,10 +11,11 @@ import pytest
 from harness import eventually
 
 AGENTS = """
-import asyncio, pathlib, threading, time
+import asyncio, gc, pathlib, threading, time
 from memfence_redis import App
 
 app = App()
+assert gc.get_threshold()[0] == 10_000, "the command sets it before the app can"
 
 @app.role("agent", writes="notes")
 async def agent(step):

@@ -1,6 +1,7 @@
 """What all probes share. Peers import this in their own environments, so it must not import memfence."""
 
 import asyncio
+import gc
 import importlib
 import inspect
 import os
@@ -133,6 +134,7 @@ def child_environment() -> dict[str, str]:
 
 def run_probe(probe: str, bench: Bench) -> Figures:
     module, function = probe.split(":")
+    gc.set_threshold(10_000)  # as in `memfence worker`, and for the peers too
     figures = getattr(importlib.import_module(f"{__package__}.{module}"), function)(bench)
     # Not uvloop.run(), which would wait for a peer's worker to end.
     result: Figures = uvloop.new_event_loop().run_until_complete(figures) if inspect.iscoroutine(figures) else figures
