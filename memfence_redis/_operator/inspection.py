@@ -4,7 +4,7 @@ from collections import Counter
 
 from .._redis.requests import Call, Op, Page, for_each
 from .._store import reads, records
-from .._store.indexes import _RUN_RANK, BAND
+from .._store.indexes import BAND, RUN_RANK
 from .._store.keys import Partition
 from .._store.scanning import literally, scan_pairs
 from .._store.store import Store
@@ -29,7 +29,7 @@ def tallies(partition: Partition) -> Op[Counter[tuple[str, str]]]:
 
 def runs_in(partition: Partition, state: RunState, start: int = BAND - 1, skip: int = 0) -> Op[RunsPage]:
     """One partition's runs in that state, newest first, as task ids and run ids. It skips so many at `start`."""
-    band = _RUN_RANK[state] * BAND
+    band = RUN_RANK[state] * BAND
     scores = band + start, band, "BYSCORE", "REV", "LIMIT", skip, _RUNS_AT_ONCE, "WITHSCORES"
     flat = yield Call(partition.slot, ("ZRANGE", partition.key("runs"), *scores))
     ids = [(task_id, run_id) for run_id, _, task_id in (member.decode().partition(":") for member in flat[::2])]

@@ -17,7 +17,7 @@ DescribeRows = Callable[[list[tuple[str, int]]], Op[list[T]]]
 _PAGE = 100
 # A score is a time. In the index of runs, each state has a band of scores of its own, as in lua/lib/run.lua.
 BAND = 10**13
-_RUN_RANK: dict[RunState, int] = {"running": 0, "blocked": 1, "failed": 2, "cancelled": 3, "done": 4}
+RUN_RANK: dict[RunState, int] = {"running": 0, "blocked": 1, "failed": 2, "cancelled": 3, "done": 4}
 
 
 def tasks(store: Store) -> Op[Page[str]]:
@@ -40,7 +40,7 @@ def runs(
     def with_ids(rows: list[tuple[str, int]]) -> Op[list[T]]:
         return describe([(task_id, run_id) for run_id, _, task_id in (member.partition(":") for member, _ in rows)])
 
-    bands, partitions = [_RUN_RANK[state] * BAND for state in states], (yield from store.open()).partitions
+    bands, partitions = [RUN_RANK[state] * BAND for state in states], (yield from store.open()).partitions
     starts = [b"%d:%b:" % (len(label.encode()), label.encode()) for label in labels]
     sizes = []
     for start in starts:

@@ -66,7 +66,7 @@ async def marked_steps(bench: Bench) -> Figures:
             for interval in _INTERVALS:
                 patches.enter_context(mock.patch(f"memfence_redis.{interval}", 60))
             patches.enter_context(mock.patch("memfence_redis._worker.watch._FRESH", 50 * watch._FRESH))
-            await steps.run_chains(bench, fence, [f"warm-{n}" for n in range(8)])
+            await steps.run_chains(bench, fence, [f"warm-{n}" for n in range(64)])
             await steps.run_chains(
                 bench, fence, [f"task-{n}" for n in range(bench.sized(_CHAINS))], partial(_mark, bench)
             )
