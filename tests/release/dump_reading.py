@@ -9,6 +9,7 @@ ENTRY = "mem_rev mem_hash seal agent_id step_id dedupe_key timestamp payload rea
 RUN = "run_id role state steps landed blocked dead branches branches_ended"
 STEP = "run_id step_id role state branch failures crashes branches branches_ended"
 EFFECT = "tool state key arguments result runs decided_by reason duplicate mismatch"
+CALL = "number kind name state arguments result error inside child"
 INCIDENT = "kind agent_id mem_ns step_id"
 QUEUE = "role queued waiting running delayed blocked dead unreadable"
 
@@ -41,4 +42,19 @@ def read_store(fence):
         "tasks": {task_id: read_task(fence, task_id) for task_id in sorted(fence.tasks())},
         "open effects": effect_lines(fence.effects()),
         "queues": lines(fence.queues(), QUEUE),
+    }
+
+
+def read_store_3(fence):
+    """Also what 0.3 has added."""
+    found = read_store(fence)
+    for task_id, task in found["tasks"].items():
+        runs = list(fence.runs(task_id))
+        steps = [step for run in runs for step in fence.run(task_id, run.run_id).history()]
+        task["labels"] = lines(runs, "run_id group tags forked_from")
+        task["history"] = lines(steps, "run_id step_id role state input result branch parent errors trust")
+        task["calls"] = lines((call for step in steps for call in step.calls), CALL)
+    return found | {
+        "attention": lines(fence.attention(), "kind task_id run_id step_id id name"),
+        "roles": lines(fence.queues(), "role parked paused writes"),
     }

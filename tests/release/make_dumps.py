@@ -7,6 +7,7 @@ The dumps in stores/ are evidence: make larger ones elsewhere. --scale repeats t
 
 import argparse
 import json
+import math
 import os
 import re
 import subprocess
@@ -19,7 +20,7 @@ import redis
 from memfence_redis import MemFence
 
 HERE = Path(__file__).resolve().parent
-COMMITS = {"0.1": "1726196", "0.2": "7a763a4"}
+COMMITS = {"0.1": "1726196", "0.2": "7a763a4", "0.3": None}  # without one, it is the working tree
 SECRET = "not a real secret"
 
 
@@ -28,16 +29,22 @@ def filled_by(release):
 
 
 ROLLING = [("0.1", "first_turn", 1), *filled_by("0.1"), ("0.2", "second_turn", 2), ("0.1", "third_turn", 3)]
+FILLED_BY_0_3 = [("0.3", stage, 1) for stage in ("fill", "go_on_without_workers", "read")]
 # Each dump's secret and stages.
 DUMPS = {
     "0.1": (SECRET, [*filled_by("0.1"), ("0.1", "read", 1)]),
     "0.2": (SECRET, [*filled_by("0.2"), ("0.2", "read", 1)]),
     "mixed_1": (None, [*ROLLING, ("0.2", "read", 3)]),
     "mixed_2": (None, [*ROLLING, ("0.2", "fourth_turn", 4), ("0.2", "read", 4)]),
+    "0.3": (None, FILLED_BY_0_3),
+    "0.3_encrypted": (SECRET, FILLED_BY_0_3),
 }
 
 
 def unpack(release, folder):
+    if not COMMITS[release]:
+        folder.symlink_to(HERE.parents[1])
+        return
     folder.mkdir()
     command = ["git", "archive", COMMITS[release], "memfence_redis", "lua"]
     archive = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, check=True)
@@ -73,7 +80,8 @@ def take_key(raw, key):
     elif kind == "hash":
         value = texts(raw.hgetall(key))
     elif kind == "zset":
-        value = {text(member): int(score) for member, score in raw.zrange(key, 0, -1, withscores=True)}
+        scored = raw.zrange(key, 0, -1, withscores=True)
+        value = {text(member): int(score) if math.isfinite(score) else str(score) for member, score in scored}
     else:
         value = take_stream(raw, key)
     return {kind: value} | ({"ttl": ttl} if ttl > 0 else {})
@@ -94,7 +102,8 @@ def make(name, releases, scale):
         for release, stage, turn in stages:
             if stage == "read":
                 taken_at, keys = raw.time()[0] * 1000, take(raw)
-            command = [sys.executable, HERE / "dump_stages.py", notes_file, stage, str(turn)]
+            script = "dump_stages_3.py" if release == "0.3" else "dump_stages.py"
+            command = [sys.executable, HERE / script, notes_file, stage, str(turn)]
             subprocess.run(command, env=os.environ | {"PYTHONPATH": str(releases / release)}, cwd=releases, check=True)
     notes = json.loads(notes_file.read_text())
     stored = set(re.findall("[0-9a-f]{32}", json.dumps(keys)))
