@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from memfence_redis import AsyncMemFence, MemFence
+from memfence_redis import AsyncMemFence, InvalidInput, MemFence
 
 from . import _checkpoints, _whole_threads
 from ._codec import Codec
@@ -41,6 +41,8 @@ class MemFenceSaver(BaseCheckpointSaver[int]):
         require_guarded_writes()
         super().__init__(serde=serde)
         self._blocking, self._aio = MemFence.sharing(fence), AsyncMemFence.sharing(fence)
+        if self._blocking._store.max_chain:
+            raise InvalidInput("max_chain= would stop a thread for good.", "Give the saver a client without it.")
 
     @property
     def _codec(self) -> Codec:

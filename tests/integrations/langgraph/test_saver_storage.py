@@ -197,3 +197,8 @@ def test_a_thread_expires_like_any_task(saver, client):
     eventually(lambda: (client.sweep(), not list(client.tasks()))[1])
     assert stored(graph) == []
     assert talk(graph, 1) == stored(graph)
+
+
+def test_a_client_that_limits_chains_is_refused(client):
+    with MemFence.from_url(client.url, max_chain=9) as limited, pytest.raises(InvalidInput, match="max_chain"):
+        MemFenceSaver(limited)
