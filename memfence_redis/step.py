@@ -346,7 +346,7 @@ class Step(BaseStep[In_co]):
         """
         # Not `async def`: calls are counted when they are made, not when the event loop gets to them.
         call = self._running.effect(tool, arguments, id, key, keep)
-        self._running.journal.unawaited.add(call.underway)
+        self._running.journal.unawaited[call.underway] = True
         return self._see_through(call)
 
     def wait(
@@ -397,7 +397,7 @@ class Step(BaseStep[In_co]):
         return self._engine.aio.run(self._running.call(role, input, id, timeout))
 
     async def _see_through(self, call: StepCall) -> Any:
-        self._running.journal.unawaited.discard(call.underway)
+        del self._running.journal.unawaited[call.underway]
 
         def apart(op: Op[Any]) -> Op[Any]:
             return (yield Invoke(partial(self._run_apart, call, op), inline=True)).result()

@@ -56,7 +56,7 @@ class Journal:
         self.key_holders: dict[Address, object] = {}  # the calls of tools that may wait
         self.effect_existed: bool | None = None  # whether one had been claimed before; None while there are none
         self.functions: dict[str, str] = {}  # by the key of a call with a name, the function that asked for it
-        self.unawaited: set[Underway] = set()
+        self.unawaited: dict[Underway, bool] = {}  # and whether it acts, as an effect or a child does
         self.memos: dict[str, bytes] = {}
         self.done_calls: set[tuple[str, str]] = set()  # the tool and the arguments' hash of each with no id or key,
         self.stale_calls: dict[tuple[str, str], str] = {}  # until a memo's name is used again; then with that name
@@ -253,9 +253,10 @@ class Journal:
 
     @property
     def has_forgotten_an_await(self) -> bool:
-        """A task that is cancelled may never come to the effect that it was given."""
+        """A task that is cancelled may never come to its call. One that only waits may be left before it starts."""
         tasks = self._tasks
-        return bool(self.unawaited) and not (tasks.were_cancelled or any(task.cancelling() for task in tasks.live))  # type: ignore[attr-defined]
+        is_missed = any(acts or not tasks.live for acts in self.unawaited.copy().values())
+        return is_missed and not (tasks.were_cancelled or any(task.cancelling() for task in tasks.live))  # type: ignore[attr-defined]
 
     @property
     def has_tools_going(self) -> bool:

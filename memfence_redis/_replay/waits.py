@@ -99,6 +99,7 @@ class _Wait:
             journal.require_order(entry["wait"], entry.get("args"), self._call.inside)
         with journal.lock:
             self._item = self._take_match() or (self._add() if "role" not in ask or self._is_plainly_new() else None)
+        journal.unawaited[self._call] = "role" in ask
 
     def _take_match(self) -> Recorded | None:
         """Once the step has started afresh, another question or input makes it another wait."""
@@ -118,6 +119,7 @@ class _Wait:
 
     def run(self) -> Op[Any]:
         journal, call = self._journal, self._call
+        del journal.unawaited[call]
         with journal.order.running(call):
             yield from journal.order.admit(call)
             item = self._item or (yield from self._place())

@@ -141,7 +141,7 @@ class StillGoing(RunFailed, TimeoutError):
 
 
 _TIPS = {
-    "running": "Wait longer, and check with `memfence queues` that its roles have workers.",
+    "running": "Wait longer. `memfence show` lists failed attempts, and `memfence queues` roles that have no worker.",
     "blocked": "It goes on by itself once that is settled; `memfence show` for the task says how.",
     "failed": "See `memfence show` for the task. Dead letters can be sent round again with `memfence retry`.",
     "cancelled": "Submit it again if it is still wanted.",

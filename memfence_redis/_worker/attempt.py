@@ -194,7 +194,9 @@ class Attempt:
         if time.monotonic() > lease.ends:
             raise step.claim.interrupt(TimedOut())  # it kept the event loop to itself, so it could not be cancelled
         if step.begun_journal and step.begun_journal.has_forgotten_an_await:
-            raise InvalidInput("step.effect() was called and never awaited, so its tool did not run.", "Await it.")
+            raise InvalidInput(
+                "An effect, a call, a wait or a sleep was never awaited, so it did not happen.", "Await it."
+            )
         role, self._landing = self._successor_role(step), True
         landed = await run(landing.land(step, result, context.claimant(role) if role else None))
         if "outbox" in step.claim.record:

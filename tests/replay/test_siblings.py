@@ -224,6 +224,22 @@ def test_parking_leaves_a_task_that_nobody_awaits(client, done, impatient):
         assert not done[0].cancelling()
 
 
+@pytest.mark.parametrize(("method", "arguments"), [("call", ["a"]), ("wait", ["answer"]), ("sleep", ["nap", 60])])
+def test_a_step_that_forgets_to_await_does_not_land(client, method, arguments):
+    async def handler(step):
+        getattr(step, method)(*arguments).close()
+
+    assert "never awaited" in run_to_end(app_of(handler), client.submit("a")).reason
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_wait_whose_task_has_yet_to_start_is_no_forgotten_await(client, done):
+    async def handler(step):
+        done.append(asyncio.create_task(step.wait("stop")))
+
+    assert run_to_end(app_of(handler), client.submit("a")).state == "done"
+
+
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_an_effect_that_is_cancelled_before_it_starts_is_no_forgotten_await(client, act, done):
     async def handler(step):
