@@ -286,6 +286,8 @@ class Order:
         if is_ending and not self._blocked and idle < self._waits.linger:
             return pause
         stirs, work = self._tasks.stirs, (yield from self._judge(is_ending))
+        if not (work.is_busy or work.unjudged):
+            yield from self._come_to_rest()  # a task looks stuck for a few turns after what it awaits has ended
         # What was asked for late in an earlier attempt may take as long again.
         late = next((item.entry.get("at", 0) / 1000 for item in (expected, cancelled) if item), 0)
         has_patience = time.monotonic() < max(self._moved, self._claim.taken_at + late) + PATIENCE

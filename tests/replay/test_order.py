@@ -130,6 +130,29 @@ def test_a_step_whose_tasks_are_stuck_parks_with_no_help_from_the_clock(client, 
         assert until_step(client, "parked").error is None
 
 
+@pytest.mark.parametrize(
+    "way", [lambda reply: asyncio.wait([reply]), lambda reply: asyncio.gather(asyncio.gather(reply))]
+)
+def test_a_task_whose_reply_has_just_come_is_not_stuck(client, monkeypatch, way):
+    """A memo awaits its write like this where replicas must confirm it."""
+    replies, work = [], order.Order._work
+
+    def as_the_reply_comes(self, is_ending):
+        while replies:
+            replies.pop().set_result(None)
+        return work(self, is_ending)
+
+    async def handler(step):
+        replies.append(reply := asyncio.get_running_loop().create_future())
+        never = asyncio.create_task(step.wait("never"))
+        await way(reply)
+        never.cancel()
+
+    monkeypatch.setattr(order.Order, "_work", as_the_reply_comes)
+    with Worker(app_of(handler), client):
+        assert client.submit("a", task_id="t").wait(10).state == "done"
+
+
 @pytest.mark.parametrize("kind", ["task", "thread", "plain"])
 def test_other_work_is_not_cut_off_and_outcomes_come_meanwhile(client, kind):
     heard = threading.Event()
