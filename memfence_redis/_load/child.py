@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import logging
 from collections.abc import Callable
@@ -92,6 +93,7 @@ def prepare(folder: Path) -> Plan:
 
 
 def main(folder: Path, name: str, relayed: bool) -> None:
+    gc.set_threshold(10_000)  # as `memfence worker` does
     plan = prepare(folder)
     assert plan.url
     timeout = _SILENCE_NOTICED_AFTER if "silence" in (plan.faults or ()) else None
