@@ -28,15 +28,19 @@ class Lane(NamedTuple):
     name: str
     title: str
     arguments: str
+    first_goals: tuple[str, ...]
 
 
+OPERATIONS, PROGRAMS, FAULTS, FAILOVERS = "operations", "replayed programs", "faults", "failovers and partitions"
 # Named, so that a fault which this machine cannot do is an error at the start.
 _ANYWHERE = "kill,suspend,fork,drop,cut,silence,flush,restart,oom,full,evict"
 _REPLICATED = f"{_ANYWHERE},failover,partition"
 LANES = (
-    Lane("standalone", "standalone", f"--topology standalone --fault {_ANYWHERE}"),
-    Lane("sentinel", "Sentinel", f"--topology sentinel --fault {_REPLICATED}"),
-    Lane("cluster", "Cluster", f"--topology cluster --fault {_REPLICATED},reshard"),
+    Lane(
+        "standalone", "standalone", f"--topology standalone --fault {_ANYWHERE}", (PROGRAMS,)
+    ),  # they cost half as much here
+    Lane("sentinel", "Sentinel", f"--topology sentinel --fault {_REPLICATED}", (FAILOVERS, OPERATIONS)),
+    Lane("cluster", "Cluster", f"--topology cluster --fault {_REPLICATED},reshard", (FAILOVERS, OPERATIONS)),
 )
 # Two at a time: one that is failing over leaves the processors idle, and three starve each other on two cores.
 SIDE_BY_SIDE = LANES[:1], LANES[1:]
@@ -44,14 +48,13 @@ SIDE_BY_SIDE = LANES[:1], LANES[1:]
 _FOR_VOLUME = "--processes 2 --fault-every 1.2" + " --fault drop,cut,flush" * 6
 EVERYTHING = "--processes 3 --concurrency 8 --fault-every 0.8"
 ARCHIVE = "--processes 2 --concurrency 16 --fault-every 0.8 --scenario archive"
-EVERYTHING_EVERY = 7  # seeds, and so is the archive. It is prime, so that both come to each server.
-FAILOVERS = "failovers and partitions"
+EVERYTHING_EVERY = 11  # seeds, and so is the archive. It is prime, so that both come to each server.
 MIX_FOR_GOAL = {
-    "operations": f"{_FOR_VOLUME} --concurrency 64 --scenario effects,locks",
-    "replayed programs": f"{_FOR_VOLUME} --concurrency 24 --scenario contests",
-    "faults": EVERYTHING,
-    FAILOVERS: "--processes 2 --concurrency 16 --fault-every 0.5 --scenario contests,effects,hot"
-    + " --fault failover,partition,drop,cut" * 3,
+    OPERATIONS: f"{_FOR_VOLUME} --concurrency 64 --scenario effects,locks",
+    PROGRAMS: f"{_FOR_VOLUME} --concurrency 24 --scenario contests",
+    FAULTS: EVERYTHING,
+    FAILOVERS: "--processes 2 --concurrency 16 --fault-every 0.7 --scenario contests"
+    + " --fault failover,partition,drop,cut" * 6,
 }
 MOST_OF_MANY = 0.25  # lightly contended commits are the cheapest operations, and show the least
 MOST_FAILURES = 3
@@ -128,9 +131,9 @@ def _save(path: Path, text: str) -> None:
 def reached(reports: list[Report]) -> dict[str, int]:
     faults = added(report["faults"] for report in reports)
     return {
-        "operations": sum(report["operations"] for report in reports),
-        "replayed programs": sum(report["replayed_programs"] for report in reports),
-        "faults": faults.total(),
+        OPERATIONS: sum(report["operations"] for report in reports),
+        PROGRAMS: sum(report["replayed_programs"] for report in reports),
+        FAULTS: faults.total(),
         FAILOVERS: faults["failover"] + faults["partition"],
     }
 
@@ -151,14 +154,15 @@ def by_scenario(reports: list[Report]) -> Counter[str]:
 
 
 def mix_for(lane: Lane, seed: int, goals: dict[str, int], reports: list[Report]) -> str:
-    """Most seeds serve the goal that is furthest off, of those that the lane can serve."""
+    """Most seeds serve the goal that is furthest off, of the lane's own until those are reached."""
     if seed % EVERYTHING_EVERY == 0:
         return EVERYTHING
     if seed % EVERYTHING_EVERY == 3:
         return ARCHIVE
-    totals, within_reach = reached(reports), [name for name in goals if name != FAILOVERS or lane is not LANES[0]]
-    goal = min(within_reach, key=lambda name: (totals[name] + 1) / (goals[name] + 1))
-    has_room = goal == "operations" and by_scenario(reports)["many"] < MOST_OF_MANY * totals["operations"]
+    totals = reached(reports)
+    unmet = [name for name in lane.first_goals if totals[name] < goals[name]] or [OPERATIONS, PROGRAMS, FAULTS]
+    goal = min(unmet, key=lambda name: (totals[name] + 1) / (goals[name] + 1))
+    has_room = goal == OPERATIONS and by_scenario(reports)["many"] < MOST_OF_MANY * totals[OPERATIONS]
     return MIX_FOR_GOAL[goal] + " --scenario many" * has_room
 
 
@@ -212,7 +216,7 @@ def print_totals(record: Record) -> None:
     faults = [added(report["faults"] for report in reports) for reports in groups.values()]
     print_table(["fault", *groups], ([f"`{name}`", *(each.get(name, "-") for each in faults)] for name in faults[-1]))
     played = by_scenario(everything)
-    operations = max(reached(everything)["operations"], 1)
+    operations = max(reached(everything)[OPERATIONS], 1)
     print_table(
         ["scenario", "operations", "share"],
         ([f"`{name}`", total, f"{total / operations:.1%}"] for name, total in played.most_common()),
@@ -262,9 +266,9 @@ def main() -> int:
     parser.add_argument("--sum-up", action="store_true", help="play nothing, and print what the reports come to")
     options = parser.parse_args()
     goals = {
-        "operations": options.operations,
-        "replayed programs": options.programs,
-        "faults": options.faults,
+        OPERATIONS: options.operations,
+        PROGRAMS: options.programs,
+        FAULTS: options.faults,
         FAILOVERS: options.failovers,
     }
     record = Record(options.reports)
