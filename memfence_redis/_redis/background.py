@@ -12,7 +12,7 @@ from typing import Any
 from .._util import log
 from .._util.process import PerProcess
 from .._util.threads import NoThread, in_thread, start_thread
-from ..errors import MemFenceError
+from ..errors import MemFenceError, OutcomeUnknown, Unavailable
 from .blocking import Blocking
 from .listener import Listener
 from .replicas import Replicas
@@ -20,10 +20,10 @@ from .requests import Afterwards, KeepArchived, KeepSwept, Lease, MakeRoom, Op, 
 from .topology import Topology
 
 SWEEP_SECONDS = 1.25
-_BATCH_WAIT = 0.5
+_BATCH_WAIT, _BATCH = 0.5, 2000  # seconds, for up to so many calls
 _SEND_WITHIN, _SEND_EVERY, _SEND_EARLY = 0.005, 0.11, 0.01  # the first piece; later ones; and those that go along
 _HEAR_WITHIN = 0.1  # so that many stops in one task cost its other steps one renewal
-_ASK_AGAIN = 0.5  # the renewal that failed may have been the one to tell of a stop
+_ASK_AGAIN = 0.5  # a renewal that failed may have been the one to tell of a stop, and a piece may have been the last
 _ARCHIVE_WITHIN = 5.0
 _LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
 
@@ -112,6 +112,7 @@ class Background:
         """Starts the threads now, for a worker, which must not find out later that it cannot have them."""
         self._renewer().start()
         self._sweeper().start()
+        self._sender().start()
 
     def serve(self, request: Lease | ReadyToRenew | Afterwards | KeepSwept | KeepArchived | MakeRoom | Watch) -> None:
         if isinstance(request, Lease):
@@ -158,9 +159,10 @@ class Background:
         for send_some in due:
             del senders[send_some]  # first, so that a piece that comes too late for this call asks for another
         for send_some, left in zip(due, self._sends.run(in_lockstep(each() for each in due)), strict=True):
-            # After a failure, what is unsent goes with the sender's next piece, or with its next call to Redis.
             if isinstance(left, int):
                 senders[send_some] = 0 if left else now + _SEND_EVERY
+            elif isinstance(left, Unavailable | OutcomeUnknown):
+                senders[send_some] = time.monotonic() + _ASK_AGAIN
         return min(waiting) - time.monotonic() if (waiting := senders.copy().values()) else None
 
     def _finish(self, op: Op[Any]) -> Any:
@@ -176,7 +178,9 @@ class Background:
                 due.append(lease)
                 self._watch(lease)
         # A silent shard or connection is given up while there is still time to renew on another.
-        self._renewals.batch_wait = min([_BATCH_WAIT, *(lease.seconds / 4 for lease in due)])
+        # A large batch gets longer, or its replies would be dropped as late each time that it was sent.
+        allowed = _BATCH_WAIT * max(1, len(due) / _BATCH)
+        self._renewals.batch_wait = min([allowed, *(lease.seconds / 4 for lease in due)])
         replies = self._renewals.run(in_lockstep(lease.renew() for lease in due)) if due else []
         for lease, reply in zip(due, replies, strict=True):
             if isinstance(reply, MemFenceError):
@@ -191,11 +195,11 @@ class Background:
         return wake - time.monotonic()
 
     def _watch(self, lease: Lease) -> None:
-        """Before it is renewed, or a stop just after that would be missed."""
+        """Before it is renewed, or a stop just after that would be missed. Without a watch, it is renewed often."""
         if lease.stops and (not lease.watch or lease.watch.changed.done()):
-            watch = lease.watch = lease.stops()
+            watch = lease.stops()
             watch.changed.add_done_callback(self._hear)
-            self._listener().add(watch)
+            lease.watch = watch if self._listener().add(watch) else None
 
     def _hear(self, _: object) -> None:
         if self._leases():  # or else the client has closed

@@ -15,6 +15,7 @@ from .topology import Topology
 from .wire import Wire
 
 _BLOCK = 2.0
+_LATE = 1.0  # nobody is woken while a connection is silent, so it is given up sooner than any other
 _KEPT = 1000  # a stream keeps at least this many entries, so a longer read may have missed some
 _Streams = tuple[tuple[str, int], ...]
 
@@ -28,15 +29,19 @@ class Listener:
         self._listening: dict[_Streams, Wire | None] = {}
         self._apart, self._closed = topology.sharded, False
 
-    def add(self, watch: Watch) -> None:
+    def add(self, watch: Watch) -> bool:
+        """Returns False if there is no thread to listen on, so that the watcher must look by itself."""
         streams = tuple(each for each in watch.streams if each[0] == watch.stream) if self._apart else watch.streams
         with self._lock:
             self._closed = False
-            with contextlib.suppress(NoThread):  # the watcher looks by itself now and then
-                if streams not in self._listening:
+            if streams not in self._listening:
+                try:
                     start_thread("memfence-listen", lambda: self._listen(streams))
-                    self._listening[streams] = None
-                self._watches[watch.stream].setdefault(watch.topic, []).append(weakref.ref(watch))
+                except NoThread:
+                    return False
+                self._listening[streams] = None
+            self._watches[watch.stream].setdefault(watch.topic, []).append(weakref.ref(watch))
+            return True
 
     def _wake(self, stream: str, topics: set[bytes] | None = None) -> None:
         with self._lock:
@@ -61,6 +66,7 @@ class Listener:
         while True:
             try:
                 wire = self._listening[streams] = topology.dial(topology.find(slot))
+                wire.timeout = min(wire.timeout, _LATE)
                 with contextlib.closing(wire):
                     self._read(wire, streams)
                     is_needed = False

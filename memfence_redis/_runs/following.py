@@ -57,7 +57,7 @@ def follow(
         if watch and not watch.changed.done() and (left := give_up - time.monotonic()) > 0:
             yield Sleep(min(left, pause), unless=watch.changed)
             pause = min(2 * pause, _LONGEST_SLEEP)
-        if (not watch or watch.changed.done()) and time.monotonic() < give_up:
+        if time.monotonic() < give_up:  # a new one even if the last is unspent, since a fork may have left that deaf
             watch = layout.watch("changes", run.task_id, f"{run.run_id}:{run.task_id}")
             yield watch  # first, or a change just after the read would be missed
         reply = yield from _read(run, after)

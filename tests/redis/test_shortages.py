@@ -54,6 +54,27 @@ def test_an_effect_runs_and_is_recorded_with_no_thread_to_spare(kind, tls, any_b
     assert sent == [1]
 
 
+def test_a_step_streams_and_is_stopped_with_no_thread_to_spare(client):
+    app, cancelled, shortage = App(), threading.Event(), contextlib.ExitStack()
+
+    @app.role("a")
+    async def a(step):
+        shortage.enter_context(no_threads())
+        step.emit("token")
+        try:
+            await asyncio.sleep(600)
+        finally:
+            cancelled.set()
+
+    with Worker(app, client, lease=1200, drain=0) as worker, shortage:
+        run, leases = client.submit("a"), worker._engine.background._leases()
+        assert next(iter(run.events(timeout=10))).data == "token"
+        [first] = [lease.due for lease in leases]
+        eventually(lambda: all(lease.due > first for lease in leases), 10)
+        run.cancel()
+        assert cancelled.wait(10)
+
+
 OUT_OF_FILES = """
 import resource, sys
 from memfence_redis import EffectUnknown, MemFence

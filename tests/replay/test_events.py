@@ -9,8 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import eventually, lasting, unwrapped
 
-from memfence_redis import App, InvalidInput, Limits, MemFence, NoRetry, RunFailed, Worker, current_step, tool
+from memfence_redis import (
+    App,
+    InvalidInput,
+    Limits,
+    MemFence,
+    NoRetry,
+    RunFailed,
+    Unavailable,
+    Worker,
+    current_step,
+    tool,
+)
 from memfence_redis._redis import background
+from memfence_redis._redis.listener import Listener
+from memfence_redis._replay.emitter import Emitter
 from memfence_redis._runs import following
 
 
@@ -242,6 +255,43 @@ def test_the_first_token_goes_at_once_and_later_ones_together(client, monkeypatc
         heard.set()
         assert [event.data for event in events] == [*range(20), "done"]
     assert [size for size in pages if size] in ([1, 21], [1, 20, 1])
+
+
+def test_a_token_whose_sending_failed_does_not_wait_for_the_next(client, monkeypatch):
+    app, sends = App(), []
+    send_some = Emitter.send_some
+
+    def failing_once(emitter):
+        sends.append(emitter)
+        if len(sends) == 1:
+            raise Unavailable("Redis is restarting.")
+        return (yield from send_some(emitter))
+
+    @app.role("a")
+    async def a(step):
+        say("last")
+        await asyncio.sleep(600)
+
+    monkeypatch.setattr(Emitter, "send_some", failing_once)
+    with Worker(app, client, drain=0):
+        run = client.submit("a")
+        assert next(iter(run.events(timeout=10))).data == "last"
+        run.cancel()
+
+
+def test_a_reader_whose_watch_is_dead_gets_a_new_one(client, monkeypatch):
+    """As in a forked process, which has its parent's watch and not its listener."""
+    watches, add = [], Listener.add
+    monkeypatch.setattr(following, "_FIRST_LOOK", 0.01)
+    monkeypatch.setattr(Listener, "add", lambda self, watch: add(self, watch) if watches else watches.append(watch))
+    run, listener = client.submit("nobody"), client._engine.background._listener()
+    with ThreadPoolExecutor(1) as pool:
+        events = pool.submit(list, run.events(timeout=30))
+        try:
+            eventually(lambda: listener._listening, 10)
+        finally:
+            run.cancel()
+        assert [event.data for event in events.result()] == ["cancelled"]
 
 
 def test_a_reader_that_is_abandoned_leaves_no_watch(client):

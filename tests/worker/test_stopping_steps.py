@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 from harness import SCRIPTS, eventually
 
 from memfence_redis import App, MemFence, Worker
 from memfence_redis._load.servers.relay import Relay
+from memfence_redis._redis import background, listener
 from memfence_redis._replay.claim import Claim
 
 RENEW = SCRIPTS["replay/renew_step"]
@@ -88,3 +90,30 @@ def test_it_is_heard_through_trouble(client, monkeypatch, trouble):
                 relay.drop_reply(lambda command: command[1] == RENEW.contract.sha)
         run.cancel()
         eventually(lambda: hanging.cancelled)
+
+
+def test_a_silent_connection_is_given_up_long_before_its_time_out(client, monkeypatch):
+    monkeypatch.setattr(listener, "_BLOCK", 0.1)
+    with Relay(client.url) as relay:
+        url = f"{relay.url}{'&' if '?' in relay.url else '?'}socket_timeout=600"
+        with MemFence.from_url(url, prefix=client.prefix) as fence:
+            serve, layout = fence._engine.background.serve, fence._engine.background._chores.run(fence._store.open())
+            serve(layout.watch("stops", "t", "t"))
+            eventually(lambda: relay.commands["XREAD"])
+            serve(watch := layout.watch("stops", "t", "t"))
+            relay.go_silent(), relay.restore()
+            watch.changed.result(20)
+
+
+def test_many_stops_are_heard_though_their_renewals_take_longer_than_one_may(client, monkeypatch):
+    hanging = Hanging(monkeypatch)
+    with Worker(hanging.app, client, lease=1200, drain=0) as worker:
+        for _ in range(10):
+            client.submit("hangs", group="g")
+        eventually(lambda: len(hanging.watched) == 10)
+        renewals = worker._engine.background._renewals
+        pipeline = renewals._pipeline
+        renewals._pipeline = lambda node, calls: time.sleep(0.02 * len(calls)) or pipeline(node, calls)
+        monkeypatch.setattr(background, "_BATCH_WAIT", 0.1), monkeypatch.setattr(background, "_BATCH", 1)
+        client.cancel_all(group="g")
+        eventually(lambda: len(hanging.cancelled) == 10, 10)
