@@ -23,6 +23,7 @@ class Checkpoints:
         self._unsent: dict[str, str] = {}  # in the order of their last changes, which is how they are stored
         self.taken: set[int] = set()  # those of them whose signals the handler has been given
         self._failed: set[str] = set()  # and those that have failed or were cancelled
+        self._latest: dict[str, str] = {}  # of every entry that was noted, sent or not
         self._lock, self._storing = threading.Lock(), threading.Lock()
         self.last_entry = claim.record["replay"].get("journal", 0)
         self.kinds: set[str] = set()  # of the attempt's calls
@@ -32,7 +33,7 @@ class Checkpoints:
         text = records.journal_text({**entry, "by": self._claim.id[-8:]}, self._claim.store.vault, self._claim.task_id)
         with self._lock:
             self._unsent.pop(str(number), None)
-            self._unsent[str(number)] = text
+            self._unsent[str(number)] = self._latest[str(number)] = text
             if took_a_signal:
                 self.taken.add(number)
             if "failure" in entry or "cancelled" in entry:
@@ -99,6 +100,8 @@ class Checkpoints:
                 if self._unsent.get(number) is text:
                     del self._unsent[number]
                     self.taken.discard(int(number))
+                elif self._latest[number] is not text:  # it may have been sent again, and overwritten the later one
+                    self._unsent.setdefault(number, self._latest[number])
 
     def pin(
         self,

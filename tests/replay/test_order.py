@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from harness import eventually, lasting
 from racing import app_of, first_of, until_step
 
 from memfence_redis import App, NoRetry, Worker, current_step, tool
+from memfence_redis._redis.requests import Sleep
 from memfence_redis._replay import order
+from memfence_redis._replay.checkpoints import Checkpoints
 from memfence_redis.testing import run_to_end
 
 
@@ -82,6 +84,36 @@ def test_a_dead_letter_keeps_no_signal_that_it_was_not_given(client):
     with Worker(app_of(dies), client):
         assert client.submit("a", task_id="t").wait(30).state == "failed"
         assert client.submit("a", 1, task_id="t").result(30) == "kept"
+
+
+def test_a_write_that_is_overtaken_does_not_undo_the_order(client, monkeypatch):
+    """As when a memo's write is sent again after an outage, with its siblings' entries as they were before."""
+    overtaken, pin, orders = Future(), Checkpoints._pin, []
+
+    def late(self, args):
+        yield Sleep(30, unless=overtaken)
+        return (yield from pin(self, args))
+
+    async def handler(step):
+        async def sleep():
+            await step.sleep("first", 0)
+            seen.append("sleep")
+            await step.sleep("which stores that the first has ended", 0)
+            overtaken.done() or overtaken.set_result(None)
+
+        async def memo():
+            await step.memo("m", str)
+            seen.append("memo")
+
+        orders.append(seen := [])
+        await asyncio.gather(sleep(), memo())
+        if step.attempt == 1:
+            raise RuntimeError("on purpose")
+
+    monkeypatch.setattr(Checkpoints, "_pin", late)
+    with Worker(app_of(handler), client):
+        client.submit("a", task_id="t").result(30)
+    assert orders == [["sleep", "memo"]] * 2
 
 
 async def by_gather(wait):
