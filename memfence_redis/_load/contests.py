@@ -174,7 +174,8 @@ def add_roles(app: App, journal: Journal, size: int) -> None:
             elif step.attempt == 1:
                 raise RuntimeError("a planned failure, after which the race must end as it did")
         finally:
-            journal.note("saw", step.task_id, number, began, step._claim.record["attempts"]["crashes"], seen)
+            before = step._claim.record["attempts"]
+            journal.note("saw", step.task_id, number, began, [before["crashes"], before.get("suspensions", 0)], seen)
         step.append([following(None, json.dumps(seen), size)])
         if number + 1 < ROUNDS:
             step.send(contest, [seed, number + 1])
@@ -195,16 +196,21 @@ async def play(fence: AsyncMemFence, journal: Journal, task_id: str, chance: ran
 
 
 def _binding(attempts: Iterable[list[Any]]) -> list[list[Any]]:
-    """What those of a step's attempts saw that a replay must repeat.
+    """What a step's earlier attempts saw that a replay must repeat. Each has noted the takeovers and ends before it.
 
-    The order is stored before anything that lasts follows from it: an effect, or the attempt's end. So the only attempt
-    that is left out is one that was taken over before either, which the next one's count of takeovers gives away.
+    The order is stored before anything that lasts follows from it: an effect, or the attempt's end, unless it is taken
+    over first. Replicas do not confirm a start or an end, so an attempt may run on a primary that is being replaced,
+    where it can do nothing that lasts. The counts then show two lines of attempts, and only the effect binds.
     """
-    return [
-        seen
-        for (_, _, _, takeovers, seen), (_, _, _, then, _) in pairwise(sorted(attempts, key=lambda n: (n[3], n[0])))
-        if takeovers == then or "award" in dict(seen)
-    ]
+    pairs = list(pairwise(sorted((note[3:] for note in attempts), key=lambda each: each[0])))
+    is_one_line = all(one != other and one[1] <= other[1] for (one, _), (other, _) in pairs)
+    binding = []
+    for ((takeovers, _), seen), ((then, _), _) in pairs:
+        if is_one_line and takeovers == then:
+            binding.append(seen)
+        elif "award" in (names := [name for name, _ in seen]):
+            binding.append(seen[: names.index("award") + 1])
+    return binding
 
 
 def _by_round(notes: Iterable[list[Any]]) -> list[list[list[Any]]]:

@@ -99,12 +99,13 @@ def test_the_census_counts_the_steps_that_redis_says_have_landed(traces):
 
 def test_a_step_counts_as_a_program_only_if_it_ran_again_after_its_race():
     def attempts(*each):
-        return [[at, 0, at, takeovers, seen] for at, (takeovers, seen) in enumerate(each)]
+        return [[at, 0, at, [takeovers, ends], seen] for at, (takeovers, ends, seen) in enumerate(each)]
 
     half, whole = [["signal", None]], [["signal", None], ["child", "a"], ["winners", ["signal", "child"]]]
-    assert contests.replayed(attempts((0, half), (0, whole), (0, whole))) == 1
-    assert contests.replayed(attempts((0, half), (0, whole))) == 0
-    assert contests.replayed(attempts((0, whole), (1, whole))) == 0  # the first may have stored nothing
+    assert contests.replayed(attempts((0, 0, half), (0, 1, whole), (0, 2, whole))) == 1
+    assert contests.replayed(attempts((0, 0, half), (0, 1, whole))) == 0
+    assert contests.replayed(attempts((0, 0, whole), (1, 0, whole))) == 0  # the first may have stored nothing
+    assert contests.replayed(attempts((0, 0, whole), (0, 0, whole))) == 0  # or have run on a replaced primary
 
 
 def test_each_check_of_a_contest_can_fail(traces, monkeypatch):
@@ -128,7 +129,7 @@ def test_each_check_of_a_contest_can_fail(traces, monkeypatch):
         ("lost-run", task._replace(records={}), {}),
         ("stuck-run", task._replace(records=running), {}),
         ("partial-step", task._replace(logs={}), {}),
-        ("other-order", task, also("saw", 0, 0, 0, first[::-1])),
+        ("other-order", task, also("saw", 0, 0, [0, -1], first[::-1])),
         ("other-result", task, {"ran": []}),
         ("other-result", task, {"saw": []}),
         ("repeated-call", task, also("called", "0 entry", "again", None)),
