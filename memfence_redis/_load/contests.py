@@ -25,11 +25,12 @@ from .evidence import Evidence
 from .journal import Journal
 from .payloads import following
 from .stored import Task
+from .transcripts import CLOCK_SLACK
 
 TASK, ROLE, SIGNAL, NAMESPACE, TOOL = "contest-", "contest", "bell", "results", "stamp"
 ROUNDS = 8
 WRITERS = {NAMESPACE: ROLE}
-NOTES = "contest", "contesting", "ringing", "rung", "saw", "ran", "outlasted"
+NOTES = "contest", "contesting", "ringing", "rung", "saw", "ran", "dozing", "outlasted"
 _CHILDREN = {"child", "rival"}
 _FOR_EVER = 3600
 # The shares of the steps whose goal is a child, that set timers, and that end with an effect. These cost more.
@@ -133,6 +134,7 @@ def add_roles(app: App, journal: Journal, size: int) -> None:
 
         if seconds:
             computed: list[float] = []
+            journal.note("dozing", step.task_id, number, seconds)
             await step.sleep("nap", seconds)
             await step.memo("lap", lap)
             for moment in computed:  # Redis has stored the memo since, so the child was still alive after that moment
@@ -251,6 +253,9 @@ def check(task_id: str, task: Task, notes: dict[str, list[list[Any]]], evidence:
         later = [began for attempts in rounds[number + 1 :] for _, _, began, *_ in attempts]
         detail = f"{task_id}: a child of round {number} went on after the next round had begun"
         expect("tidy", "outlived-parent", moment < min(later, default=float("inf")), detail)
+        since, _, seconds = min(note for note in notes["dozing"] if note[1] == number)
+        detail = f"{task_id}: a child of round {number} slept for {moment - since:.3f} of {seconds} s"
+        expect("same-replay", "short-sleep", moment - since >= seconds - CLOCK_SLACK, detail)
 
     taken = [value for landed in results for name, value in landed if name == "signal" and value is not None]
     found, (tried, sent) = taken + task.signals(SIGNAL), ([n for _, n in notes[kind]] for kind in ("ringing", "rung"))
