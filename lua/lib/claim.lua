@@ -5,6 +5,7 @@
 --#include requests
 --#include stopped
 
+-- What only reads for a step checks this too, since the call may have reached a primary that has been replaced.
 local function held_step()
   local step = find_task() and get(K.work, step_field(A.step))
   return step and step.running and step.running.claim == A.claim and live(step)
@@ -17,10 +18,18 @@ end
 
 -- A.journal has the entries that are new or changed, by number; only the step's claimant numbers them. A.taken has the
 -- waits whose signals the handler has been given. With A.pin_head, a replay sees the role's own namespace as it is now.
+-- A.noted rises with each change to an entry, so a call that a later one has overtaken replaces nothing.
 local function note_progress(step)
   local replay, name = step.replay, step.running.ns
+  local is_overtaken = A.noted and A.noted < (step.running.noted or 0)
+  if A.noted and not is_overtaken then
+    step.running.noted = A.noted
+  end
   for number, entry in pairs(A.journal or {}) do
-    put(K.data, numbered_field('journal', step.id, number), entry)
+    local field = numbered_field('journal', step.id, number)
+    if not (is_overtaken and get_text(K.data, field)) then
+      put(K.data, field, entry)
+    end
     replay.journal = math.max(replay.journal or 0, tonumber(number))
   end
   for _, number in ipairs(A.taken or {}) do

@@ -1,11 +1,14 @@
 -- Reads a page of a join's branches: for each, its record, its input, its last entry and its result.
--- keys: work data
--- args: first count
--- outcomes: branches
+-- keys: memory work data
+-- args: step claim first count
+-- outcomes: branches lost
 -- reply: branches
---#include call
+--#include claim
 --#include page
 
+if not held_step() then
+  return { '{"outcome":"lost"}' }
+end
 local branches = page_of(A.count, function(number)
   local id = A.first + number - 1
   local raw = redis.call('HGET', K.work, 'branch:' .. id)

@@ -1,13 +1,16 @@
 -- Reads a page of the events of one `owner` in a step, backwards: from the one numbered `last`, or else from its last
 -- one, to the first that is not above `known`. The reply has the number that it started from.
--- keys: data
--- args: run step owner last? known?
--- outcomes: emitted
+-- keys: memory data work
+-- args: step claim run owner last? known?
+-- outcomes: emitted lost
 -- reply: events last
+--#include claim
 --#include events
---#include journal
 --#include page
 
+if not held_step() then
+  return { '{"outcome":"lost"}' }
+end
 local last = A.last or tonumber(redis.call('HGET', K.data, numbered_field('said', A.step, A.owner)) or 0)
 local number = last
 local events = page_of(last, function()

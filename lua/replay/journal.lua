@@ -1,13 +1,16 @@
 -- Reads a page of these entries of a step's journal. With a memo's entry comes its value; with a call's, the record and
 -- the result of its effect, if that is in the task; with a wait's, its record and what it was given. If the step
 -- `spoke`, each also comes with the number of its last event. `ended` has a page of its log, after line `heard`.
--- keys: data work records
--- args: step numbers spoke? heard?
--- outcomes: journal
+-- keys: memory data work records
+-- args: step claim numbers spoke? heard?
+-- outcomes: journal lost
 -- reply: entries ended
---#include journal
+--#include claim
 --#include page
 
+if not held_step() then
+  return { '{"outcome":"lost"}' }
+end
 local entries = page_of(#A.numbers, function(index)
   local number = A.numbers[index]
   local raw = redis.call('HGET', K.data, numbered_field('journal', A.step, number))

@@ -1,11 +1,15 @@
 -- Finds the nearest branch or child around a step that has written the namespace `ns`, starting with its own `branch`.
 -- A step that has chosen before keeps to the names that are `known` to it.
 -- keys: memory work
--- args: branch ns known?
--- outcomes: found none
+-- args: step claim branch ns known?
+-- outcomes: found none lost
 -- reply: branch
+--#include claim
 --#include enclosing
 
+if not held_step() then
+  return { '{"outcome":"lost"}' }
+end
 local known = {}
 for _, name in ipairs(A.known or {}) do
   known[name] = true

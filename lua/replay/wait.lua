@@ -5,7 +5,7 @@
 -- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
 -- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step claim roles asks drops heard deepest events_kept
--- args: reads? untrusted? journal? taken? pin_head? saw_items? request?
+-- args: reads? untrusted? journal? noted? taken? pin_head? saw_items? request?
 -- blobs: texts...
 -- outcomes: waits moved lost over_budget
 -- reply: ns why waits ended ends now wake

@@ -4,7 +4,10 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from functools import partial
 from typing import Any, TypeVar
 
 from hiredis import ReplyError
@@ -118,13 +121,23 @@ class Sentinel(Topology):
         return wire
 
     def failed_replicas(self, primary: Node, missing: set[str], online: int) -> set[str]:
-        """A sentinel that is cut off with the primary sees them all as down. It soon finds that it has no quorum."""
-        down = {address for address, down_for in (self._replicas() or {}).items() if down_for > 2000}
-        return {address for address in missing if address in down or self._is_at(primary, address)}
+        """A sentinel that is cut off with the primary sees them all as down, and has no quorum.
+
+        When the network heals, it has one a moment before it learns better. So half of the sentinels must agree, and
+        since the URL may name only one, the replica must not answer either.
+        """
+        votes = Counter(address for view in self._views() for address, down_for in view.items() if down_for > 2000)
+        down = {address for address in missing if 2 * votes[address] >= len(self._sentinels)}
+        return {each for each in missing if self._is_at(primary, each) or (each in down and not self._answers(each))}
+
+    def _answers(self, address: str) -> bool:
+        host, _, port = address.rpartition(":")
+        asking = in_thread(partial(self.dialer.ask, (self._forced_host or host, int(port)), "HELLO", 2), or_here=True)
+        return bool(wait([asking], self._sentinels[0].timeout).done) and not isinstance(asking.exception(), Retry)
 
     def other_candidates(self, primary: Node) -> set[str]:
         """Until the failover has ended, a sentinel lists the new primary among the replicas."""
-        listed = (self._replicas() or {}).items()
+        listed = next(self._views(), {}).items()
         return {address for address, down_for in listed if down_for < 0 and not self._is_at(primary, address)}
 
     def _is_at(self, primary: Node, address: str) -> bool:
@@ -133,20 +146,19 @@ class Sentinel(Topology):
         return address.endswith(f":{port}") if self._forced_host else address == f"{host}:{port}"
 
     def standing_replicas(self, primary: Node) -> int | None:
-        return None if (found := self._replicas()) is None else sum(down_for < 0 for down_for in found.values())
+        return next((sum(down_for < 0 for down_for in view.values()) for view in self._views()), None)
 
-    def _replicas(self) -> dict[str, int] | None:
-        """For how many milliseconds each has been down, according to a sentinel that could bring about a failover."""
+    def _views(self) -> Iterator[dict[str, int]]:
+        """For how many milliseconds each replica has been down, by each sentinel that could bring about a failover."""
         for sentinel in self._sentinels:
             with contextlib.suppress(Retry, ConfigError):
                 listed = sentinel.ask(sentinel.node, "SENTINEL", "REPLICAS", self._service)
                 sentinel.ask(sentinel.node, "SENTINEL", "CKQUORUM", self._service)
                 found = [dict(zip(each[::2], each[1::2], strict=True)) for each in listed]
-                return {
+                yield {
                     (b"%b:%b" % (each[b"ip"], each[b"port"])).decode(): int(each.get(b"s-down-time", -1))
                     for each in found
                 }
-        return None
 
     def _discover(self) -> Node:
         try:

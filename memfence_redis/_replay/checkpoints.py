@@ -23,7 +23,7 @@ class Checkpoints:
         self._unsent: dict[str, str] = {}  # in the order of their last changes, which is how they are stored
         self.taken: set[int] = set()  # those of them whose signals the handler has been given
         self._failed: set[str] = set()  # and those that have failed or were cancelled
-        self._latest: dict[str, str] = {}  # of every entry that was noted, sent or not
+        self._noted = 0  # how many changes there have been
         self._lock, self._storing = threading.Lock(), threading.Lock()
         self.last_entry = claim.record["replay"].get("journal", 0)
         self.kinds: set[str] = set()  # of the attempt's calls
@@ -33,7 +33,7 @@ class Checkpoints:
         text = records.journal_text({**entry, "by": self._claim.id[-8:]}, self._claim.store.vault, self._claim.task_id)
         with self._lock:
             self._unsent.pop(str(number), None)
-            self._unsent[str(number)] = self._latest[str(number)] = text
+            self._unsent[str(number)], self._noted = text, self._noted + 1
             if took_a_signal:
                 self.taken.add(number)
             if "failure" in entry or "cancelled" in entry:
@@ -67,12 +67,13 @@ class Checkpoints:
     def progress(self) -> Progress:
         """A page of what has yet to be stored."""
         with self._lock:
-            journal = dict(islice(self._unsent.items(), _PAGE))
+            journal, noted = dict(islice(self._unsent.items(), _PAGE)), self._noted
             taken = [int(number) for number in journal if int(number) in self.taken] if self.taken else None
         # Whatever is kept may have come from the head, and the step gives up its lock between attempts.
         sources = self._reads.has_seen_own_head + ("memo" in self.kinds) + ("wait" in self.kinds)
         return {
             "journal": journal or None,
+            "noted": noted,
             "taken": taken or None,
             "pin_head": sources > 1,
             "saw_items": self._reads.has_seen_own_items,
@@ -100,8 +101,6 @@ class Checkpoints:
                 if self._unsent.get(number) is text:
                     del self._unsent[number]
                     self.taken.discard(int(number))
-                elif self._latest[number] is not text:  # it may have been sent again, and overwritten the later one
-                    self._unsent.setdefault(number, self._latest[number])
 
     def pin(
         self,

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from .._redis.requests import Op, Watch
 from .._store import places, records, seals, timers
 from .._store.addresses import Address, StepId
+from .._store.script import Reply
 from .._store.store import Store
 from .._store.vault import Box
 from ..errors import NoRetry, Suspended
 from ..models import EMPTY_HASH, Entry
-from .scripts import RENEW_STEP, WithStep
+from .scripts import RENEW_STEP, ClaimedStep, WithStep
 
 
 @dataclass(frozen=True)
@@ -150,10 +151,19 @@ class Claim:
         return (yield from self.extend(self.lease_ms if milliseconds is None else milliseconds)) == "renewed"
 
     def extend(self, lease: int, *, confirm: bool = False) -> Op[str]:
-        reply = yield from RENEW_STEP(
-            self.store, self.task_id, {"step": self.step_id, "claim": self.id, "lease": lease}, confirm_read=confirm
-        )
+        reply = yield from RENEW_STEP(self.store, self.task_id, {**self.proof, "lease": lease}, confirm_read=confirm)
         return reply["outcome"]
+
+    def unless_lost(self, call: Op[Reply]) -> Op[Reply]:
+        """For a script that answers only while the claim holds."""
+        reply = yield from call
+        if reply["outcome"] == "lost":
+            raise self.interrupt(Lost())
+        return reply
+
+    @property
+    def proof(self) -> ClaimedStep:
+        return {"step": self.step_id, "claim": self.id}
 
     def interrupt(self, interruption: Suspended) -> Suspended:
         """Remembers the first one, so that a handler that swallows it can still do nothing more."""

@@ -55,9 +55,10 @@ class Emitter:
     def _read(self, owner: int, last: int | None = None, known: int = 0) -> Op[list[tuple[int, bytes]]]:
         """An owner's events and their numbers, oldest first."""
         claim, chain = self._claim, list[tuple[int, bytes]]()
-        args: EmittedArgs = {"run": claim.record["run"], "step": claim.step_id, "owner": owner, "known": known}
+        args: EmittedArgs = {**claim.proof, "run": claim.record["run"], "owner": owner, "known": known, "last": None}
         while last != 0 and not (chain and chain[-1][0] <= known):
-            page = yield from EMITTED(claim.store, claim.task_id, {**args, "last": last})
+            args["last"] = last
+            page = yield from claim.unless_lost(EMITTED(claim.store, claim.task_id, args))
             last = page["last"] if page["events"] else 0
             for raw in page["events"]:
                 chain.append((last, raw))

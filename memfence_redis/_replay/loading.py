@@ -6,7 +6,6 @@ from collections import OrderedDict
 from .._redis.requests import Op
 from .._store import records
 from .._store.addresses import StepId
-from .checkpoints import require_claim
 from .claim import Claim
 from .scripts import FORGET, JOURNAL, Row
 from .unmatched import Recorded
@@ -28,10 +27,7 @@ class Remembered:
     def load(self, claim: Claim) -> Op[list[Recorded]]:
         replay, first = claim.record["replay"], 1
         while first and "afresh" in replay:
-            reply = yield from FORGET(
-                claim.store, claim.task_id, {"step": claim.step_id, "claim": claim.id, "first": first}
-            )
-            require_claim(claim, reply["outcome"], None)
+            reply = yield from claim.unless_lost(FORGET(claim.store, claim.task_id, {**claim.proof, "first": first}))
             first = reply.get("next", 0)
         version, ends = (replay.get("round"), replay.get("revised")), replay.get("ends", 0)
         if version != self._version or not (yield from self._catch_up(claim, ends)):
@@ -48,8 +44,12 @@ class Remembered:
     def _catch_up(self, claim: Claim, ends: int) -> Op[bool]:
         """Forgets the waits that have closed. Returns whether the rest still stands, as after a failover it may not."""
         while self.rows and self._heard < ends:
-            page = yield from JOURNAL(
-                claim.store, claim.task_id, {"step": claim.step_id, "numbers": [], "heard": self._heard}
+            page = yield from claim.unless_lost(
+                JOURNAL(
+                    claim.store,
+                    claim.task_id,
+                    {"step": claim.step_id, "claim": claim.id, "numbers": [], "heard": self._heard},
+                )
             )
             if not page["ended"]:
                 return False
@@ -84,7 +84,11 @@ def _read(claim: Claim, numbers: list[int]) -> Op[dict[int, Row]]:
     rows: dict[int, Row] = {}
     while page := numbers[len(rows) : len(rows) + _PAGE]:
         spoke = "spoke" in claim.record["replay"]
-        reply = yield from JOURNAL(claim.store, claim.task_id, {"step": claim.step_id, "numbers": page, "spoke": spoke})
+        reply = yield from claim.unless_lost(
+            JOURNAL(
+                claim.store, claim.task_id, {"step": claim.step_id, "claim": claim.id, "numbers": page, "spoke": spoke}
+            )
+        )
         rows.update(zip(page, reply["entries"], strict=False))
     return rows
 

@@ -11,7 +11,7 @@ from .._store import reads, records, seals
 from ..errors import NotOwner
 from ..models import Entry
 from .claim import Claim, Moved
-from .scripts import NEAREST
+from .scripts import NEAREST, NearestArgs
 
 
 class Reads:
@@ -64,13 +64,9 @@ class Reads:
     def _nearest(self, mem_ns: str, branch: int) -> Op[Entry]:
         """The step's own branch is watched even if it has not written the name, and that marks the choice as made."""
         claim, own = self._claim, f"{mem_ns}/#{branch}"
-        found = (
-            yield from NEAREST(
-                claim.store,
-                claim.task_id,
-                {"branch": claim.record["branch"], "ns": mem_ns, "known": self._known(mem_ns, own)},
-            )
-        ).get("branch")
+        known = self._known(mem_ns, own)
+        args: NearestArgs = {**claim.proof, "branch": claim.record["branch"], "ns": mem_ns, "known": known}
+        found = (yield from claim.unless_lost(NEAREST(claim.store, claim.task_id, args))).get("branch")
         entry = yield from self._watch(f"{mem_ns}/#{found}" if found else mem_ns)
         yield from self._watch(own, seals.empty_head(claim.task_id, own))
         return entry

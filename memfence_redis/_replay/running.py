@@ -17,7 +17,6 @@ from .._store import canonical, forms, keys, records
 from ..errors import Damaged, InvalidInput
 from ..models import Branch, Entry, PastStep
 from . import memos, waits
-from .checkpoints import require_claim
 from .claim import Claim
 from .echo import Trail
 from .effects import StepCall
@@ -86,8 +85,7 @@ class RunningStep:
         claim.raise_if_interrupted()
         if "branch" in claim.record:
             return found
-        reply = yield from INTERRUPTED(claim.store, claim.task_id, {"step": claim.step_id, "claim": claim.id})
-        require_claim(claim, reply["outcome"], None)
+        reply = yield from claim.unless_lost(INTERRUPTED(claim.store, claim.task_id, claim.proof))
         claim.keeps_history, self.was_told = True, "told" in reply
         for listed in reply.get("steps", ()):
             for step in (
@@ -136,12 +134,12 @@ class RunningStep:
             )
 
     def _load_branches(self, first: int, count: int) -> Op[None]:
-        store, task_id = self.claim.store, self.claim.task_id
+        claim = self.claim
         while (done := len(self.branches)) < count:
-            page = yield from BRANCHES(store, task_id, {"first": first + done, "count": count - done})
+            page = yield from claim.unless_lost(
+                BRANCHES(claim.store, claim.task_id, {**claim.proof, "first": first + done, "count": count - done})
+            )
             for record, *parts in page["branches"]:
-                if record is None:
-                    yield from self.journal.checkpoints.pin()  # it is damage only if the step is still ours
                 self._add_branch(records.parse(record or b"", "a branch"), *parts)
 
     def _add_branch(

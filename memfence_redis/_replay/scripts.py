@@ -45,6 +45,7 @@ class Progress(TypedDict, total=False):
     """What a script stores with the step, for a replay: see note_progress in lua/lib/claim.lua."""
 
     journal: dict[str, str] | None
+    noted: int
     taken: list[int] | None
     pin_head: bool
     saw_items: bool
@@ -73,8 +74,7 @@ class PinReply(TypedDict):
 PIN = Script("replay/pin", PinArgs, PinReply)
 
 
-class JournalArgs(TypedDict):
-    step: int
+class JournalArgs(ClaimedStep):
     numbers: list[int]
     spoke: NotRequired[bool]
     heard: NotRequired[int]
@@ -84,7 +84,7 @@ Row = tuple[bytes | None, bytes | None, bytes | None, bytes | None]  # an entry,
 
 
 class JournalReply(TypedDict):
-    outcome: Literal["journal"]
+    outcome: Literal["journal", "lost"]
     entries: list[Row]
     ended: list[bytes]
 
@@ -113,26 +113,31 @@ class InterruptedReply(TypedDict):
 INTERRUPTED = Script("replay/interrupted", ClaimedStep, InterruptedReply)
 
 
-class NearestArgs(TypedDict):
+class NearestArgs(ClaimedStep):
     branch: records.InBranch
     ns: str
     known: NotRequired[list[str] | None]
 
 
 class NearestReply(TypedDict):
-    outcome: Literal["found", "none"]
+    outcome: Literal["found", "none", "lost"]
     branch: NotRequired[int]
 
 
 NEAREST = Script("replay/nearest", NearestArgs, NearestReply)
 
 
+class BranchesArgs(ClaimedStep):
+    first: int
+    count: int
+
+
 class BranchesReply(TypedDict):
-    outcome: Literal["branches"]
+    outcome: Literal["branches", "lost"]
     branches: list[list[bytes | None]]  # each one's record, input, last entry and result
 
 
-BRANCHES = Script("replay/branches", records.Branches, BranchesReply)
+BRANCHES = Script("replay/branches", BranchesArgs, BranchesReply)
 
 
 class Ask(TypedDict, total=False):
@@ -184,16 +189,15 @@ class EmitReply(TypedDict):
 EMIT = Script("replay/emit", EmitArgs, EmitReply)
 
 
-class EmittedArgs(TypedDict):
+class EmittedArgs(ClaimedStep):
     run: str
-    step: int
     owner: int
     last: NotRequired[int | None]
     known: NotRequired[int]
 
 
 class EmittedReply(TypedDict):
-    outcome: Literal["emitted"]
+    outcome: Literal["emitted", "lost"]
     last: int
     events: list[bytes]
 

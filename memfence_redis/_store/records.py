@@ -200,6 +200,7 @@ class Running(TypedDict):
     ns: NotRequired[str]  # the namespace whose lock it holds
     alone: NotRequired[bool]  # it runs apart from others suspected of crashing their worker
     emitted: NotRequired[int]  # how many events this attempt has stored
+    noted: NotRequired[int]  # and how many changes to its journal
 
 
 class Paused(TypedDict):

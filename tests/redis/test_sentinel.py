@@ -11,6 +11,7 @@ from deploying import both_clients, bump, closed_port, echo_app, exercise, opene
 from harness import BINARIES, eventually, unwrapped, usable
 
 from memfence_redis import ConfigError, Worker
+from memfence_redis._base import engine_of
 from memfence_redis._load.servers import replication
 from memfence_redis._load.servers.sentinel import SERVICE, SentinelGroup
 from memfence_redis._operator.doctor import examine
@@ -118,3 +119,18 @@ def test_a_client_outlives_its_sentinels(group):
             for sentinel in group.sentinels:
                 sentinel.start()
             group.settle()
+
+
+@pytest.mark.parametrize(
+    ("named", "agreeing", "is_running", "has_failed"), [(3, 1, False, False), (1, 1, True, False), (3, 2, False, True)]
+)
+def test_a_stale_sentinel_alone_cannot_end_the_wait_for_a_replica(group, named, agreeing, is_running, has_failed):
+    """One that was cut off with the primary has a quorum again before it hears that a replica was promoted."""
+    with opened("blocking", group.url) as fence, closed_port() as port, pytest.MonkeyPatch.context() as patch:
+        sentinels, address = (
+            engine_of(fence).blocking.topology,
+            f"127.0.0.1:{group.replicas[0].port if is_running else port}",
+        )
+        patch.setattr(sentinels, "_sentinels", sentinels._sentinels[:named])
+        patch.setattr(sentinels, "_views", lambda: ({address: 5000 if n < agreeing else -1} for n in range(named)))
+        assert sentinels.failed_replicas(group.primary.address, {address}, 0) == ({address} if has_failed else set())

@@ -11,6 +11,7 @@ from harness import eventually
 from pydantic import BaseModel, Field
 
 from memfence_redis import App, InvalidInput, Suspended, SyncStep, Worker, current_step, tool
+from memfence_redis._replay import scripts
 from memfence_redis._store.script import Script
 from memfence_redis.testing import run_to_end
 
@@ -318,3 +319,25 @@ def test_numbered_names_stay_the_same_when_a_replay_skips_a_memo(client):
     run = client.submit("a")
     run_to_end(app_of(handler), run, crash="a")
     assert run.result() == ["reply #1", "reply #1.1", "reply #2.1", "reply #2"]
+
+
+@pytest.mark.parametrize(
+    ("script", "args"),
+    [
+        (scripts.JOURNAL, {"numbers": [1]}),
+        (scripts.EMITTED, {"run": "r", "owner": 0}),
+        (scripts.BRANCHES, {"first": 1, "count": 1}),
+        (scripts.NEAREST, {"branch": {"id": 1}, "ns": "notes"}),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_server_that_does_not_know_the_claim_tells_a_step_nothing(client, script, args):
+    """As a primary that was replaced, and that a stale sentinel still names."""
+
+    def handler(step):
+        claim = step._claim
+        return step._engine.blocking.run(script(claim.store, claim.task_id, {**claim.proof, **args, "claim": "other"}))
+
+    run = client.submit("a")
+    run_to_end(app_of(handler), run)
+    assert run.result(0) == {"outcome": "lost"}
