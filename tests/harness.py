@@ -144,7 +144,7 @@ def _may_remain(raw, key, prefix):
         return not any(
             b"@" in member or member.startswith((b"step ", b"question ")) for member in raw.zrange(key, 0, -1)
         )
-    if kind in ("delivery", "pace"):
+    if kind in ("delivery", "pace", "permits"):
         return raw.zscore(key.partition("}:")[0] + "}:lapses", key.partition("}:")[2]) is not None
     return (
         kind
@@ -159,7 +159,6 @@ def _may_remain(raw, key, prefix):
             "manifest",
             "effect",
             "unreadable",
-            "permits",
             "schedules",
         )
         or raw.pttl(key) != -1

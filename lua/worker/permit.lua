@@ -74,9 +74,7 @@ return transition(function()
     reply.outcome, free, next_start = 'granted', free - 1, next_start + interval
     if A.concurrency then
       later('ZADD', K.permits, now() + A.lease, A.holder)
-      if A.waiter then -- or a dead holder's group would keep the key for ever
-        lapse(K.permits, A.lease, true)
-      end
+      lapse(K.permits, A.lease, true) -- or a dead holder would keep the key for ever
     end
     if A.interval then
       later('SET', K.pace, ('%.0f'):format(next_start))

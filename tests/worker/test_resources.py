@@ -178,3 +178,16 @@ def test_a_bad_limit_is_refused():
     }.items():
         with pytest.raises(InvalidInput, match=message):
             declare()
+
+
+def test_a_held_permit_is_listed_for_a_sweep_in_case_its_holder_dies(client, one_backend):
+    app, raw = App(), one_backend.raw
+
+    @app.role("a", limit=app.limit("provider", concurrency=1))
+    def handler(step):
+        (key,) = raw.keys(f"{client.prefix}:*:permits:@provider")
+        stem, _, name = key.partition(b"}:")
+        return raw.zscore(stem + b"}:lapses", name) >= raw.zrange(key, 0, 0, withscores=True)[0][1]
+
+    with Worker(app, client):
+        assert client.submit("a").result(30) is True
