@@ -1,7 +1,6 @@
-"""The fork fault: a process uses a client, then forks as uWSGI does, and all go on using that client side by side."""
+"""The fork fault: a process uses a client, then forks, and all go on using that client side by side."""
 
 import contextlib
-import ctypes
 import os
 import sys
 import traceback
@@ -21,7 +20,6 @@ _CHILDREN, _ROUNDS = 2, 5
 
 
 def main(folder: Path, name: str) -> None:
-    """In a process of its own, since Python itself may not survive such a fork while other threads are busy."""
     plan = prepare(folder)
     assert plan.url
     with (
@@ -44,11 +42,8 @@ def main(folder: Path, name: str) -> None:
 
 
 def _fork(work: Callable[[], None]) -> int:
-    """Through libc, so that no at-fork hook runs."""
-    child: int = ctypes.PyDLL(None).fork()
-    if child < 0:
-        raise OSError("The system refused a fork.")
-    if child == 0:
+    """Not through libc, as uWSGI does: Python itself can then hang, if one of the client's threads is busy."""
+    if not (child := os.fork()):
         try:
             work()
             os._exit(0)
