@@ -664,7 +664,7 @@ class AsyncMemFence(Client):
         return await self._engine.aio.run(step_listing.queues(self._store))
 
     async def close(self) -> None:
-        """Closes its connections, and ends its embedded server if it has one."""
+        """Stops its background work, closes its connections, and ends its embedded server if it has one."""
         self._close()
 
     aclose = close

@@ -656,7 +656,7 @@ class MemFence(Client):
         return self._engine.blocking.run(step_listing.queues(self._store))
 
     def close(self) -> None:
-        """Closes its connections, and ends its embedded server if it has one."""
+        """Stops its background work, closes its connections, and ends its embedded server if it has one."""
         self._close()
 
     def __enter__(self) -> Self:

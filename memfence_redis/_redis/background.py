@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from .._util import log
 from .._util.process import PerProcess
@@ -19,13 +19,14 @@ from .replicas import Replicas
 from .requests import Afterwards, KeepArchived, KeepSwept, Lease, MakeRoom, Op, ReadyToRenew, Watch, in_lockstep
 from .topology import Topology
 
+T = TypeVar("T")
 SWEEP_SECONDS = 1.25
 _BATCH_WAIT, _BATCH = 0.5, 2000  # seconds, for up to so many calls
 _SEND_WITHIN, _SEND_EVERY, _SEND_EARLY = 0.005, 0.11, 0.01  # the first piece; later ones; and those that go along
 _HEAR_WITHIN = 0.1  # so that many stops in one task cost its other steps one renewal
 _ASK_AGAIN = 0.5  # a renewal that failed may have been the one to tell of a stop, and a piece may have been the last
 _ARCHIVE_WITHIN = 5.0
-_LAST_WORDS = 1.0  # for a tool's result that is being recorded, since the process may be about to end
+_LAST_WORDS = 1.0  # how long closing waits for the calls that are being made, since the process may be about to end
 
 
 class Chore:
@@ -35,6 +36,7 @@ class Chore:
         self._name, self._work = name, work
         self._thread: threading.Thread | None = None
         self._due, self._changed = float("inf"), threading.Condition()
+        self._working: set[threading.Thread] = set()
 
     def start(self) -> None:
         if not self._thread:
@@ -62,19 +64,41 @@ class Chore:
                 if self._thread is not thread:
                     return
                 self._due = float("inf")
+                self._working.add(thread)
             try:
                 pause = self._work()
             except BaseException as error:  # whatever went wrong, leases and timers must go on
                 log.emit(logging.ERROR, "chore_failed", chore=self._name, error=type(error).__name__)
                 pause = 1
             with changed:
-                if self._thread is thread and pause is not None:
+                self._working.remove(thread)
+                if self._thread is not thread:
+                    changed.notify_all()
+                elif pause is not None:
                     self._due = min(self._due, time.monotonic() + pause)
 
-    def stop(self) -> None:
+    def until_stopped(self, op: Op[T]) -> Op[T | None]:
+        """For its own work: the operation makes no further request once the chore has been stopped."""
+        advance: Callable[[Any], Any] = op.send
+        reply: Any = None
+        with contextlib.closing(op):
+            while self._thread is threading.current_thread():
+                try:
+                    request = advance(reply)
+                except StopIteration as done:
+                    return done.value  # type: ignore[no-any-return]
+                try:
+                    advance, reply = op.send, (yield request)
+                except Exception as error:
+                    advance, reply = op.throw, error
+        return None
+
+    def stop(self, seconds: float) -> None:
+        """Waits up to so long for work that has begun."""
         with self._changed:
             self._thread, self._due = None, float("inf")
             self._changed.notify_all()
+            self._changed.wait_for(lambda: self._working <= {threading.current_thread()}, seconds)
 
 
 class Background:
@@ -207,16 +231,18 @@ class Background:
 
     def _sweep(self) -> float:
         try:
-            due = self._chores.run(self._sweep_once())
+            due = self._chores.run(self._sweeper().until_stopped(self._sweep_once()))
         except MemFenceError:
             due = None
         return self.sweep_every if due is None else min(due, self.sweep_every)
 
     def close(self) -> None:
+        give_up = time.monotonic() + _LAST_WORDS
         wait(self._finishing().copy(), _LAST_WORDS)
         self._leases().clear()
-        for part in self._renewer(), self._sweeper(), self._sender(), self._room_maker(), self._archiver():
-            part.stop()
+        # Each one is stopped after those that can start it again.
+        for chore in self._sweeper(), self._archiver(), self._room_maker(), self._sender(), self._renewer():
+            chore.stop(give_up - time.monotonic())
         self._listener().close()
         for transport in self._renewals, self._sends, self._chores:
             transport.close()
