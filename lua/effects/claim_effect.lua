@@ -3,7 +3,7 @@
 -- `after` is the untrusted content that the caller has seen, for its approver.
 -- keys: receipt memory data work records open lapses attention
 -- args: effect lease policy ask_timeout? after? waiter? incarnation?
--- args: step? claim? reads? untrusted? journal? noted? taken? pin_head? saw_items? request?
+-- args: step? claim? reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: arguments
 -- outcomes: claimed lapsed running held done unknown mismatch pending denied forbidden namesake moved lost
 -- reply: effect now result denial ns

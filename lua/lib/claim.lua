@@ -16,19 +16,20 @@ local function claimed_step()
   return step and not is_called_off(step) and step
 end
 
+-- An attempt's calls can overtake each other.
+local function is_outdated(step, number, text)
+  local stored = journal_entry(step.id, number)
+  local entry = stored and cjson.decode(text)
+  return entry and entry.by == stored.by and entry.change < stored.change
+end
+
 -- A.journal has the entries that are new or changed, by number; only the step's claimant numbers them. A.taken has the
 -- waits whose signals the handler has been given. With A.pin_head, a replay sees the role's own namespace as it is now.
--- A.noted rises with each change to an entry, so a call that a later one has overtaken replaces nothing.
 local function note_progress(step)
   local replay, name = step.replay, step.running.ns
-  local is_overtaken = A.noted and A.noted < (step.running.noted or 0)
-  if A.noted and not is_overtaken then
-    step.running.noted = A.noted
-  end
-  for number, entry in pairs(A.journal or {}) do
-    local field = numbered_field('journal', step.id, number)
-    if not (is_overtaken and get_text(K.data, field)) then
-      put(K.data, field, entry)
+  for number, text in pairs(A.journal or {}) do
+    if not is_outdated(step, number, text) then
+      put(K.data, numbered_field('journal', step.id, number), text)
     end
     replay.journal = math.max(replay.journal or 0, tonumber(number))
   end

@@ -4,7 +4,9 @@
 --#include arguments
 
 local room, WAIT_COSTS = 250, 4
-local FOR_REPLAYS = { 'asked', 'ended', 'at', 'by', 'attempt', 'aside', 'loose', 'args', 'count', 'kept', 'about' }
+local FOR_REPLAYS = {
+  'asked', 'ended', 'at', 'by', 'change', 'attempt', 'aside', 'loose', 'args', 'count', 'kept', 'about',
+}
 
 local function remove_wait(wait, is_kept)
   if wait.child then

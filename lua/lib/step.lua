@@ -39,14 +39,22 @@ local function recount(step, before)
   end
 end
 
--- Nothing lists a step's open waits, but they are among its journal's last entries.
+-- A step's questions are a list, from the newest, in which each wait names an earlier one. The caller saves both.
+local function list_question(step, wait)
+  if not wait.earlier then
+    local last = step.replay.question and get(K.work, wait_field(step.id, step.replay.question))
+    wait.earlier = last and (last.state == 'done' and last.earlier or last.number) or 0 -- so a long chat's stays short
+    step.replay.question = wait.number
+  end
+end
+
 local function attend_to_questions(step, kind)
-  local last = step.replay.waits and step.replay.journal or 0
-  for number = math.max(last - 200, 0) + 1, last do
-    local wait = get(K.work, wait_field(step.id, number))
-    if wait and wait.question and wait.state == 'open' then
+  local wait = step.replay.question and get(K.work, wait_field(step.id, step.replay.question))
+  while wait do
+    if wait.question and wait.state == 'open' then
       attend(question_item(wait), kind, true)
     end
+    wait = get(K.work, wait_field(step.id, wait.earlier))
   end
 end
 

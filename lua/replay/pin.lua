@@ -2,7 +2,7 @@
 -- unless one is there. With `layout`, pins that prompt layout for the task unless one is there.
 -- `business` is the key of an effect that the step is about to claim.
 -- keys: receipt memory data work records
--- args: step claim reads? untrusted? journal? noted? taken? pin_head? saw_items? request?
+-- args: step claim reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- args: memo? layout? business?
 -- blobs: value?
 -- outcomes: pinned moved lost

@@ -5,7 +5,7 @@
 -- `waits` has their records. `ended` has a page of those that the step's log names after line `heard`, with values.
 -- keys: receipt memory data work records due runs counts changes ready lines attention stops
 -- args: step claim roles asks drops heard deepest events_kept
--- args: reads? untrusted? journal? noted? taken? pin_head? saw_items? request?
+-- args: reads? untrusted? journal? taken? pin_head? saw_items? request?
 -- blobs: texts...
 -- outcomes: waits moved lost over_budget
 -- reply: ns why waits ended ends now wake
@@ -74,6 +74,7 @@ local function await_signal(step, wait, ask)
       wait.question = step.run .. '-' .. add_event(step.run, run, 'question 0\n' .. B.texts(ask.text), step.id)
     end
     put(K.work, 'question:' .. wait.question, { step = step.id, number = wait.number, name = wait.name })
+    list_question(step, wait)
     attend(question_item(wait), 'question') -- unless a signal is waiting for it
   end
   local earlier = ask.precedents and inbox.first > inbox.last and earlier_signal(ask.precedents)

@@ -28,17 +28,21 @@ end
 
 local function index_work(kind, id, record)
   if kind == 'step' and record.replay then
-    if record.uncounted then
-      record.uncounted = nil
-      tally(record, 1)
-      set_timer(step_timer(record.id, record.role), record.till)
+    local step = find_step(record.id) -- which one of its waits may have changed
+    if step.uncounted then
+      step.uncounted = nil
+      tally(step, 1)
+      set_timer(step_timer(step.id, step.role), step.till)
     end
-    record.attention = attention_for(record)
-    attend(step_item(record), record.attention, true)
-    save_step(record)
-  elseif kind == 'wait' and record.question and record.state == 'open'
-    and not (find_step(record.step) or {}).halted then
-    attend(question_item(record), 'question', true)
+    step.attention = attention_for(step)
+    attend(step_item(step), step.attention, true)
+    save_step(step)
+  elseif kind == 'wait' and record.question and record.state == 'open' and find_step(record.step) then
+    local step, wait = find_step(record.step), get(K.work, 'wait:' .. id)
+    list_question(step, wait)
+    attend(question_item(wait), not step.halted and 'question', true)
+    put(K.work, 'wait:' .. id, wait)
+    save_step(step)
   elseif kind == 'remains' then
     set_timer(remains_timer(id), now())
   end

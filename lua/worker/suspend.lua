@@ -5,7 +5,7 @@
 -- A `traceback` counts as a failure. With `fresh`, the step forgets its memos and pinned reads.
 -- With `inherited`, its later attempts have that in place of what it was sent with.
 -- keys: receipt memory data work records due runs counts changes ready lines attention stops
--- args: step claim roles state delay? error? effect? rerun? reconciling? journal? noted? taken? pin_head? saw_items?
+-- args: step claim roles state delay? error? effect? rerun? reconciling? journal? taken? pin_head? saw_items?
 -- args: fresh? heard? till? for_children? cut_off? inherited? spent? untrusted? explained?
 -- blobs: traceback?
 -- outcomes: suspended lost

@@ -42,7 +42,6 @@ class ClaimArgs(TypedDict):
     untrusted: NotRequired[bool | str]
     saw_items: NotRequired[bool]
     journal: NotRequired[dict[str, str] | None]
-    noted: NotRequired[int]
     taken: NotRequired[list[int] | None]
     pin_head: NotRequired[bool]
     request: NotRequired[str | None]

@@ -1,7 +1,7 @@
 """Before a step does anything that lasts, Redis checks its claim and its reads, and stores its new journal entries."""
 
 import threading
-from itertools import islice
+from itertools import count, islice
 from typing import cast
 
 from .._memory.trust import Taint
@@ -23,17 +23,18 @@ class Checkpoints:
         self._unsent: dict[str, str] = {}  # in the order of their last changes, which is how they are stored
         self.taken: set[int] = set()  # those of them whose signals the handler has been given
         self._failed: set[str] = set()  # and those that have failed or were cancelled
-        self._noted = 0  # how many changes there have been
+        self._changes = count(1)
         self._lock, self._storing = threading.Lock(), threading.Lock()
         self.last_entry = claim.record["replay"].get("journal", 0)
         self.kinds: set[str] = set()  # of the attempt's calls
 
     def note(self, number: int, entry: JournalEntry, took_a_signal: bool) -> None:
         """Adds or changes an entry. It is stored before anything that lasts can follow from it."""
-        text = records.journal_text({**entry, "by": self._claim.id[-8:]}, self._claim.store.vault, self._claim.task_id)
+        entry = {**entry, "by": self._claim.id.partition(".")[0], "change": next(self._changes)}
+        text = records.journal_text(entry, self._claim.store.vault, self._claim.task_id)
         with self._lock:
             self._unsent.pop(str(number), None)
-            self._unsent[str(number)], self._noted = text, self._noted + 1
+            self._unsent[str(number)] = text
             if took_a_signal:
                 self.taken.add(number)
             if "failure" in entry or "cancelled" in entry:
@@ -67,13 +68,12 @@ class Checkpoints:
     def progress(self) -> Progress:
         """A page of what has yet to be stored."""
         with self._lock:
-            journal, noted = dict(islice(self._unsent.items(), _PAGE)), self._noted
+            journal = dict(islice(self._unsent.items(), _PAGE))
             taken = [int(number) for number in journal if int(number) in self.taken] if self.taken else None
         # Whatever is kept may have come from the head, and the step gives up its lock between attempts.
         sources = self._reads.has_seen_own_head + ("memo" in self.kinds) + ("wait" in self.kinds)
         return {
             "journal": journal or None,
-            "noted": noted,
             "taken": taken or None,
             "pin_head": sources > 1,
             "saw_items": self._reads.has_seen_own_items,

@@ -45,7 +45,6 @@ class Progress(TypedDict, total=False):
     """What a script stores with the step, for a replay: see note_progress in lua/lib/claim.lua."""
 
     journal: dict[str, str] | None
-    noted: int
     taken: list[int] | None
     pin_head: bool
     saw_items: bool

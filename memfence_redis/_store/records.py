@@ -174,6 +174,7 @@ class Replay(TypedDict, total=False):
     saw_items: bool  # it has read all of its own list
     journal: int  # the number of its journal's last entry
     waits: bool  # its journal has some
+    question: int  # the number of the last of them that asked one
     ends: int  # the lines in the log of those that have closed
     children: int  # the number in the run of its first child
     called: int  # how many it has had
@@ -200,7 +201,6 @@ class Running(TypedDict):
     ns: NotRequired[str]  # the namespace whose lock it holds
     alone: NotRequired[bool]  # it runs apart from others suspected of crashing their worker
     emitted: NotRequired[int]  # how many events this attempt has stored
-    noted: NotRequired[int]  # and how many changes to its journal
 
 
 class Paused(TypedDict):
@@ -300,6 +300,7 @@ class Wait(TypedDict):
     name: NotRequired[str]  # its signal's
     place: NotRequired[int]  # among that inbox's waits
     question: NotRequired[str]  # the id of the event that asked for it
+    earlier: NotRequired[int]  # the number of an earlier wait with a question, or 0: see lua/lib/step.lua
     child: NotRequired[int]
     error: NotRequired[str]  # the child's
     untrusted: NotRequired[bool | str]  # the child was
@@ -333,7 +334,8 @@ class JournalEntry(TypedDict, total=False):
     at: int  # how long the attempt had run when it was asked for or cancelled, if that was long
     began: int  # when it was first asked for, or a memo last computed
     took: int  # how long it took, if it is a memo or has failed
-    by: str  # the end of the claim that last changed it
+    by: str  # the random part of the claim that last changed it,
+    change: int  # and how many changes that claim had made to the journal by then
     failure: str  # what it raised, if the handler went on from that: a KeptError as JSON text
     attempt: int  # how many attempts had failed by then
     cancelled: int  # true if the handler gave up on it, and went on

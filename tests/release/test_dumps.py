@@ -25,6 +25,7 @@ from memfence_redis import (
     Unavailable,
     Worker,
 )
+from memfence_redis._store import reads
 
 CASES = dump_cases.RESTING | dump_cases.INTERRUPTED | dump_cases.RELAYED
 CASES |= dump_cases_2.RESTING | dump_cases_2.INTERRUPTED
@@ -246,6 +247,9 @@ def test_lists_questions_signals_and_decisions(store):
     events = runs_of(store, "questioning")[0].events(timeout=30)
     greeting, question = next(events), next(events)
     assert (greeting.data, question.data["question"]) == ("hello", {"text": "Which order?"})
+    (asking,) = store.steps("questioning")
+    record = store._engine.blocking.run(reads.step(store._store, "questioning", asking.step_id))
+    assert record["replay"]["question"]  # or a halt would not find it
     assert store.signal("questioning", "signal", "A7", reply_to=question.id)
     assert not store.signal("sleeping", "early", "again", key="once")
     assert {(run.priority, run.group) for run in store.runs("prioritised")} == {("high", None), ("normal", "acme")}

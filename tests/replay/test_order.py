@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,7 @@ from memfence_redis import App, NoRetry, Worker, current_step, tool
 from memfence_redis._redis.requests import Sleep
 from memfence_redis._replay import order
 from memfence_redis._replay.checkpoints import Checkpoints
+from memfence_redis._store import reads
 from memfence_redis.testing import run_to_end
 
 
@@ -114,6 +116,28 @@ def test_a_write_that_is_overtaken_does_not_undo_the_order(client, monkeypatch):
     with Worker(app_of(handler), client):
         client.submit("a", task_id="t").result(30)
     assert orders == [["sleep", "memo"]] * 2
+
+
+def test_a_write_that_is_overtaken_by_other_entries_is_stored(client):
+    """The later call has a full page, which leaves out the entry that the earlier one depends on."""
+
+    def handler(step):
+        claim, checkpoints, run = step._claim, step._running.journal.checkpoints, step._engine.blocking.run
+
+        def next_call(*changes):
+            for number, memo in changes:
+                checkpoints.note(number, {"memo": memo}, False)
+            return checkpoints._pin(checkpoints._as_they_are(None, False))
+
+        run(next_call((1, "first")))
+        overtaken = next_call((1, "second"))
+        run(next_call(*((number, "other") for number in range(2, 202)), (1, "third")))
+        run(overtaken)
+        return json.loads(run(reads.field(claim.store, "t", "data", f"journal:{claim.step_id}:1")))["memo"]
+
+    run = client.submit("a", task_id="t")
+    run_to_end(app_of(handler), run)
+    assert run.result(0) == "second"
 
 
 async def by_gather(wait):

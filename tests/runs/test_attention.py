@@ -89,6 +89,35 @@ def test_a_halted_child_s_question_is_not_listed_until_it_can_be_answered(client
         assert client.signal("t", "colour", "red", reply_to=asked.id) and run.result(30) == "red"
 
 
+def test_nor_is_one_that_the_child_asked_long_before(client):
+    app = App()
+
+    @app.role("busy")
+    async def busy(step):
+        async def work():
+            await asyncio.gather(*(step.memo(str(number), str) for number in range(250)))
+            for name in "shape", "weight", "size":
+                await step.wait(name, question=f"Which {name}?")
+
+        await asyncio.gather(step.wait("colour", question="Which colour?"), work())
+
+    @app.role("parent")
+    async def parent(step):
+        async def fail():
+            await step.wait("fail")
+            raise NoRetry("on purpose")
+
+        await asyncio.gather(step.call("busy"), fail())
+
+    with Worker(app, client):
+        client.submit("parent", task_id="t")
+        client.signal("t", "shape"), client.signal("t", "weight")
+        eventually(lambda: {item.name for item in client.attention()} == {"colour", "size"})
+        client.signal("t", "fail")
+        eventually(lambda: counted(client) == {"dead_letter": 1})
+    assert [item.kind for item in client.attention()] == ["dead_letter"]
+
+
 def test_what_arose_while_no_worker_had_a_hook_is_told_later(client, one_backend):
     app, told = troubled(), []
     with Worker(app, client):
