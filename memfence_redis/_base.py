@@ -117,8 +117,7 @@ class Client:
     def prefix(self) -> str:
         return self._store.prefix
 
-    def _close(self) -> None:
-        self._engine.close()
+    def _close_server(self) -> None:
         if self._server:
             self._server.close()
 

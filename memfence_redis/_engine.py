@@ -1,5 +1,6 @@
 """A store, with the drivers that run operations on it."""
 
+import asyncio
 from functools import partial
 
 from ._redis.aio import Async
@@ -13,6 +14,7 @@ from ._runs.archiving import archive_some
 from ._runs.forgetting import make_room
 from ._runs.sweep import sweep_once
 from ._store.store import Store
+from ._util.threads import in_thread
 
 
 class Engine:
@@ -31,6 +33,14 @@ class Engine:
         self.background.close()
         self.blocking.close()
         self.aio.close()
+
+    async def aclose(self) -> None:
+        """The background's calls are waited for on a thread, so that a silent server does not stall the loop."""
+        try:
+            await asyncio.wrap_future(in_thread(self.background.close, or_here=True))
+        finally:
+            self.blocking.close()
+            self.aio.close()
 
 
 def _make_room(store: Store, topology: Topology, slot: int) -> Op[None]:

@@ -665,7 +665,10 @@ class AsyncMemFence(Client):
 
     async def close(self) -> None:
         """Stops its background work, closes its connections, and ends its embedded server if it has one."""
-        self._close()
+        try:
+            await self._engine.aclose()
+        finally:
+            self._close_server()
 
     aclose = close
 

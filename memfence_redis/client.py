@@ -657,7 +657,8 @@ class MemFence(Client):
 
     def close(self) -> None:
         """Stops its background work, closes its connections, and ends its embedded server if it has one."""
-        self._close()
+        self._engine.close()
+        self._close_server()
 
     def __enter__(self) -> Self:
         return self

@@ -238,7 +238,7 @@ class Worker:
                 await self._heartbeat.sign_off()
                 log.emit(logging.INFO, "worker_stopped", worker=self.name)
         finally:
-            self._engine.close()
+            await self._engine.aclose()
 
     async def __aenter__(self) -> Self:
         self._running = asyncio.create_task(self.run())

@@ -1,11 +1,12 @@
 -- Puts a page of what a task holds into its partition's indexes: after a restore, which also needs timers and counts,
 -- or in a migration, which says to `start`. The task's record says how far it has got: `listing` in its records, and
 -- then `counting` in its work.
--- keys: receipt memory data work records due runs open attention labels counts changes ready lines
+-- keys: receipt memory data work records due runs open attention labels counts changes ready lines stops
 -- args: start?
 -- outcomes: indexed more
+-- reply: wake
 --#include transition
---#include step
+--#include children
 --#include expiry
 --#include labels
 
@@ -37,6 +38,7 @@ local function index_work(kind, id, record)
     step.attention = attention_for(step)
     attend(step_item(step), step.attention, true)
     save_step(step)
+    review(step.run, step.dead and step.replay.children) -- which 0.2 did not halt
   elseif kind == 'wait' and record.question and record.state == 'open' and find_step(record.step) then
     local step, wait = find_step(record.step), get(K.work, 'wait:' .. id)
     list_question(step, wait)

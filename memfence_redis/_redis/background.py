@@ -77,28 +77,34 @@ class Chore:
                 elif pause is not None:
                     self._due = min(self._due, time.monotonic() + pause)
 
+    def is_stopped(self) -> bool:
+        """For its own work to ask."""
+        return self._thread is not threading.current_thread()
+
     def until_stopped(self, op: Op[T]) -> Op[T | None]:
-        """For its own work: the operation makes no further request once the chore has been stopped."""
+        """The operation makes no further request once the chore has been stopped."""
         advance: Callable[[Any], Any] = op.send
         reply: Any = None
         with contextlib.closing(op):
-            while self._thread is threading.current_thread():
+            while True:
                 try:
                     request = advance(reply)
                 except StopIteration as done:
                     return done.value  # type: ignore[no-any-return]
+                if self.is_stopped():
+                    return None
                 try:
                     advance, reply = op.send, (yield request)
                 except Exception as error:
                     advance, reply = op.throw, error
-        return None
 
     def stop(self, seconds: float) -> None:
         """Waits up to so long for work that has begun."""
         with self._changed:
-            self._thread, self._due = None, float("inf")
+            thread, self._thread, self._due = self._thread, None, float("inf")
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._working <= {threading.current_thread()}, seconds)
+            if thread is not threading.current_thread():
+                self._changed.wait_for(lambda: thread not in self._working, seconds)
 
 
 class Background:
@@ -111,9 +117,9 @@ class Background:
         patience: float,
         sweep: Callable[[], Op[float | None]],
         make_room: Callable[[int], Op[None]],
-        archive: Callable[[], Op[float | None]],
+        archive: Callable[[Callable[[], bool]], Op[float | None]],
     ) -> None:
-        self._sweep_once, self._full = sweep, 0
+        self._sweep_once, self._make_room_in, self._archive_some, self._full = sweep, make_room, archive, 0
         self._renewals = Blocking(topology, None, 0, self.serve)
         self._sends = Blocking(topology, None, 0, self.serve)
         self._sends.batch_wait = _BATCH_WAIT if topology.sharded else None
@@ -125,8 +131,8 @@ class Background:
         self._finishing = PerProcess(set[Future[None]])
         self._renewer = PerProcess(partial(Chore, "memfence-leases", self._renew))
         self._sweeper = PerProcess(partial(Chore, "memfence-sweep", self._sweep))
-        self._room_maker = PerProcess(partial(Chore, "memfence-room", lambda: self._finish(make_room(self._full))))
-        self._archiver = PerProcess(partial(Chore, "memfence-archive", lambda: self._finish(archive())))
+        self._room_maker = PerProcess(partial(Chore, "memfence-room", self._make_room))
+        self._archiver = PerProcess(partial(Chore, "memfence-archive", self._archive))
         self._senders = PerProcess(dict[Callable[[], Op[int | None]], float])
         self._sender = PerProcess(partial(Chore, "memfence-send", self._send))
         self._listener = PerProcess(partial(Listener, topology))
@@ -192,6 +198,12 @@ class Background:
     def _finish(self, op: Op[Any]) -> Any:
         with contextlib.suppress(MemFenceError):
             return self._chores.run(op)
+
+    def _make_room(self) -> None:
+        self._finish(self._room_maker().until_stopped(self._make_room_in(self._full)))
+
+    def _archive(self) -> Any:
+        return self._finish(self._archive_some(self._archiver().is_stopped))
 
     def _renew(self) -> float:
         now, due = time.monotonic(), []

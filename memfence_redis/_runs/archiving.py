@@ -6,7 +6,7 @@ A task that is deleted while it waits leaves a marker in the set, so that an exp
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,7 +27,9 @@ _LEASE, _DELETED = 15, b"\xff"  # as in lua/runs/delete.lua. No task's id starts
 _AT_ONCE = 32
 
 
-def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]:
+def archive_some(
+    store: Store, is_stopped: Callable[[], bool] = lambda: False, *, at_any_rate: bool = False
+) -> Op[float | None]:
     """A page of each partition. Returns 0, as the seconds to pause, if there may be more.
 
     `at_any_rate`, it also takes the tasks that another is working on or has failed at.
@@ -50,6 +52,8 @@ def archive_some(store: Store, *, at_any_rate: bool = False) -> Op[float | None]
 
     found, has_moved = [each for page in (yield from for_each(waiting, partitions)) for each in page], False
     for first in range(0, len(found), _AT_ONCE):
+        if is_stopped():  # only here, so that each upload is checked against erasures
+            break
         some = found[first : first + _AT_ONCE]
         results = yield from _side_by_side([deal_with(*each) for each in some])
         has_moved |= True in results
@@ -129,7 +133,9 @@ def _archive(store: Store, archive: Archive, partition: Partition, task_id: str,
             yield from on_files(archive.add, task_id, name, file)
     finally:
         lease.release()
-    yield from _catch_up_with_erasures(store, f"{archive.folder_of(task_id)}/{name}", keys)
+    for location in (yield from on_files(archive.exports_of, task_id)) if keys else ():
+        if _mark_of(incarnation) in location:  # also one whose worker died before it could do this
+            yield from _catch_up_with_erasures(store, location, keys)
     reply = yield from retention.delete_if_expired(store, task_id, archived=version, deleted=claim.get("deleted"))
     if reply["outcome"] == "outdated":
         yield from on_files(archive.remove, task_id, name)
@@ -199,7 +205,7 @@ def _remove_if_deleted(store: Store, archive: Archive, task_id: str, location: s
 
 
 def _catch_up_with_erasures(store: Store, location: str, keys: list[str]) -> Op[None]:
-    """For a file just written with the values of these effects. An erasure that came meanwhile has not seen it."""
+    """For a file that may hold these effects' values. An erasure that came as it was written has not seen it."""
     while keys:
         erased = []
         for key in keys:

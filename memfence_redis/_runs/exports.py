@@ -36,7 +36,7 @@ def spool() -> Iterator[IO[bytes]]:
 
 
 def write(store: Store, task_id: str, file: IO[bytes], *, for_archive: bool = False) -> Op[list[str]]:
-    """Starts again if the task changes meanwhile. Returns the business keys' effects whose values it has written.
+    """Starts again if the task changes meanwhile. Returns the keys of its effects under business keys.
 
     An erasure finds an archive through the effect's record, which names the task that ran it. So in the archive of
     any other task, or if that record is to lapse, the effect is written as erased.
@@ -49,16 +49,14 @@ def write(store: Store, task_id: str, file: IO[bytes], *, for_archive: bool = Fa
         header: dict[str, Any] = {"task_id": task_id, "format": FORMAT, "exported": seals.timestamp()}
         if isinstance(store.vault, Encrypting):
             header["hashing_key"] = store.vault.wrapped_key()
-        writer, with_values = Writer(file, store.sealer, header), []
-        for address in (yield from reads.business_effects(store, task_id)):
-            fields = yield from _business_effect(store, address, task_id if for_archive else None)
-            with_values += [address.key] if len(fields) > 1 else []
-            writer.add(fields)
+        writer, addresses = Writer(file, store.sealer, header), (yield from reads.business_effects(store, task_id))
+        for address in addresses:
+            writer.add((yield from _business_effect(store, address, task_id if for_archive else None)))
         for name in "memory", "records", "work", "data":  # a record that says "done" has its result by then
             yield from _write_hash(store, task_id, name, writer)
         if before == (yield from _state_of(store, task_id)):
             yield from on_files(writer.finish)
-            return with_values
+            return [address.key for address in addresses]
     raise Unavailable(f"Task {task_id!r} kept changing while it was exported.", "Try again when it is idle.")
 
 

@@ -222,6 +222,7 @@ class IndexArgs(TypedDict, total=False):
 
 class IndexReply(TypedDict):
     outcome: Literal["indexed", "more"]
+    wake: NotRequired[list[str]]
 
 
 INDEX_TASK = Script("runs/index_task", IndexArgs, IndexReply, confirm=False)

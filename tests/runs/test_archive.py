@@ -12,6 +12,7 @@ from full_task import MARKER, all_of, fill, pay
 from harness import eventually, stored_keys
 
 from memfence_redis import InvalidInput, MemFence, Unavailable
+from memfence_redis._runs import archiving, sweep
 from memfence_redis._store import files
 
 
@@ -236,6 +237,44 @@ def test_what_happens_during_the_export_holds(client, tmp_path, monkeypatch, mea
         eventually(lambda: fence.sweep() or meanwhile not in act)
     assert client.items("t", "n") == ([1, 2] if meanwhile == "write" else [])
     assert [MARKER in path.read_text() for path in tmp_path.glob("*/*")] == ([False] if meanwhile == "erase" else [])
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_an_erasure_during_an_upload_that_is_never_checked_holds(client, tmp_path, monkeypatch, has_changed):
+    add = files.Archive.add
+
+    def dies(*given):
+        monkeypatch.undo(), client.erase_effect(pay, "k"), add(*given)
+        if has_changed:
+            write(client, 1), client.expire("t", 0)
+        raise OSError("as if its process had died")
+
+    monkeypatch.setattr(files.Archive, "add", dies)
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence), pay_and_expire(fence, "k")
+    assert [MARKER in path.read_text() for path in tmp_path.glob("*/*")] == [False] * (1 + has_changed)
+
+
+def test_closing_finishes_the_uploads_that_have_begun_and_starts_no_more(client, tmp_path, monkeypatch):
+    add, begun = files.Archive.add, threading.Event()
+
+    def slow(*given):
+        begun.set()
+        eventually(lambda: not archiver._thread)
+        add(*given)
+
+    monkeypatch.setattr(archiving, "_AT_ONCE", 1), monkeypatch.setattr(files.Archive, "add", slow)
+    with sharing(client, archive=tmp_path) as fence:
+        only_when_swept(fence)
+        for number in range(20):
+            fence.append(str(number), "n", [1], agent_id="x"), fence.expire(str(number), 0)
+        while fence._engine.blocking.run(sweep.sweep_once(fence._store, archives_itself=True)) == 0:
+            pass
+        (archiver := fence._engine.background._archiver()).run_within(0)
+        assert begun.wait(30)
+        thread = archiver._thread
+    thread.join(30)
+    assert (len(list(client.tasks())), len(list(tmp_path.glob("*/*")))) == (19, 1)
 
 
 def test_an_erasure_reaches_the_archive(client, tmp_path):

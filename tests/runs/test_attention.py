@@ -12,6 +12,7 @@ from memfence_redis._operator.report import report
 from memfence_redis._redis.requests import Call, Invoke
 from memfence_redis._runs import attention
 from memfence_redis._store import indexes
+from memfence_redis._store.migration import passes
 from memfence_redis.testing import run_to_end
 
 refund = tool(lambda cents: None, name="refund", policy="ask")
@@ -116,6 +117,29 @@ def test_nor_is_one_that_the_child_asked_long_before(client):
         client.signal("t", "fail")
         eventually(lambda: counted(client) == {"dead_letter": 1})
     assert [item.kind for item in client.attention()] == ["dead_letter"]
+
+
+def test_a_migration_halts_the_child_of_a_dead_letter(lua, client):
+    bury = lua / "lib/bury.lua"
+    bury.write_text(bury.read_text().replace("review(step.run, step.replay.children)", ""))  # as in 0.2
+    app = troubled()
+
+    @app.role("parent")
+    async def parent(step):
+        async def fail():
+            await step.wait("fail")
+            raise NoRetry("on purpose")
+
+        await asyncio.gather(step.call("question"), fail())
+
+    with Worker(app, client):
+        client.submit("parent", task_id="t")
+        eventually(lambda: counted(client) == {"question": 1})
+        client.signal("t", "fail")
+        eventually(lambda: counted(client) == {"question": 1, "dead_letter": 1})
+    client._engine.blocking.run(passes._index_tasks(client._store))
+    client.sweep()
+    assert counted(client) == {"dead_letter": 1}
 
 
 def test_what_arose_while_no_worker_had_a_hook_is_told_later(client, one_backend):
