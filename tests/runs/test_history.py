@@ -170,7 +170,9 @@ def test_history_gives_way_to_work_on_a_full_server(any_binary):
         for _ in range(100):
             runs.append(fence.submit("a", "x" * 100_000))
             assert runs[-1].result(30) == 100_000
-        assert not list(runs[0].history()) and any(list(run.history()) for run in runs)
+        assert not list(runs[0].history())
+        # Room may have been made in the last round, which leaves none. But later runs have theirs.
+        eventually(lambda: (run := fence.submit("a", "x")).result(30) and list(run.history()))
 
 
 class Chat:
