@@ -20,6 +20,7 @@ from mock_model import KEY, Raw, model_fixture, stalls, streams  # noqa: F401
 
 from memfence_redis import App, AsyncMemFence, MemFence, tool
 from memfence_redis._embedded.workspace import Workspace
+from memfence_redis._runs import waking
 from memfence_redis.testing import run_to_end
 from memfence_redis.workers import shop, turns
 from memfence_redis.workers.chat import scripted
@@ -117,6 +118,7 @@ def test_a_question_and_a_refund_wait_and_never_mind_withdraws_it(site, page, mo
 
     say(page, "Refund the toaster.")
     expect(page.locator(".approval")).to_contain_text("$25.00 of order A2")
+    expect(page.locator(".agent").last).to_contain_text("approve that.")  # the card may come before the last words
     before = page.inner_text("main")
     page.reload()
     expect(page.locator("main")).to_have_text(before, use_inner_text=True)
@@ -153,6 +155,25 @@ def test_an_approval_does_not_overturn_a_denial_that_came_just_before_it(client,
         pool.submit(asyncio.run, website(fence, 80, lambda: None)(request, None, send)).result()
     assert [effect.state for effect in client.effects(run.task_id)] == ["denied"]
     assert sent[0]["status"] == 400 and b"a colleague denied it" in sent[1]["body"]
+
+
+def test_a_cancelled_run_offers_no_approval_that_has_yet_to_be_withdrawn(client, monkeypatch):
+    """The page asks no more once a run is over, so it would show those buttons for good."""
+    from memfence_redis.workers.chat.progress import progress
+
+    app, refund = App(), tool(lambda cents: cents, name="refund", policy="ask")
+    app.role("chat")(lambda step: step.effect(refund, {"cents": 1}))
+    run_to_end(app, run := client.submit("chat"))
+    monkeypatch.setattr(waking, "act_on_named_timers", lambda *given, **options: iter(()))
+    run.cancel()
+
+    async def look():
+        async with AsyncMemFence.sharing(client) as fence:
+            return await progress(fence, fence.run(run.task_id, run.run_id))
+
+    with ThreadPoolExecutor() as pool:
+        shown = pool.submit(asyncio.run, look()).result()
+    assert shown["ended"] and [each["state"] for each in shown["refunds"]] == ["failed"]
 
 
 def test_stop_stops(site, page):

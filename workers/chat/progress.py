@@ -12,8 +12,11 @@ async def progress(fence: AsyncMemFence, run: AsyncRun) -> dict[str, Any]:
     step = next((step for step in await fence.steps(run.task_id) if step.run_id == run.run_id), None)
     history = [past async for past in run.history()]
     step_ids = {past.step_id for past in history}
+    # A cancelled run's request is withdrawn a moment later, when the page may have stopped asking.
+    void = ("pending", "approved") if status.state == "cancelled" else ()
     refunds = [
-        {"id": effect.id, "version": effect.version, "state": effect.state, **effect.arguments}
+        {"id": effect.id, "version": effect.version, "state": "failed" if effect.state in void else effect.state}
+        | effect.arguments
         async for effect in fence.effects(run.task_id)
         if effect.tool == "refund" and effect.origin and effect.origin.step_id in step_ids
     ]
