@@ -90,6 +90,16 @@ def test_a_halted_child_s_question_is_not_listed_until_it_can_be_answered(client
         assert client.signal("t", "colour", "red", reply_to=asked.id) and run.result(30) == "red"
 
 
+def add_a_parent_that_fails_when_told(app, child):
+    @app.role("parent")
+    async def parent(step):
+        async def fail():
+            await step.wait("fail")
+            raise NoRetry("on purpose")
+
+        await asyncio.gather(step.call(child), fail())
+
+
 def test_nor_is_one_that_the_child_asked_long_before(client):
     app = App()
 
@@ -102,14 +112,7 @@ def test_nor_is_one_that_the_child_asked_long_before(client):
 
         await asyncio.gather(step.wait("colour", question="Which colour?"), work())
 
-    @app.role("parent")
-    async def parent(step):
-        async def fail():
-            await step.wait("fail")
-            raise NoRetry("on purpose")
-
-        await asyncio.gather(step.call("busy"), fail())
-
+    add_a_parent_that_fails_when_told(app, "busy")
     with Worker(app, client):
         client.submit("parent", task_id="t")
         client.signal("t", "shape"), client.signal("t", "weight")
@@ -123,15 +126,7 @@ def test_a_migration_halts_the_child_of_a_dead_letter(lua, client):
     bury = lua / "lib/bury.lua"
     bury.write_text(bury.read_text().replace("review(step.run, step.replay.children)", ""))  # as in 0.2
     app = troubled()
-
-    @app.role("parent")
-    async def parent(step):
-        async def fail():
-            await step.wait("fail")
-            raise NoRetry("on purpose")
-
-        await asyncio.gather(step.call("question"), fail())
-
+    add_a_parent_that_fails_when_told(app, "question")
     with Worker(app, client):
         client.submit("parent", task_id="t")
         eventually(lambda: counted(client) == {"question": 1})
